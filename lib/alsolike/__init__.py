@@ -1,0 +1,1 @@
+"""Recommendations from an event log, as Spark batch jobs."""

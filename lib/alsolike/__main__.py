@@ -1,0 +1,5 @@
+import sys
+
+from alsolike.cli import main
+
+sys.exit(main())

@@ -1,0 +1,113 @@
+"""The `alsolike` command. Heavy modules load only once the arguments are known to be good."""
+
+import argparse
+import importlib
+import logging
+import re
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from alsolike import clock
+from alsolike.errors import InputError
+
+JOBS = {
+    "run": "prepare, train and recommend on one Spark session",
+    "prepare": "read and clean the log, and fix as_of",
+    "train": "fit the model on the prepared log",
+    "recommend": "write each user's top k, and the popular list",
+    "evaluate": "score stored lists against the horizon that followed",
+}
+"""Each is a function of the same name in a module of the same name under `pipeline`."""
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("conf", type=Path, metavar="CONF", help="the YAML config")
+    parser.add_argument("--as-of", metavar="TIME", help="use only events before this date or ISO time")
+    parser.add_argument(
+        "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="override a key, as in model.rank=32"
+    )
+    parser.add_argument("--verbose", action="store_true", help="show Spark's own log and full stack traces")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="alsolike", description="Recommendations from an event log, on Spark.")
+    parser.add_argument("--version", action="version", version=f"alsolike {version('alsolike')}")
+    parser.set_defaults(verbose=False)
+    commands = parser.add_subparsers(dest="job", required=True, metavar="JOB")
+    for name, purpose in JOBS.items():
+        job = commands.add_parser(name, help=purpose, description=purpose)
+        add_job_arguments(job)
+        job.set_defaults(command=_run_job)
+    demo = commands.add_parser("demo", help="run and evaluate on a generated log, and show some lists")
+    demo.add_argument("folder", type=Path, nargs="?", default=Path("demo"), help="where to write (default: demo)")
+    demo.set_defaults(command=_run_demo)
+    jars = commands.add_parser("jars", help="fetch Delta's JARs into a folder, for a closed network")
+    jars.add_argument("folder", type=Path)
+    jars.set_defaults(command=_fetch_jars)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    return reporting_errors(lambda: arguments.command(arguments), arguments.verbose)
+
+
+def reporting_errors(command: Callable[[], None], verbose: bool) -> int:
+    """Runs the command with logging set up, and turns a failure into one message and an exit status."""
+    handler, logger = logging.StreamHandler(), logging.getLogger("alsolike")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    logger.handlers = [handler]
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    try:
+        command()
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        if verbose:
+            raise
+        from alsolike.store.tracking import redacted
+
+        print(f"alsolike: {redacted(_cause(error))}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    text = str(error)
+    if raised_in_a_task := re.search(r"alsolike\.errors\.InputError: (.*)", text):
+        return raised_in_a_task[1]
+    # The last exception named in a Java or Python trace is the root of it.
+    named = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error)\w*: (.*)", text, re.MULTILINE)
+    cause = named[-1] if named else text.strip().partition("\n")[0] or type(error).__name__
+    return f"The job failed: {cause[:1000]} (--verbose shows the details)"
+
+
+def _run_job(arguments: argparse.Namespace) -> None:
+    from alsolike.config import load_config
+    from alsolike.pipeline.job import started
+
+    config = load_config(arguments.conf, arguments.set)
+    as_of = None if arguments.as_of is None else clock.parse(arguments.as_of, config.timezone)
+    if as_of is not None:
+        clock.check_past(as_of)
+    work = getattr(importlib.import_module(f"alsolike.pipeline.{arguments.job}"), arguments.job)
+    with started(arguments.job, config, as_of, arguments.verbose) as job:
+        work(job)
+
+
+def _run_demo(arguments: argparse.Namespace) -> None:
+    from alsolike.pipeline.demo import AS_OF, write_demo
+
+    _run_job(argparse.Namespace(**vars(arguments), conf=write_demo(arguments.folder), as_of=AS_OF, set=[]))
+
+
+def _fetch_jars(arguments: argparse.Namespace) -> None:
+    from alsolike.store.jars import fetch
+    from alsolike.store.session import check_java
+
+    check_java()
+    fetch(arguments.folder, {})

@@ -1,0 +1,1 @@
+"""From a DataFrame of events to the Log that every model reads."""

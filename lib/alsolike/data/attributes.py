@@ -1,0 +1,39 @@
+"""The `items` and `users` tables: one row of attributes per id."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from alsolike.data.ids import Ids
+from alsolike.engine.codec import packable
+
+_FINGERPRINT = "alsolike_fingerprint"
+
+
+def fingerprinted(table: DataFrame) -> DataFrame:
+    """Adds a hash of each row, by which one of an id's rows is chosen whatever their order."""
+    return table.withColumn(_FINGERPRINT, F.xxhash64(F.to_json(F.struct("*"))))
+
+
+@packable("attributes")
+@dataclass(frozen=True)
+class Attributes:
+    ids: Ids
+    rows: pa.Table
+    """One per id, with the id first and the fingerprint last."""
+
+    @staticmethod
+    def of(table: pa.Table) -> "Attributes":
+        """From fingerprinted rows whose first column is the id. Rows without one are dropped."""
+        ids, numbers = Ids.encode(table.column(0))
+        order = np.lexsort((table[_FINGERPRINT].to_numpy(), numbers))
+        return Attributes(ids, table.take(order[np.searchsorted(numbers[order], np.arange(len(ids)))]))
+
+    def aligned(self, ids: Ids) -> pa.Table | None:
+        """The attributes of these ids, null where there is no row. None if the table has no attributes."""
+        attributes = self.rows.select(range(1, self.rows.num_columns - 1))
+        rows = self.ids.find(ids)
+        return attributes.take(pa.array(rows, mask=rows < 0)) if attributes.num_columns else None

@@ -1,0 +1,81 @@
+"""Some thousands of users' histories, packed as flat arrays."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from alsolike.data.ids import Ids
+from alsolike.engine.codec import packable
+from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import Rows, offsets_of, row_numbers, sorted_sets
+
+
+@packable("block")
+@dataclass(frozen=True)
+class Block:
+    """User u's events are offsets[u]:offsets[u + 1] of each column, oldest first."""
+
+    number: int
+    users: Ids
+    offsets: Array
+    item: Array
+    """int32 numbers in the log's item index."""
+    time: Array
+    """int64 microseconds."""
+    kind: Array
+    """uint8 positions in `kinds`."""
+    extras: dict[str, Array]
+    """Those of value and price (float32, NaN for none) and basket (an int64 hash, 0 for none) that the log has."""
+    attributes: pa.Table | None
+    """One row per user, if there is a `users` table."""
+    kinds: list[str]
+    item_count: int
+    newest: int
+    """The time of the whole log's newest event, from which ages are counted."""
+
+    @staticmethod
+    def of_newcomers(names: list[str], item_count: int) -> "Block":
+        """Users without events."""
+        users, _ = Ids.encode(pa.array(names, pa.string()))
+        item, time, kind = (np.empty(0, dtype) for dtype in (np.int32, np.int64, np.uint8))
+        return Block(0, users, np.zeros(len(users) + 1, np.int64), item, time, kind, {}, None, [], item_count, 0)
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def is_kind(self, kinds: Collection[str]) -> Array:
+        """bool[events]."""
+        return np.array([kind in kinds for kind in self.kinds], bool)[self.kind]
+
+    def item_sets(self, chosen: Array) -> Rows:
+        """Each user's distinct items, rising, among the events marked in bool[events]."""
+        return sorted_sets(row_numbers(self.offsets)[chosen], self.item[chosen], len(self))
+
+    def where(self, keep: Array) -> "Block":
+        """Only the events marked in bool[events]. Users stay, even those left with none."""
+        return self if keep.all() else self._with_events(keep, offsets_of(keep)[self.offsets])
+
+    def take(self, users: Array) -> "Block":
+        """Only the users with these rising numbers."""
+        if len(users) == len(self):
+            return self
+        lengths = np.diff(self.offsets)[users]
+        offsets = offsets_of(lengths)
+        events = np.repeat(self.offsets[users] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        attributes = None if self.attributes is None else self.attributes.take(users)
+        return replace(self._with_events(events, offsets), users=self.users[users], attributes=attributes)
+
+    def without_idle_users(self) -> "Block":
+        return self.take(np.flatnonzero(np.diff(self.offsets)))
+
+    def split(self, most_users: int) -> "Iterator[Block]":
+        for first in range(0, len(self), most_users):
+            yield self.take(np.arange(first, min(first + most_users, len(self))))
+
+    def _with_events(self, events: Array, offsets: Array) -> "Block":
+        extras = {name: column[events] for name, column in self.extras.items()}
+        return replace(
+            self, offsets=offsets, item=self.item[events], time=self.time[events], kind=self.kind[events], extras=extras
+        )

@@ -1,0 +1,102 @@
+"""The one pass over a source: drop unusable rows, count why, and encode the rest compactly."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from alsolike.data.columns import BASKET, DEFAULT_KIND, ITEM, KIND, PRICE, TIME, USER, VALUE
+from alsolike.data.ids import Ids
+from alsolike.engine.codec import packable
+from alsolike.errors import InputError
+from alsolike.kernels.jit import Array
+
+MOST_KINDS = 255
+NO_EXTRA: dict[str, Any] = {VALUE: np.float32("nan"), PRICE: np.float32("nan"), BASKET: np.int64(0)}
+"""The optional columns, and what stands in them for an event that has none."""
+
+NO_TIME = "no readable time"
+TOO_LATE = "at or after as_of"
+IN_FUTURE = "time in the future"
+
+
+@packable("chunk")
+@dataclass(frozen=True)
+class Chunk:
+    """A few million clean events in the source's order. Users, items and kinds are numbered within the chunk."""
+
+    users: Ids
+    items: Ids
+    kinds: list[str]
+    columns: dict[str, Array]
+    dropped: dict[str, int]
+    source: int
+
+    def facts(self) -> dict[str, Any]:
+        time = self.columns[TIME]
+        return {
+            "source": self.source,
+            "rows": len(time) + sum(self.dropped.values()),
+            "events": len(time),
+            "newest": time.max() if len(time) else None,
+            "kinds": self.kinds,
+            "extras": [name for name in NO_EXTRA if name in self.columns],
+            "dropped": self.dropped,
+        }
+
+
+def clean(events: pa.Table, source: int, before: int, now: int) -> Chunk:
+    """`events` has the standard columns, with times in microseconds. A row is counted under its first fault."""
+    time = events[TIME].fill_null(0).to_numpy()
+    kinds, kind = _kinds(events)
+    extras = {name: _extra(events[name], name) for name in NO_EXTRA if name in events.column_names}
+    faults = {
+        "no user id": _missing(events[USER]),
+        "no item id": _missing(events[ITEM]),
+        NO_TIME: _missing(events[TIME]),
+        "no kind of event": kind < 0,
+        IN_FUTURE: time > now,
+        TOO_LATE: time >= before,
+    }
+    if VALUE in extras:
+        faults["value is not a finite number"] = ~np.isfinite(extras[VALUE]) & events[VALUE].is_valid().to_numpy()
+    keep, dropped = np.ones(len(events), bool), {}
+    for reason, faulty in faults.items():
+        if count := np.count_nonzero(faulty & keep):
+            dropped[reason] = count
+            keep &= ~faulty
+    ids, columns = events.select([USER, ITEM]), {TIME: time, KIND: kind.astype(np.uint8), **extras}
+    if dropped:
+        ids, columns = ids.filter(keep), {name: column[keep] for name, column in columns.items()}
+    (users, columns[USER]), (items, columns[ITEM]) = Ids.encode(ids[USER]), Ids.encode(ids[ITEM])
+    return Chunk(users, items, kinds, columns, dropped, source)
+
+
+def check_kinds(kinds: list[str]) -> None:
+    if len(kinds) > MOST_KINDS:
+        raise InputError(
+            f"The log has more than {MOST_KINDS} kinds of event, such as {kinds[0]!r} and {kinds[1]!r}. "
+            "Point `events.event` at the column that says view, purchase and so on."
+        )
+
+
+def _missing(column: pa.ChunkedArray) -> Array:
+    missing = pc.is_null(column, nan_is_null=True)
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        missing = pc.or_kleene(missing, pc.equal(pc.binary_length(column), 0))
+    return missing.to_numpy()
+
+
+def _kinds(events: pa.Table) -> tuple[list[str], Array]:
+    if KIND not in events.column_names:
+        return [DEFAULT_KIND], np.zeros(len(events), np.int32)
+    kinds, numbers = Ids.encode(events[KIND])
+    check_kinds(kinds.text[: MOST_KINDS + 1].to_pylist())
+    return kinds.text.to_pylist(), numbers
+
+
+def _extra(column: pa.ChunkedArray, name: str) -> Array:
+    with np.errstate(over="ignore"):
+        return column.fill_null(NO_EXTRA[name].item()).to_numpy().astype(NO_EXTRA[name].dtype)

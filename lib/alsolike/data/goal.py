@@ -1,0 +1,88 @@
+"""What the lists are for. The two choices that are the user's are checked against the log here, never guessed."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import Field
+
+from alsolike import clock
+from alsolike.data.block import Block
+from alsolike.data.columns import DEFAULT_KIND
+from alsolike.data.confidence import Confidence, Weigher
+from alsolike.data.limits import Limits
+from alsolike.data.log import Log
+from alsolike.errors import InputError, suggest
+from alsolike.kernels.histories import count_repeats
+from alsolike.settings import Duration, OneOrMore, Settings
+
+_COMMON_REPEATS = 0.05
+
+
+@dataclass(frozen=True)
+class Goal:
+    targets: list[str]
+    repeats: bool
+    horizon: timedelta
+    confidence: Confidence = field(default_factory=Confidence)
+    limits: Limits = field(default_factory=Limits)
+
+    def weigher(self, own: Confidence, horizons: float | None, other_kinds: float) -> Weigher:
+        """For a model with its `own` settings, whose half-life defaults to `horizons` and other kinds to a weight."""
+        confidence = self.confidence.overridden(own)
+        half_life = confidence.half_life
+        if half_life == "auto":
+            half_life = None if horizons is None else horizons * self.horizon
+        return Weigher(
+            kinds=dict.fromkeys(self.targets, 1.0) | confidence.weights,
+            other_kinds=other_kinds,
+            value=confidence.value,
+            half_life=None if half_life is None else float(clock.micros(half_life)),
+        )
+
+
+class GoalSettings(Settings):
+    horizon: Duration = timedelta(days=7)
+    """How far ahead the lists should be right."""
+    target: Annotated[Annotated[list[str], Field(min_length=1)] | None, OneOrMore] = None
+    """The kind, or kinds, of event to predict. Required when the log has several."""
+    repeats: bool | None = None
+    """Whether a list may hold items for which the user has a target event. Required when 5% of those are repeats."""
+    confidence: Confidence = Confidence()
+    """How much each event weighs, in every model."""
+    limits: Limits = Limits()
+    """Sizes past which a job refuses or splits its work."""
+
+    def goal(self, log: Log) -> Goal:
+        kinds = log.summary.kind_events
+        if self.target is None and len(kinds) > 1:
+            found = ", ".join(f"{kind} ({events:,})" for kind, events in kinds.items())
+            raise InputError(f"The log has several kinds of event: {found}. Set `target` to the one to predict.")
+        targets = self.target or list(kinds)
+        check_kinds_occur("target", targets, log)
+        check_kinds_occur("confidence.weights", list(self.confidence.weights), log)
+        if self.repeats is None and (share := _share_of_repeats(log, targets)) >= _COMMON_REPEATS:
+            raise InputError(
+                f"{share:.0%} of the target events repeat an item that the user had before. Set `repeats: true` if "
+                "lists may hold such items, or `repeats: false` for new items only."
+            )
+        return Goal(targets, bool(self.repeats), self.horizon, self.confidence, self.limits)
+
+
+def check_kinds_occur(key: str, wanted: list[str], log: Log) -> None:
+    kinds = list(log.summary.kind_events)
+    for kind in wanted:
+        if kind not in kinds:
+            remedy = suggest(kind, kinds)
+            if kinds == [DEFAULT_KIND]:
+                remedy = f"The log names no kinds: set `events.event` to their column, or leave `{key}` out."
+            as_of = clock.show(log.summary.as_of)
+            raise InputError(f"`{key}` names {kind!r}, but no event before {as_of} is of that kind. {remedy}")
+
+
+def _share_of_repeats(log: Log, targets: list[str]) -> float:
+    def repeats(block: Block) -> int:
+        block = block.where(block.is_kind(targets))
+        return count_repeats(block.offsets, block.item, block.time, block.item_count)
+
+    return sum(log.blocks.map(repeats).collect()) / sum(log.summary.kind_events[kind] for kind in set(targets))

@@ -1,0 +1,137 @@
+"""The Log: what happened, as blocks on the executors and a summary on the driver."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from alsolike import clock
+from alsolike.data.block import Block
+from alsolike.data.ids import Ids
+from alsolike.engine.codec import packable
+from alsolike.engine.shards import Shards
+from alsolike.errors import InputError
+from alsolike.kernels.jit import Array
+
+T = TypeVar("T")
+
+_ITEMS_PER_SUM = 1_000_000
+
+
+@packable("catalogue")
+@dataclass(frozen=True)
+class Catalogue:
+    """The item index: every item of the events and of the `items` table."""
+
+    ids: Ids
+    listed: Array | None = None
+    """bool[items]: which are in the `items` table, if there is one."""
+    attributes: pa.Table | None = None
+    """That table's other columns, one row per item."""
+
+
+@packable("summary")
+@dataclass(frozen=True)
+class Summary:
+    as_of: int
+    oldest: int
+    newest: int
+    block_users: list[int]
+    """The number of users in each block."""
+    kind_events: dict[str, int]
+    item_events: Array
+
+    @property
+    def events(self) -> int:
+        return sum(self.kind_events.values())
+
+    @property
+    def users(self) -> int:
+        return sum(self.block_users)
+
+
+@dataclass(frozen=True)
+class Log:
+    """Events strictly before `summary.as_of`. Every user in it has at least one."""
+
+    blocks: Shards[Block]
+    catalogue: Catalogue
+    summary: Summary
+
+    @staticmethod
+    def survey(blocks: Shards[Block], count: int, catalogue: Catalogue, as_of: int) -> "Log":
+        """Summarise blocks numbered below `count`, and give them the newest time among them."""
+        surveys = [survey for survey in blocks.map(_survey).collect() if survey["users"]]
+        if not surveys:
+            raise InputError(f"There are no events before {clock.show(as_of)}. Choose a later time.")
+        users = {survey["number"]: survey["users"] for survey in surveys}
+        kind_events = {kind: sum(survey["kinds"][kind] for survey in surveys) for kind in surveys[0]["kinds"]}
+        newest = max(survey["newest"] for survey in surveys)
+        summary = Summary(
+            as_of=as_of,
+            oldest=min(survey["oldest"] for survey in surveys),
+            newest=newest,
+            block_users=[users.get(number, 0) for number in range(count)],
+            kind_events={kind: events for kind, events in kind_events.items() if events},
+            item_events=_sum_by_item(blocks, len(catalogue.ids), lambda block: (block.item, None)).astype(np.int64),
+        )
+        return Log(blocks.map(partial(replace, newest=newest)), catalogue, summary)
+
+    @property
+    def item_count(self) -> int:
+        return len(self.catalogue.ids)
+
+    @property
+    def known_items(self) -> Array:
+        """bool[items]: those with an event or a row in `items`. The index of a cut log also holds later ones."""
+        active = self.summary.item_events > 0
+        return active if self.catalogue.listed is None else active | self.catalogue.listed
+
+    def before(self, as_of: int) -> "Log":
+        """The log as it was at an earlier time, on the same blocks and item index."""
+        blocks = self.blocks.map(lambda block: block.where(block.time < as_of).without_idle_users())
+        return Log.survey(blocks, len(self.summary.block_users), self.catalogue, as_of)
+
+    def sum_by_item(self, entries: Callable[[Block], tuple[Array, Array | None]]) -> Array:
+        """float64[items], from each block's (items, amounts). No amounts means 1 each."""
+        return _sum_by_item(self.blocks, self.item_count, entries)
+
+    def apply(self, function: "Callable[[Log], T]") -> T:
+        """function(self), inside one task if the log is a single block."""
+        if self.blocks.count != 1:
+            return function(self)
+        shared = self.blocks.share((self.catalogue, self.summary))
+        return self.blocks.apply(lambda blocks: function(Log(blocks, *shared.value)))
+
+
+def _survey(block: Block) -> dict[str, Any]:
+    return {
+        "number": block.number,
+        "users": len(block),
+        "oldest": block.time.min(initial=np.iinfo(np.int64).max),
+        "newest": block.time.max(initial=np.iinfo(np.int64).min),
+        "kinds": dict(zip(block.kinds, np.bincount(block.kind, minlength=len(block.kinds)), strict=True)),
+    }
+
+
+def _sum_by_item(blocks: Shards[Block], items: int, entries: Callable[[Block], tuple[Array, Array | None]]) -> Array:
+    """Sums on the executors, so that the driver receives one value per item however many blocks there are."""
+    starts = range(0, items, _ITEMS_PER_SUM)
+
+    def split(block: Block) -> Iterator[tuple[int, tuple[Array, Array]]]:
+        sums = np.bincount(*entries(block), minlength=items)
+        for number, start in enumerate(starts):
+            part = sums[start : start + _ITEMS_PER_SUM]
+            present = np.flatnonzero(part).astype(np.int32)
+            yield number, (present, part[present])
+
+    def merge(number: int, parts: list[tuple[Array, Array]]) -> Array:
+        sums = np.zeros(min(_ITEMS_PER_SUM, items - starts[number]))
+        for present, amounts in parts:
+            sums[present] += amounts
+        return sums
+
+    return np.concatenate(blocks.exchange(len(starts), split, merge).collect())

@@ -1,0 +1,72 @@
+"""The log as a sparse users × items matrix, in bands of rows."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from alsolike.data.block import Block
+from alsolike.data.log import Log
+from alsolike.engine.codec import packable
+from alsolike.engine.shards import Shards
+from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import Rows, group, offsets_of, row_numbers
+
+Entries = tuple[Array, Array, Array]
+
+
+@packable("band")
+class Band(NamedTuple):
+    """Consecutive rows of a matrix, from row `first` on."""
+
+    first: int
+    rows: Rows
+
+
+class Ranges(NamedTuple):
+    """Items cut into consecutive ranges: range r is edges[r]..edges[r + 1] - 1."""
+
+    edges: Array
+
+    @staticmethod
+    def balanced(costs: Array, count: int) -> "Ranges":
+        """Up to `count` ranges of about equal total cost."""
+        running = np.cumsum(costs)
+        inner = np.searchsorted(running, np.arange(1, count) * (running[-1] / count))
+        return Ranges(np.unique(np.r_[0, inner, len(costs)]))
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) - 1
+
+    def bounds(self, number: int) -> tuple[int, int]:
+        return int(self.edges[number]), int(self.edges[number + 1])
+
+    def split(self, items: Array) -> Iterator[tuple[int, Array]]:
+        """For every range, the rising positions in `items` that fall in it."""
+        offsets, order = group(row_numbers(self.edges).take(items), self.size)
+        return ((number, order[offsets[number] : offsets[number + 1]]) for number in range(self.size))
+
+
+def user_bands(log: Log, rows: Callable[[Block], Rows]) -> Shards[Band]:
+    """One band per block. Users are numbered through the blocks in turn."""
+    firsts = offsets_of(np.array(log.summary.block_users))
+    return log.blocks.map(lambda block: Band(int(firsts[block.number]), rows(block)))
+
+
+def transposed(bands: Shards[Band], column_costs: Array, count: int) -> Shards[Band]:
+    """The matrix by columns, in up to `count` bands that cover them all."""
+    ranges = Ranges.balanced(column_costs, count)
+
+    def split(band: Band) -> Iterator[tuple[int, Entries]]:
+        rows = row_numbers(band.rows.offsets) + np.int32(band.first)
+        for number, entries in ranges.split(band.rows.columns):
+            yield number, (band.rows.columns.take(entries), rows.take(entries), band.rows.values.take(entries))
+
+    def merge(number: int, parts: list[Entries]) -> Band:
+        first, end = ranges.bounds(number)
+        columns, rows, values = (np.concatenate(column) for column in zip(*parts, strict=True))
+        offsets, order = group(columns - np.int32(first), end - first)
+        return Band(first, Rows(offsets, rows.take(order), values.take(order)))
+
+    return bands.exchange(ranges.size, split, merge)

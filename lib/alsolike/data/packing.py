@@ -1,0 +1,191 @@
+"""Builds the Log: number the items, then shuffle events once into blocks of users."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from alsolike import clock
+from alsolike.data.attributes import Attributes
+from alsolike.data.block import Block
+from alsolike.data.cleaning import NO_EXTRA, TOO_LATE, Chunk, check_kinds, clean
+from alsolike.data.columns import ITEM, KIND, TIME, USER
+from alsolike.data.ids import Ids
+from alsolike.data.log import Catalogue, Log
+from alsolike.engine.codec import packable
+from alsolike.engine.shards import Shards, Shared
+from alsolike.errors import InputError
+from alsolike.kernels.hashing import mix_into
+from alsolike.kernels.histories import order_in_time
+from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import group
+
+EVENTS_PER_BLOCK = 2_000_000
+_BLOCKS_PER_ITEM_RANGE = 8
+
+
+@dataclass(frozen=True)
+class Events:
+    """One source, as tables with the standard columns."""
+
+    tables: Shards[pa.Table]
+    lookback: int | None = None
+
+
+@dataclass(frozen=True)
+class Users:
+    """The `users` table, fingerprinted."""
+
+    tables: Shards[pa.Table]
+    schema: pa.Schema
+
+
+@packable("piece")
+@dataclass(frozen=True)
+class _Piece:
+    """What one chunk has for one block. Items and kinds have their final numbers."""
+
+    users: Ids
+    columns: dict[str, Array]
+
+
+def build_log(
+    sources: Sequence[Events],
+    as_of: int | None = None,
+    items: Attributes | None = None,
+    users: Users | None = None,
+    events_per_block: int = EVENTS_PER_BLOCK,
+) -> tuple[Log, Counter[str], list[int]]:
+    """The log, the rows dropped by reason, and each source's rows. `as_of` defaults to just after the newest event."""
+    now = clock.now()
+    before = now if as_of is None else as_of
+    clock.check_past(before)
+    cleaned = [
+        source.tables.map(partial(clean, source=number, before=before, now=now))
+        for number, source in enumerate(sources)
+    ]
+    chunks: Shards[Any] = reduce(lambda first, second: first.union(second), cleaned).keep()
+    facts = chunks.map(Chunk.facts).collect()
+    dropped: Counter[str] = sum((Counter(chunk["dropped"]) for chunk in facts), Counter())
+    if not (events := sum(chunk["events"] for chunk in facts)):
+        raise InputError(_why_empty(dropped, before))
+    if as_of is None:
+        as_of = max(chunk["newest"] for chunk in facts if chunk["events"]) + 1
+    kinds = sorted({kind for chunk in facts for kind in chunk["kinds"]})
+    check_kinds(kinds)
+    extras = [name for name in NO_EXTRA if any(name in chunk["extras"] for chunk in facts)]
+
+    count = 1 << ((events - 1) // events_per_block).bit_length()
+    catalogue = _catalogue(chunks, items, max(1, count // _BLOCKS_PER_ITEM_RANGE))
+    starts = [None if source.lookback is None else as_of - source.lookback for source in sources]
+    packer = _Packer(chunks.share(catalogue.ids), kinds, extras, count, starts, users.schema if users else None)
+    everything = chunks.union(users.tables) if users else chunks
+    log = Log.survey(everything.exchange(count, packer.split, packer.merge).keep(), count, catalogue, as_of)
+    if too_old := events - log.summary.events:
+        dropped["older than lookback"] = too_old
+    rows = [sum(chunk["rows"] for chunk in facts if chunk["source"] == number) for number in range(len(sources))]
+    return log, dropped, rows
+
+
+def _why_empty(dropped: Counter[str], before: int) -> str:
+    reasons = ", ".join(f"{count:,} with {reason}" for reason, count in dropped.items() if reason != TOO_LATE)
+    if dropped[TOO_LATE]:
+        return f"There are no events before {clock.show(before)}: the log starts later. Give a later --as-of."
+    if reasons:
+        return f"No row of the log is usable: {reasons}. Check the columns that `events` names."
+    return "The log has no rows. Check `events`, and its `where` if it has one."
+
+
+def _catalogue(chunks: Shards[Chunk], items: Attributes | None, ranges: int) -> Catalogue:
+    parts = chunks.exchange(
+        ranges,
+        lambda chunk: ((number, chunk.items[part]) for number, part in chunk.items.split(ranges)),
+        lambda _, parts: Ids.merge(parts)[0],
+    )
+    in_events = Ids.join(parts.collect())
+    if items is None:
+        return Catalogue(in_events)
+    ids, (active, in_table) = Ids.merge([in_events, items.ids])
+    listed = np.zeros(len(ids), bool)
+    listed[in_table] = True
+    if not listed[active].any():
+        raise InputError(
+            f"No item of the events, such as {in_events.text[0].as_py()!r}, is in the `items` table, whose ids look "
+            f"like {items.ids.text[:3].to_pylist()}. Point `items.item` at the column with the same ids."
+        )
+    return Catalogue(ids, listed, items.aligned(ids))
+
+
+@dataclass(frozen=True)
+class _Packer:
+    items: Shared[Ids]
+    kinds: list[str]
+    extras: list[str]
+    count: int
+    starts: list[int | None]
+    """For each source, the time before which its events are too old."""
+    user_schema: pa.Schema | None
+
+    def split(self, part: Chunk | pa.Table) -> Iterator[tuple[int, _Piece | pa.Table]]:
+        if isinstance(part, Chunk):
+            yield from self._pieces(part)
+        else:
+            users = Attributes.of(part)
+            yield from ((number, users.rows[rows]) for number, rows in users.ids.split(self.count))
+
+    def _pieces(self, chunk: Chunk) -> Iterator[tuple[int, _Piece]]:
+        columns = dict(chunk.columns)
+        columns[ITEM] = self.items.value.find(chunk.items)[columns[ITEM]]
+        if columns[ITEM].min(initial=0) < 0:
+            raise InputError("The events changed while they were being read. Run the job again.")
+        columns[KIND] = np.array([self.kinds.index(kind) for kind in chunk.kinds], np.uint8)[columns[KIND]]
+        columns |= {name: np.full(len(columns[TIME]), NO_EXTRA[name]) for name in self.extras if name not in columns}
+        if (start := self.starts[chunk.source]) is not None:
+            recent = columns[TIME] >= start
+            columns = {name: column[recent] for name, column in columns.items()}
+        offsets, order = group(chunk.users.range_numbers(self.count)[columns[USER]], self.count)
+        for number, users in chunk.users.split(self.count):
+            rows = order[offsets[number] : offsets[number + 1]]
+            piece = {name: column.take(rows) for name, column in columns.items()}
+            piece[USER] -= users.start
+            yield number, _Piece(chunk.users[users], piece)
+
+    def merge(self, number: int, inbox: list[_Piece | pa.Table]) -> Block:
+        pieces = [part for part in inbox if isinstance(part, _Piece)] or [self._no_events()]
+        users, renumberings = Ids.merge([piece.users for piece in pieces])
+        user = np.concatenate([new[piece.columns[USER]] for new, piece in zip(renumberings, pieces, strict=True)])
+        offsets, by_user = group(user, len(users))
+        columns = {
+            name: np.concatenate([piece.columns[name] for piece in pieces]) for name in [ITEM, TIME, KIND, *self.extras]
+        }
+        ties = self._tie_breakers(users.hashes[user], columns)
+        order = by_user.take(order_in_time(offsets, columns[TIME].take(by_user), ties.take(by_user)))
+        columns = {name: column.take(order) for name, column in columns.items()}
+        attributes = None
+        if self.user_schema is not None:
+            tables = [part for part in inbox if isinstance(part, pa.Table)] or [self.user_schema.empty_table()]
+            attributes = Attributes.of(pa.concat_tables(tables)).aligned(users)
+        item, time, kind = (columns.pop(name) for name in (ITEM, TIME, KIND))
+        items = len(self.items.value)
+        block = Block(number, users, offsets, item, time, kind, columns, attributes, self.kinds, items, newest=0)
+        return block.without_idle_users()
+
+    def _tie_breakers(self, user_hashes: Array, columns: dict[str, Array]) -> Array:
+        """Orders events of equal time: by a hash of user, item and kind, then by one of the other columns."""
+        kinds, numbers = Ids.encode(pa.array(self.kinds))
+        mix_into(user_hashes, self.items.value.hashes[columns[ITEM]] ^ (kinds.hashes[numbers] >> 1)[columns[KIND]])
+        if not self.extras:
+            return user_hashes
+        rest = np.zeros(len(user_hashes), np.uint64)
+        for name in self.extras:
+            mix_into(rest, columns[name].view(f"u{columns[name].itemsize}").astype(np.uint64))
+        return user_hashes >> 24 << 24 | rest >> 40
+
+    def _no_events(self) -> _Piece:
+        types = {USER: np.int32, ITEM: np.int32, TIME: np.int64, KIND: np.uint8}
+        types |= {name: NO_EXTRA[name].dtype for name in self.extras}
+        return _Piece(self.items.value[:0], {name: np.empty(0, dtype) for name, dtype in types.items()})

@@ -1,0 +1,1 @@
+"""Runs Python functions over packed values on Spark's executors. Knows nothing of recommendations."""

@@ -1,0 +1,121 @@
+"""One binary form for everything that is moved or stored: a JSON tree, then its arrays. It holds no pickle.
+
+Layout: MAGIC, the JSON's length as 8 little-endian bytes, the JSON, then each array at a multiple of 64 bytes.
+Decoding makes views, so a memory-mapped file is shared by all processes that read it.
+"""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from alsolike.errors import InputError
+from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import Rows
+
+MAGIC = b"alsolike"
+_ALIGNMENT = 64
+_SMALLEST_MAPPED_FILE = 4 << 20  # each mapping holds a file descriptor
+
+Class = TypeVar("Class", bound=type)
+_classes: dict[str, type] = {}
+_names: dict[type, str] = {}
+
+
+def packable(name: str) -> Callable[[Class], Class]:
+    """Let a dataclass or named tuple be encoded. The name and the field names are part of the stored format."""
+
+    def register(cls: Class) -> Class:
+        _classes[name], _names[cls] = cls, name
+        return cls
+
+    return register
+
+
+packable("rows")(Rows)
+
+
+def encode(value: Any) -> list[Any]:
+    """The value's bytes, as buffers to be joined or written in turn."""
+    buffers: list[Any] = []
+    size = 0
+
+    def place(data: Array) -> list[int]:
+        nonlocal size
+        start, padding = size, -len(data) % _ALIGNMENT
+        buffers.extend([data.data, bytes(padding)])
+        size += len(data) + padding
+        return [start, start + len(data)]
+
+    header = json.dumps(_to_tree(value, place)).encode()
+    header += b" " * (-(len(header) + 16) % _ALIGNMENT)
+    return [MAGIC, len(header).to_bytes(8, "little"), header, *buffers]
+
+
+def decode(data: Array) -> Any:
+    """From uint8[n]. Pass a writable array, or Numba compiles every kernel again for read-only ones."""
+    if data[:8].tobytes() != MAGIC:
+        raise InputError("A stored file is damaged or not alsolike's. Run the job that wrote it again.")
+    body = 16 + int.from_bytes(data[8:16].tobytes(), "little")
+    return _from_tree(json.loads(data[16:body].tobytes()), data[body:])
+
+
+def write(value: Any, path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(encode(value))
+
+
+def read(path: Path) -> Any:
+    """The value stays valid after the file is deleted."""
+    if path.stat().st_size < _SMALLEST_MAPPED_FILE:
+        return decode(np.fromfile(path, np.uint8))
+    return decode(np.asarray(np.memmap(path, np.uint8, mode="c")))
+
+
+def _to_tree(value: Any, place: Callable[[Array], list[int]]) -> Any:
+    if name := _names.get(type(value)):
+        fields = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+        return ["object", name, {field: _to_tree(getattr(value, field), place) for field in fields}]
+    match value:
+        case np.generic():
+            return value.item()
+        case None | bool() | int() | float() | str():
+            return value
+        case list() | tuple():
+            return ["list" if isinstance(value, list) else "tuple", [_to_tree(part, place) for part in value]]
+        case dict():
+            return ["dict", [[key, _to_tree(part, place)] for key, part in value.items()]]
+        case np.ndarray():
+            return ["array", value.dtype.str, value.shape, place(np.ascontiguousarray(value).ravel().view(np.uint8))]
+        case pa.Array():
+            return ["column", _to_tree(pa.table([value], [""]), place)]
+        case pa.Table():
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, value.schema) as stream:
+                stream.write_table(value)
+            return ["table", place(np.frombuffer(sink.getvalue(), np.uint8))]
+    raise TypeError(f"{type(value).__name__} is not packable")
+
+
+def _from_tree(tree: Any, body: Array) -> Any:
+    match tree:
+        case ["object", name, fields]:
+            return _classes[name](**{field: _from_tree(part, body) for field, part in fields.items()})
+        case ["list", parts]:
+            return [_from_tree(part, body) for part in parts]
+        case ["tuple", parts]:
+            return tuple(_from_tree(part, body) for part in parts)
+        case ["dict", entries]:
+            return {key: _from_tree(part, body) for key, part in entries}
+        case ["array", dtype, shape, [start, stop]]:
+            return body[start:stop].view(dtype).reshape(shape)
+        case ["column", table]:
+            column = _from_tree(table, body).column(0)
+            return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        case ["table", [start, stop]]:
+            return pa.ipc.open_stream(pa.py_buffer(body[start:stop])).read_all()
+    return tree

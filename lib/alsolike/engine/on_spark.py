@@ -1,0 +1,177 @@
+"""Shards as a DataFrame of parcels, worked on through mapInArrow. Consecutive maps run as one Python function."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from alsolike.engine.shards import Shards, Shared
+from alsolike.engine.transport import Scratch, SharedByBroadcast, SharedOnDisk, is_local, unwrap, wrap
+
+T = TypeVar("T")
+U = TypeVar("U")
+Batches = Iterable[pa.RecordBatch]
+
+_PARCELS = "key long, sender long, parcel binary"
+_PARCEL_SCHEMA = pa.schema({"key": pa.int64(), "sender": pa.int64(), "parcel": pa.binary()})
+_ROWS_PER_TABLE = 4_000_000
+_BYTES_PER_TABLE = 256 << 20
+
+_behind_frames: list[object] = []  # a DataFrame that was handed out may be computed at any later time
+
+
+class OnSpark(Shards[T]):
+    def __init__(
+        self,
+        frame: DataFrame,
+        read: Callable[[Batches], Iterable[tuple[int, T]]],
+        count: int | None = None,
+        needs: object = None,
+    ) -> None:
+        """`read` turns a partition of `frame` into (key, value). `needs` keeps the frame's files and handles alive."""
+        self._frame, self._read, self.count, self._needs = frame, read, count, needs
+
+    @staticmethod
+    def of_tables(frame: DataFrame) -> "OnSpark[pa.Table]":
+        """The frame's rows, in tables of a few million."""
+        return OnSpark(frame, _tables)
+
+    @staticmethod
+    def of_parcels(frame: DataFrame, count: int | None) -> "OnSpark[Any]":
+        """The reverse of `parcels`."""
+        return OnSpark(frame, _values, count)
+
+    @property
+    def spark(self) -> SparkSession:
+        return self._frame.sparkSession
+
+    def flat_map(self, function: Callable[[T], Iterable[U]]) -> "OnSpark[U]":
+        read = self._read
+        return OnSpark(
+            self._frame,
+            lambda batches: ((key, result) for key, value in read(batches) for result in function(value)),
+            needs=self._needs,
+        )
+
+    def union(self, other: Shards[U]) -> Shards[T | U]:
+        scratch = self._scratch()
+        both = self._wrapped(scratch).union(on_spark(other)._wrapped(scratch))
+        return OnSpark(both, _values, needs=(self, other, scratch))
+
+    def keep(self) -> Shards[T]:
+        if scratch := self._scratch():
+            return OnSpark(self._wrapped(scratch).localCheckpoint(), _values, self.count, scratch)
+        # A cluster may lose an executor, so the lineage stays.
+        cached = _Cached(self._wrapped(None))
+        return OnSpark(cached.frame, _values, self.count, cached)
+
+    def collect(self) -> list[T]:
+        scratch = self._scratch()
+        parcels = self._wrapped(scratch).toArrow().to_batches()
+        return [value for _, value in sorted(_values(parcels), key=lambda keyed: keyed[0])]
+
+    def share(self, value: U) -> Shared[U]:
+        return SharedOnDisk(value) if is_local(self.spark) else SharedByBroadcast(self.spark, value)
+
+    def parcels(self) -> DataFrame:
+        """One self-contained binary row per value, fit to be stored."""
+        return self._wrapped(None)
+
+    def to_frame(self, rows: Callable[[T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
+        """Ordinary rows. The batches' columns are matched to the schema by position."""
+        read = self._read
+        _behind_frames.append((self, rows))
+        return self._frame.mapInArrow(lambda batches: (rows(value) for _, value in read(batches)), schema)
+
+    def _gather(self: "OnSpark[tuple[int, U]]", count: int) -> Shards[tuple[int, list[U]]]:
+        read, scratch = self._read, self._scratch()
+        # A Python task has a fixed cost, so one machine gets one task a core. A cluster may grow.
+        partitions = min(count, self.spark.sparkContext.defaultParallelism) if scratch else count
+        routed = self._frame.mapInArrow(
+            lambda batches: (_parcel(key, sender, wrap(message, scratch)) for sender, (key, message) in read(batches)),
+            _PARCELS,
+        )
+        route = F.lit(_routes(partitions))[(F.col("key") % partitions).cast("int")]
+        arrived = routed.repartition(partitions, route).sortWithinPartitions("key", "sender")
+        return OnSpark(arrived, _inboxes, count, needs=(self, scratch))
+
+    def _scratch(self) -> Scratch | None:
+        return Scratch() if is_local(self.spark) else None
+
+    def _wrapped(self, scratch: Scratch | None) -> DataFrame:
+        read = self._read
+        return self._frame.mapInArrow(
+            lambda batches: (_parcel(key, key, wrap(value, scratch)) for key, value in read(batches)), _PARCELS
+        )
+
+
+def on_spark(shards: Shards[T]) -> OnSpark[T]:
+    if not isinstance(shards, OnSpark):
+        raise TypeError("This step needs shards that are on Spark")
+    return shards
+
+
+class _Cached:
+    """A frame that is cached for as long as this object lives."""
+
+    def __init__(self, frame: DataFrame) -> None:
+        self.frame = frame.persist()
+        self.frame.count()
+        weakref.finalize(self, _release, self.frame).atexit = False
+
+
+def _release(frame: DataFrame) -> None:
+    with suppress(Exception):  # Spark may have stopped
+        frame.unpersist()
+
+
+def _parcel(key: int, sender: int, parcel: bytes) -> pa.RecordBatch:
+    return pa.record_batch([[key], [sender], [parcel]], schema=_PARCEL_SCHEMA)
+
+
+def _values(batches: Batches) -> Iterator[tuple[int, Any]]:
+    for batch in batches:
+        for key, parcel in zip(batch["key"].to_pylist(), batch["parcel"], strict=True):
+            yield key, unwrap(parcel.as_buffer())
+
+
+def _inboxes(batches: Batches) -> Iterator[tuple[int, Any]]:
+    for key, inbox in itertools.groupby(_values(batches), key=lambda keyed: keyed[0]):
+        yield key, (key, [message for _, message in inbox])
+
+
+def _tables(batches: Batches) -> Iterator[tuple[int, pa.Table]]:
+    task = TaskContext.get()
+    partition = task.partitionId() if task else 0
+    held, rows, size = [], 0, 0
+    for batch in batches:
+        held.append(batch)
+        rows, size = rows + batch.num_rows, size + batch.get_total_buffer_size()
+        if rows >= _ROWS_PER_TABLE or size >= _BYTES_PER_TABLE:
+            yield partition, pa.Table.from_batches(held)
+            held, rows, size = [], 0, 0
+    if rows:
+        yield partition, pa.Table.from_batches(held)
+
+
+def _routes(partitions: int) -> list[int]:
+    """For each partition, an int that Spark's Murmur3 sends there. Hashing the keys themselves would collide."""
+
+    def rotated(bits: Any, by: int) -> Any:
+        return bits << by | bits >> (32 - by)
+
+    tried = np.arange(40 * partitions, dtype=np.uint32)
+    state = rotated(rotated(tried * 0xCC9E2D51, 15) * 0x1B873593 ^ 42, 13) * 5 + 0xE6546B64 ^ 4
+    state = (state ^ state >> 16) * 0x85EBCA6B
+    state = (state ^ state >> 13) * 0xC2B2AE35
+    routes = np.zeros(partitions, np.int64)
+    routes[(state ^ state >> 16).view(np.int32) % partitions] = tried
+    return routes.tolist()

@@ -1,0 +1,108 @@
+"""How values get from one process to another.
+
+In local mode all processes see one disk, so a large value is written there once and Spark carries only its path.
+On a cluster Spark carries the bytes.
+"""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from pyspark import SparkFiles
+from pyspark.sql import SparkSession
+
+from alsolike.engine import codec
+
+T = TypeVar("T")
+
+_LARGEST_INLINE_BYTES = 16 << 10
+_BROADCAST_PIECE_BYTES = 64 << 20
+_PATH_MARK = b"@"
+
+
+def is_local(spark: SparkSession) -> bool:
+    return spark.sparkContext.master.partition("[")[0] == "local"
+
+
+class Scratch:
+    """A folder on the driver's disk that goes when this object does. Copies sent to workers do not own it."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="alsolike-", dir=SparkFiles.getRootDirectory()))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+def wrap(value: Any, scratch: Scratch | None) -> bytes:
+    """A parcel for Spark to carry: the value itself or, given a scratch folder, maybe the path of a file there."""
+    buffers = codec.encode(value)
+    if scratch is None or sum(map(len, buffers)) <= _LARGEST_INLINE_BYTES:
+        return b"".join(buffers)
+    path = scratch.path / uuid.uuid4().hex
+    with path.open("wb") as file:
+        file.writelines(buffers)
+    return _PATH_MARK + os.fsencode(path)
+
+
+def unwrap(parcel: Any) -> Any:
+    data = np.frombuffer(parcel, np.uint8)
+    if data[:1].tobytes() == _PATH_MARK:
+        return codec.read(Path(os.fsdecode(data[1:].tobytes())))
+    return codec.decode(data.copy())
+
+
+class SharedOnDisk(Generic[T]):
+    """A value for the workers of local mode."""
+
+    def __init__(self, value: T) -> None:
+        self._scratch = Scratch()
+        codec.write(value, self._scratch.path / "value")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_scratch": self._scratch}
+
+    @cached_property
+    def value(self) -> T:
+        return codec.read(self._scratch.path / "value")
+
+
+class SharedByBroadcast(Generic[T]):
+    """A value for a cluster. Each executor's first worker writes it to a file, which all its workers then map."""
+
+    _alive: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+
+    def __init__(self, spark: SparkSession, value: T) -> None:
+        pieces = [
+            bytes(buffer[start : start + _BROADCAST_PIECE_BYTES])
+            for buffer in codec.encode(value)
+            for start in range(0, len(buffer), _BROADCAST_PIECE_BYTES)
+        ]
+        self._name, self._broadcast = uuid.uuid4().hex, spark.sparkContext.broadcast(pieces)
+        self._alive[self._name] = self
+        self._wanted: set[str] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_name": self._name, "_broadcast": self._broadcast, "_wanted": set(self._alive)}
+
+    @cached_property
+    def value(self) -> T:
+        folder = Path(SparkFiles.getRootDirectory()) / "alsolike-shared"
+        folder.mkdir(exist_ok=True)
+        path = folder / f"{self._name}.value"
+        with (folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                for old in folder.glob("*.value"):
+                    if old.stem not in self._wanted:
+                        old.unlink()
+                with (folder / "partial").open("wb") as file:
+                    file.writelines(self._broadcast.value)
+                (folder / "partial").rename(path)
+                vars(self._broadcast).pop("_value", None)  # or this worker would hold a second copy
+            return codec.read(path)

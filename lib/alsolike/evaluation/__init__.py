@@ -1,0 +1,1 @@
+"""Judging lists by what happened next."""

@@ -1,0 +1,8 @@
+"""Where alsolike keeps what it can fetch or compile again."""
+
+import os
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "alsolike"

@@ -1,0 +1,94 @@
+"""Exact top k by dot product.
+
+BLAS multiplies tiles of items in order of falling norm, and a user drops out once no norm left can beat their heap.
+BLAS only filters: a score that may enter a heap is summed again in one fixed order, so lists depend neither on the
+depth nor on which users share a tile.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from alsolike.kernels.heaps import key_score, rank_key, replace_worst, worst_scores
+from alsolike.kernels.jit import Array, simd_kernel
+from alsolike.kernels.sparse import Rows, contains
+
+_TILE_ITEMS = 512
+_TILE_USERS = 256
+_STRIDE = 64
+_ROUNDING_PER_DIMENSION = 2.5e-7
+
+
+def row_norms(vectors: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+
+
+def top_by_dot_product(
+    users: Array, vectors: Array, norms: Array, items: Array, boost: Array, barred: Rows, heaps: Array
+) -> None:
+    """Fill heaps[users, depth] from users[users, rank] and vectors[n, rank], which have norms[n] and are items[n].
+
+    Scores are multiplied by boost[all items], where 0 bars an item. A user whose vector is zero gets nothing.
+    """
+    rows = np.flatnonzero(boost[items] > 0)
+    boosts = boost[items[rows]]
+    longest_left = np.maximum.accumulate((norms[rows] * boosts)[::-1])[::-1]
+    user_norms, rounding = row_norms(users), _ROUNDING_PER_DIMENSION * users.shape[1]
+    active = np.flatnonzero(user_norms > 0)
+    products = np.empty(_TILE_USERS * _TILE_ITEMS, np.float32)
+    for start in range(0, len(rows), _TILE_ITEMS):
+        reach = user_norms[active] * longest_left[start]
+        in_reach = reach * (1 + rounding) >= worst_scores(heaps, active)
+        active, slack = active[in_reach], reach[in_reach] * np.float32(rounding)
+        if not len(active):
+            return
+        chosen = slice(start, start + _TILE_ITEMS)
+        tile, tile_items = vectors[rows[chosen]] * boosts[chosen, None], items[rows[chosen]]
+        transposed = np.ascontiguousarray(tile.T)
+        for first in range(0, len(active), _TILE_USERS):
+            batch = active[first : first + _TILE_USERS]
+            queries, rough = users[batch], products[: len(batch) * len(tile)].reshape(len(batch), len(tile))
+            np.matmul(queries, transposed, out=rough)
+            _offer_tile(rough, slack[first : first + _TILE_USERS], batch, queries, tile, tile_items, barred, heaps)
+
+
+@simd_kernel
+def _dot(left: Array, left_row: int, right: Array, right_row: int) -> Any:
+    total = np.float32(0)
+    for dimension in range(left.shape[1]):
+        total += left[left_row, dimension] * right[right_row, dimension]
+    return total
+
+
+@simd_kernel
+def _offer_tile(
+    rough: Array, slack: Array, users: Array, queries: Array, tile: Array, items: Array, barred: Rows, heaps: Array
+) -> None:
+    width = rough.shape[1]
+    for row in range(len(users)):
+        user = users[row]
+        floor = key_score(heaps[user, 0]) - slack[row]
+        for start in range(0, width, _STRIDE):
+            if start + _STRIDE <= width:
+                hopeful = False
+                for column in range(_STRIDE):
+                    hopeful |= rough[row, np.uint64(start + column)] >= floor
+                if not hopeful:
+                    continue
+            for column in range(start, min(start + _STRIDE, width)):
+                if rough[row, np.uint64(column)] >= floor and not contains(barred, user, items[column]):
+                    key = rank_key(_dot(queries, row, tile, column), items[column])
+                    if key > heaps[user, 0]:
+                        replace_worst(heaps, user, key)
+                        floor = key_score(heaps[user, 0]) - slack[row]
+
+
+@simd_kernel
+def score_by_dot_product(users: Array, vectors: Array, row_of: Array, pairs: Rows) -> Array:
+    """The score of each entry of pairs[users, items]. row_of[items] is the item's vector, or -1 for a score of 0."""
+    found = np.zeros(len(pairs.columns), np.float32)
+    for user in range(len(users)):
+        for entry in range(pairs.offsets[user], pairs.offsets[user + 1]):
+            if (row := np.int64(row_of[pairs.columns[entry]])) >= 0:
+                found[entry] = _dot(users, user, vectors, row)
+    return found

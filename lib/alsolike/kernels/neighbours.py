@@ -1,0 +1,67 @@
+"""Users' scores as histories[users, items] times table[items, items]."""
+
+import numpy as np
+
+from alsolike.kernels.heaps import rank_key, replace_worst
+from alsolike.kernels.jit import Array, kernel, prefetch
+from alsolike.kernels.sparse import Rows
+
+
+@kernel
+def _most_products(histories: Rows, table: Rows) -> int:
+    most = 0
+    for user in range(len(histories.offsets) - 1):
+        products = 0
+        for entry in range(histories.offsets[user], histories.offsets[user + 1]):
+            products += table.offsets[histories.columns[entry] + 1] - table.offsets[histories.columns[entry]]
+        most = max(most, products)
+    return most
+
+
+@kernel
+def _accumulate(histories: Rows, user: int, table: Rows, scores: Array, touched: Array) -> int:
+    """Add one user's products to scores[items], list the items reached in `touched`, and return their number."""
+    size = np.uint64(0)
+    for entry in range(histories.offsets[user], histories.offsets[user + 1]):
+        ahead = table.offsets[histories.columns[min(entry + 1, len(histories.columns) - 1)]]
+        for line in range(0, 64, 16):
+            prefetch(table.columns, ahead + line)
+            prefetch(table.values, ahead + line)
+        trigger, weight = histories.columns[entry], histories.values[entry]
+        for link in range(np.uint64(table.offsets[trigger]), np.uint64(table.offsets[trigger + 1])):
+            item = np.uint32(table.columns[link])
+            touched[size] = item
+            size += np.uint64(scores[item] == 0)
+            scores[item] += weight * table.values[link]
+    return np.int64(size)  # type: ignore[return-value]
+
+
+@kernel
+def top_from_neighbours(histories: Rows, table: Rows, boost: Array, barred: Rows, heaps: Array) -> None:
+    """Offer each user's positive scores, times boost[items], to their row of heaps[users, depth]."""
+    scores, touched = np.zeros(len(boost), np.float32), np.empty(_most_products(histories, table) + 1, np.uint32)
+    for user in range(len(heaps)):
+        size = _accumulate(histories, user, table, scores, touched)
+        for entry in range(barred.offsets[user], barred.offsets[user + 1]):
+            scores[barred.columns[entry]] = 0
+        for position in range(size):
+            item = touched[position]
+            score, scores[item] = scores[item] * boost[item], 0
+            key = rank_key(score, np.int64(item))
+            if key > heaps[user, 0] and score > 0:
+                replace_worst(heaps, user, key)
+
+
+@kernel
+def score_from_neighbours(histories: Rows, table: Rows, pairs: Rows) -> Array:
+    """The score of each entry of pairs[users, items]."""
+    scores = np.zeros(len(table.offsets) - 1, np.float32)
+    touched = np.empty(_most_products(histories, table) + 1, np.uint32)
+    found = np.empty(len(pairs.columns), np.float32)
+    for user in range(len(pairs.offsets) - 1):
+        size = _accumulate(histories, user, table, scores, touched)
+        for entry in range(pairs.offsets[user], pairs.offsets[user + 1]):
+            found[entry] = scores[pairs.columns[entry]]
+        for position in range(size):
+            scores[touched[position]] = 0
+    return found

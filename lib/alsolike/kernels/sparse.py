@@ -1,0 +1,110 @@
+"""Sparse rows, and the ways to build them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from alsolike.kernels.jit import Array, kernel
+
+
+class Rows(NamedTuple):
+    """Row r has columns[offsets[r]:offsets[r + 1]] and their values: int64, int32 and float32."""
+
+    offsets: Array
+    columns: Array
+    values: Array
+
+    @property
+    def height(self) -> int:
+        return len(self.offsets) - 1
+
+    def where(self, keep: Array) -> "Rows":
+        """The same rows with only the entries marked in bool[entries]."""
+        return Rows(offsets_of(keep)[self.offsets], self.columns[keep], self.values[keep])
+
+    def renumbered(self, new_column: Array) -> "Rows":
+        """Column c becomes new_column[c], or goes if that is -1."""
+        columns = new_column[self.columns]
+        rows = self._replace(columns=columns)
+        return rows if columns.min(initial=0) >= 0 else rows.where(columns >= 0)
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def row_numbers(offsets: Array) -> Array:
+    """The row of each entry."""
+    return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+
+
+def positions_in(chosen: Array, size: int) -> Array:
+    """int32[size]: where each number stands in `chosen`, or -1."""
+    positions = np.full(size, -1, np.int32)
+    positions[chosen] = np.arange(len(chosen), dtype=np.int32)
+    return positions
+
+
+def stack(parts: Sequence[Rows]) -> Rows:
+    return Rows(
+        offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+        np.concatenate([part.columns for part in parts]),
+        np.concatenate([part.values for part in parts]),
+    )
+
+
+def sorted_sets(rows: Array, columns: Array, height: int) -> Rows:
+    """Each row's distinct columns in rising order, from (row, column) pairs. Values are 1."""
+    keys = np.sort(rows.astype(np.int64) << 32 | columns)
+    keys = keys[np.diff(keys, prepend=-1) != 0]
+    offsets = np.searchsorted(keys, np.arange(height + 1, dtype=np.int64) << 32)
+    return Rows(offsets, keys.astype(np.int32), np.ones(len(keys), np.float32))
+
+
+@kernel
+def group(keys: Array, groups: int) -> tuple[Array, Array]:
+    """Stable counting sort of int32 keys[n] in 0..groups-1 -> offsets[groups + 1], order[n]."""
+    offsets = np.zeros(groups + 2, np.int64)
+    for key in keys:
+        offsets[key + 2] += 1
+    for key in range(groups):
+        offsets[key + 2] += offsets[key + 1]
+    order = np.empty(len(keys), np.int64)
+    for position in range(len(keys)):
+        slot = keys[position] + 1
+        order[offsets[slot]] = position
+        offsets[slot] += 1
+    return offsets[:-1], order
+
+
+@kernel
+def contains(rows: Rows, row: int, column: int) -> bool:
+    """Whether a row with rising columns has this one."""
+    low, high = rows.offsets[row], rows.offsets[row + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if rows.columns[middle] == column:
+            return True
+        if rows.columns[middle] < column:
+            low = middle + 1
+        else:
+            high = middle
+    return False
+
+
+@kernel
+def look_up(rows: Rows, pairs: Rows, width: int) -> Array:
+    """The value that `rows` has at each entry of `pairs`, or 0. Both have the same height and `width` columns."""
+    dense = np.zeros(width, np.float32)
+    found = np.empty(len(pairs.columns), np.float32)
+    for row in range(len(rows.offsets) - 1):
+        for entry in range(rows.offsets[row], rows.offsets[row + 1]):
+            dense[rows.columns[entry]] = rows.values[entry]
+        for entry in range(pairs.offsets[row], pairs.offsets[row + 1]):
+            found[entry] = dense[pairs.columns[entry]]
+        for entry in range(rows.offsets[row], rows.offsets[row + 1]):
+            dense[rows.columns[entry]] = 0
+    return found

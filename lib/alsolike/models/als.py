@@ -1,0 +1,136 @@
+import logging
+from collections.abc import Iterator
+from typing import ClassVar, Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from alsolike.data.goal import Goal
+from alsolike.data.log import Log
+from alsolike.data.matrix import Band, transposed, user_bands
+from alsolike.engine.on_spark import on_spark
+from alsolike.engine.shards import Shards, Shared
+from alsolike.errors import InputError
+from alsolike.kernels.hashing import hashed_vectors
+from alsolike.kernels.jit import Array
+from alsolike.kernels.least_squares import eigenbasis, gram_of, improve
+from alsolike.kernels.sparse import positions_in, row_numbers
+from alsolike.models.base import Model
+from alsolike.scoring.factors import Factors, LeastSquares
+
+logger = logging.getLogger(__name__)
+
+Part = tuple[Array, Array]
+"""Some rows' vectors, and their Gram matrix."""
+
+
+class Als(Model):
+    """Implicit alternating least squares, with pyspark.ml's objective on both solvers."""
+
+    type: Literal["als"] = "als"
+    rank: int = Field(64, ge=1, le=1024)
+    """The length of the vectors."""
+    iterations: int = Field(10, ge=1, le=1000)
+    """How often both sides are solved."""
+    alpha: float = Field(10, ge=0, le=10_000)
+    """An item in a history has confidence 1 + alpha × its weight."""
+    regularisation: float = Field(0.1, ge=1e-6, le=1e6)
+    """λ, which is multiplied by the number of a user's items or an item's users."""
+    solver: Literal["cg", "mllib"] = "cg"
+    """Our conjugate gradients, or pyspark.ml's solver: far slower, but it never holds all users' vectors at once."""
+    steps: int = Field(3, ge=1, le=100)
+    """Conjugate-gradient steps per user or item in each iteration."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Decides the initial vectors."""
+
+    half_life_in_horizons: ClassVar[float | None] = 8
+
+    @property
+    def needs_spark(self) -> bool:
+        return self.solver == "mllib"
+
+    def check(self, log: Log, goal: Goal) -> None:
+        super().check(log, goal)
+        items, size = np.count_nonzero(log.summary.item_events), 4 * self.rank
+        goal.limits.check_model_size(f"The vectors of {items:,} items", items * size, "Lower `model.rank`")
+        if self.solver == "cg":
+            users, remedy = log.summary.users, "Lower `model.rank`, set `model.solver: mllib`"
+            goal.limits.check_model_size(f"The vectors of {users:,} users", users * size, remedy)
+
+    def fit(self, log: Log, goal: Goal) -> Factors:
+        weigher, alpha = self.weigher(goal), np.float32(self.alpha)
+        items = np.flatnonzero(log.summary.item_events)
+        column_of = log.blocks.share(positions_in(items, log.item_count))
+        by_user = user_bands(log, lambda block: weigher.histories(block).renumbered(column_of.value))
+        if self.solver == "mllib":
+            parts = self._solve_with_mllib(by_user, len(items))
+        else:
+            by_user = by_user.map(lambda band: Band(band.first, band.rows._replace(values=band.rows.values * alpha)))
+            parts = self._alternate(by_user.keep(), log, items)
+        vectors, _, spectrum = _rotated(parts)
+        return Factors.of(items, vectors, weigher, LeastSquares(spectrum, self.alpha, self.regularisation))
+
+    def _alternate(self, by_user: Shards[Band], log: Log, items: Array) -> list[Part]:
+        by_item = transposed(by_user, log.summary.item_events[items], len(log.summary.block_users)).keep()
+        initial = hashed_vectors(log.catalogue.ids.hashes[items], self.rank, self.seed)
+        initial *= np.float32(0.1 / np.sqrt(self.rank))
+        parts, previous = [(initial, gram_of(initial))], None
+        del initial
+        for iteration in range(1, self.iterations + 1):
+            for bands in (by_user, by_item):
+                parts, previous = self._solve(bands, parts, previous)
+            logger.info("ALS iteration %d of %d", iteration, self.iterations)
+        return parts
+
+    def _solve(
+        self, bands: Shards[Band], other_side: list[Part], previous: Shared[Array] | None
+    ) -> tuple[list[Part], Shared[Array]]:
+        """This side's vectors, starting from `previous`, and the other side's as the next step's start."""
+        vectors, rotation, spectrum = _rotated(other_side)
+        fixed = bands.share(vectors)
+        del vectors
+
+        def solve(band: Band) -> Part:
+            if previous is None:
+                solutions = np.zeros((band.rows.height, self.rank), np.float32)
+            else:
+                solutions = previous.value[band.first : band.first + band.rows.height] @ rotation
+            improve(solutions, band.rows, fixed.value, spectrum, self.regularisation, self.steps)
+            return solutions, gram_of(solutions)
+
+        return bands.map(solve).collect(), fixed
+
+    def _solve_with_mllib(self, by_user: Shards[Band], items: int) -> list[Part]:
+        from pyspark.ml.recommendation import ALS  # slow to import, and every worker imports this file
+
+        def entries(band: Band) -> pa.RecordBatch:
+            users = row_numbers(band.rows.offsets) + np.int32(band.first)
+            return pa.record_batch([users, band.rows.columns, band.rows.values], ["user", "item", "rating"])
+
+        solver = ALS(rank=self.rank, maxIter=self.iterations, regParam=self.regularisation, seed=self.seed)
+        solver.setParams(implicitPrefs=True, alpha=self.alpha, checkpointInterval=5)
+        fitted = solver.fit(on_spark(by_user).to_frame(entries, "user int, item int, rating float"))
+        found = fitted.itemFactors.toArrow()
+        vectors = np.zeros((items, self.rank), np.float32)
+        vectors[found["id"].to_numpy()] = found["features"].combine_chunks().flatten().to_numpy().reshape(-1, self.rank)
+        return [(vectors, gram_of(vectors))]
+
+
+def _rotated(parts: list[Part]) -> tuple[Array, Array, Array]:
+    """The vectors, joined and turned so that their Gram matrix is diagonal; the rotation; and that diagonal."""
+    gram = sum(gram for _, gram in parts)
+    if not np.isfinite(gram).all():
+        raise InputError("ALS diverged. Lower `model.alpha` or the confidence weights, or raise `regularisation`.")
+    rotation, spectrum = eigenbasis(np.asarray(gram))
+    joined = np.empty((sum(len(vectors) for vectors, _ in parts), len(spectrum)), np.float32)
+    for start, vectors in _placed(parts):
+        np.matmul(vectors, rotation, out=joined[start : start + len(vectors)])
+    return joined, rotation, spectrum
+
+
+def _placed(parts: list[Part]) -> Iterator[tuple[int, Array]]:
+    start = 0
+    for vectors, _ in parts:
+        yield start, vectors
+        start += len(vectors)

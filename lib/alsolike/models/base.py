@@ -1,0 +1,68 @@
+"""A model is its settings and a way to fit them."""
+
+from abc import ABC, abstractmethod
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field, SerializeAsAny
+
+from alsolike.data.confidence import Confidence, Weigher
+from alsolike.data.goal import Goal, check_kinds_occur
+from alsolike.data.log import Log
+from alsolike.errors import suggest
+from alsolike.scoring.scorer import Scorer
+from alsolike.settings import Settings
+
+MODELS: "dict[str, type[Model]]" = {}
+
+
+class Model(Settings, ABC):
+    type: str
+    """Which model this is."""
+    name: str | None = Field(None, min_length=1, max_length=100)
+    """Its label in `source` and in metrics. Defaults to the type."""
+    confidence: Confidence = Confidence()
+    """Overrides the top-level `confidence`, key by key, for this model."""
+
+    half_life_in_horizons: ClassVar[float | None] = None
+    weight_of_other_kinds: ClassVar[float] = 0.5
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if not (field := cls.model_fields["type"]).is_required():
+            MODELS[field.default] = cls
+
+    @abstractmethod
+    def fit(self, log: Log, goal: Goal) -> Scorer: ...
+
+    def check(self, log: Log, goal: Goal) -> None:
+        """Refuse what cannot work, before any model is fitted."""
+        check_kinds_occur(f"{self.label}.confidence.weights", list(self.confidence.weights), log)
+
+    @property
+    def needs_spark(self) -> bool:
+        """Whether `fit` uses DataFrames, and so cannot run inside one task."""
+        return False
+
+    @property
+    def label(self) -> str:
+        return self.name or self.type
+
+    def weigher(self, goal: Goal) -> Weigher:
+        return goal.weigher(self.confidence, self.half_life_in_horizons, self.weight_of_other_kinds)
+
+
+def _choose(given: Any) -> Any:
+    """`als` is short for `{type: als}`."""
+    if isinstance(given, Model):
+        return given
+    settings = dict(given) if isinstance(given, dict) else {"type": given}
+    if settings.get("type") == "auto":
+        settings["type"] = "cooccurrence"
+    if "type" not in settings:
+        raise ValueError(f"a model needs a `type`. Choose from: {', '.join(MODELS)}.")
+    if str(settings["type"]) not in MODELS:
+        raise ValueError(f"unknown model {settings['type']!r}. {suggest(str(settings['type']), MODELS)}")
+    return MODELS[settings["type"]].model_validate(settings)
+
+
+AnyModel = Annotated[SerializeAsAny[Model], BeforeValidator(_choose)]

@@ -1,0 +1,96 @@
+"""What every job has: its config, Spark, the output folder and a tracker."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+from pyspark.sql import SparkSession
+
+from alsolike.data.goal import GoalSettings
+from alsolike.errors import InputError
+from alsolike.ranking.recipe import Recipe
+from alsolike.store.files import Files
+from alsolike.store.inputs import IdTypeSettings, Inputs
+from alsolike.store.session import start_spark
+from alsolike.store.tables import Table
+from alsolike.store.tracking import Tracker, Tracking
+from alsolike.store.workspace import Retention, Workspace, new_run_id
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_REPORTS = 15
+
+SparkValue = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
+
+
+class Config(Recipe, GoalSettings, Inputs):
+    output: str = Field(min_length=1)
+    """The folder for the tables, on any file system that Spark writes."""
+    k: int = Field(10, ge=1, le=10_000)
+    """The length of each list."""
+    id_types: IdTypeSettings = IdTypeSettings()
+    """The types of the id columns in the output."""
+    keep: Retention = Retention()
+    """How long earlier lists, models and prepared logs stay under `output`."""
+    mlflow: Tracking = Tracking()
+    """How runs are tracked. The store is `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the working folder."""
+    spark: dict[str, SparkValue] = {}
+    """Spark settings, such as `spark.master`. Local mode needs none."""
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    spark: SparkSession
+    as_of: int | None
+    run: str
+    tracker: Tracker
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self.spark, self.config.output)
+
+    def table(self, name: str) -> Table:
+        return Table.under(self.spark, self.config.output, name)
+
+    @contextmanager
+    def stage(self, name: str, doing: str) -> Iterator[None]:
+        """Announces a stage, reports on it while it lasts, and records its time."""
+        start, done = time.perf_counter(), threading.Event()
+
+        def report() -> None:
+            status = self.spark.sparkContext.statusTracker()
+            while not done.wait(_SECONDS_BETWEEN_REPORTS):
+                stages = filter(None, map(status.getStageInfo, status.getActiveStageIds()))
+                tasks = "".join(f", {stage.numCompletedTasks} of {stage.numTasks} tasks done" for stage in stages)
+                logger.info("  %s: %.0f s%s", name, time.perf_counter() - start, tasks)
+
+        logger.info("%s", doing)
+        threading.Thread(target=report, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+        self.tracker.metrics[f"seconds.{name}"] = seconds = time.perf_counter() - start
+        logger.info("  %s took %.1f s", name, seconds)
+
+
+@contextmanager
+def started(name: str, config: Config, as_of: int | None, verbose: bool = False) -> Iterator[Job]:
+    run, succeeded = new_run_id(), False
+    tracker = Tracker(config.mlflow, name, run, config.model_dump(mode="json"))
+    try:
+        logger.info("Starting Spark")
+        spark = start_spark(config.spark, verbose, config.reads_catalog)
+        if Files(spark).is_file(config.output):
+            raise InputError(f"`output` names the file {config.output}. It must be a folder.")
+        yield Job(config, spark, as_of, run, tracker)
+        succeeded = True
+    finally:
+        tracker.finish(succeeded)

@@ -1,0 +1,68 @@
+"""prepare: read and clean the log, fix `as_of`, and store the blocks for later jobs."""
+
+import hashlib
+import json
+
+from alsolike import clock
+from alsolike.data.goal import Goal
+from alsolike.data.log import Log
+from alsolike.errors import InputError
+from alsolike.pipeline.job import Job
+from alsolike.scoring.user_lists import IdTypes
+from alsolike.store.inputs import Prepared
+
+
+def prepare(job: Job) -> None:
+    prepared, _ = read(job)
+    store(job, prepared)
+
+
+def read(job: Job) -> tuple[Prepared, Goal]:
+    with job.stage("prepare", "Reading the log"):
+        prepared = job.config.read(job.spark, job.as_of, job.config.limits.events_per_block)
+        _track(job, prepared)
+        return prepared, job.config.goal(prepared.log)
+
+
+def store(job: Job, prepared: Prepared) -> None:
+    log = prepared.log
+    with job.stage("store_log", f"Storing the log as of {clock.show(log.summary.as_of)}"):
+        step = job.workspace.begin("logs", job.run, log.summary.as_of)
+        step.write_shards("blocks", log.blocks)
+        step.write_value("index", (log.catalogue, log.summary))
+        step.complete({"inputs": _fingerprint(job), "id_types": prepared.id_types.names(), "dropped": prepared.dropped})
+        job.workspace.clean_up("logs", job.config.keep.logs)
+
+
+def load(job: Job) -> tuple[Prepared, Goal]:
+    """The log that was prepared last, or last for the job's `as_of`."""
+    steps = [step for step in job.workspace.steps("logs") if job.as_of in (None, step.as_of)]
+    if not steps:
+        when = "" if job.as_of is None else f" for {clock.show(job.as_of)}"
+        raise InputError(f"No log has been prepared{when} under {job.config.output}. Run `alsolike prepare` first.")
+    step, manifest = steps[-1], steps[-1].manifest()
+    if manifest["inputs"] != _fingerprint(job):
+        raise InputError("The config's sources have changed since the log was prepared. Run `alsolike prepare` again.")
+    with job.stage("load_log", f"Loading the log as of {clock.show(step.as_of)}"):
+        catalogue, summary = step.read_value("index")
+        log = Log(step.read_shards("blocks", len(summary.block_users)).keep(), catalogue, summary)
+        prepared = Prepared(log, IdTypes.named(manifest["id_types"]), manifest["dropped"])
+        _track(job, prepared)
+        return prepared, job.config.goal(log)
+
+
+def _fingerprint(job: Job) -> str:
+    """A hash, because the sources' options may hold credentials."""
+    return hashlib.sha256(json.dumps(job.config.described(), sort_keys=True).encode()).hexdigest()
+
+
+def _track(job: Job, prepared: Prepared) -> None:
+    summary = prepared.log.summary
+    job.tracker.tags["alsolike.as_of"] = clock.show(summary.as_of)
+    job.tracker.metrics |= {
+        "input.rows": prepared.rows_read,
+        "input.events": summary.events,
+        "input.users": summary.users,
+        "input.items": int(prepared.log.known_items.sum()),
+        **{f"input.dropped.{reason}": count for reason, count in prepared.dropped.items()},
+    }

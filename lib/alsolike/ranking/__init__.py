@@ -1,0 +1,1 @@
+"""From several models to one Recommender."""

@@ -1,0 +1,49 @@
+"""Which models make up a Recommender, and fitting them."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from alsolike.data.goal import Goal
+from alsolike.data.log import Log
+from alsolike.models.base import AnyModel, Model
+from alsolike.models.popular import Popular
+from alsolike.scoring.recommender import Recommender
+from alsolike.scoring.scorer import Scorer
+from alsolike.settings import OneOrMore, Settings
+
+
+class Recipe(Settings):
+    model: AnyModel = Field("auto", validate_default=True)  # type: ignore[assignment]
+    """One model: its type alone, or its settings. `auto` is co-occurrence."""
+    fallback: Annotated[list[AnyModel], OneOrMore] = Field([], max_length=20)
+    """Models that fill short lists, in turn. The last is always `popular`, which is added if it is not named."""
+
+    @model_validator(mode="after")
+    def _labels_differ(self) -> Self:
+        labels = [model.label for model in self.sequence]
+        if len(set(labels)) < len(labels):
+            raise ValueError(f"the models {labels} need different labels. Give one of them a `name`.")
+        return self
+
+    @property
+    def sequence(self) -> list[Model]:
+        models = [self.model, *self.fallback]
+        return models if isinstance(models[-1], Popular) else [*models, Popular()]
+
+    @property
+    def needs_spark(self) -> bool:
+        return any(model.needs_spark for model in self.sequence)
+
+    def check(self, log: Log, goal: Goal) -> None:
+        for model in self.sequence:
+            model.check(log, goal)
+
+    def fit(self, log: Log, goal: Goal) -> Recommender:
+        self.check(log, goal)
+        models = self.sequence
+
+        def fit_all(log: Log) -> dict[str, Scorer]:
+            return {model.label: model.fit(log, goal) for model in models}
+
+        return Recommender(log.catalogue.ids, fit_all(log) if self.needs_spark else log.apply(fit_all))

@@ -1,0 +1,75 @@
+"""Factors: a user's scores are dot products of item vectors with a vector made from their history."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from alsolike.data.block import Block
+from alsolike.data.confidence import Weigher
+from alsolike.engine.codec import packable
+from alsolike.kernels.dot_products import row_norms, score_by_dot_product, top_by_dot_product
+from alsolike.kernels.heaps import Ranked, drain, empty_heaps
+from alsolike.kernels.jit import Array
+from alsolike.kernels.least_squares import improve
+from alsolike.kernels.sparse import Rows, positions_in
+from alsolike.scoring.scorer import Allowed
+
+_MOST_STEPS = 32
+
+
+class FoldIn(Protocol):
+    def __call__(self, histories: Rows, vectors: Array) -> Array:
+        """User vectors[users, rank], from histories whose columns are rows of vectors[n, rank]."""
+
+
+@packable("least_squares")
+@dataclass(frozen=True)
+class LeastSquares:
+    """The user step of implicit ALS, solved to convergence. The item vectors' Gram matrix is diag(spectrum)."""
+
+    spectrum: Array
+    alpha: float
+    regularisation: float
+
+    def __call__(self, histories: Rows, vectors: Array) -> Array:
+        users = np.zeros((histories.height, vectors.shape[1]), np.float32)
+        confident = histories._replace(values=histories.values * np.float32(self.alpha))
+        improve(users, confident, vectors, self.spectrum, self.regularisation, _MOST_STEPS)
+        return users
+
+
+@packable("factors")
+@dataclass(frozen=True)
+class Factors:
+    items: Array
+    """int32[n]: the items that have a vector, in order of falling norm."""
+    vectors: Array
+    norms: Array
+    weigher: Weigher
+    fold_in: FoldIn
+
+    @staticmethod
+    def of(items: Array, vectors: Array, weigher: Weigher, fold_in: FoldIn) -> "Factors":
+        """From items in any order."""
+        norms = row_norms(vectors)
+        order = np.argsort(-norms, kind="stable")
+        return Factors(items[order].astype(np.int32), vectors[order], norms[order], weigher, fold_in)
+
+    def user_vectors(self, block: Block) -> Array:
+        histories = self.weigher.histories(block).renumbered(positions_in(self.items, block.item_count))
+        return self.fold_in(histories, self.vectors)
+
+    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
+        heaps, users = empty_heaps(len(block), depth), self.user_vectors(block)
+        top_by_dot_product(users, self.vectors, self.norms, self.items, allowed.boost, allowed.barred, heaps)
+        return drain(heaps)
+
+    def score(self, block: Block, pairs: Rows) -> Array:
+        row_of = positions_in(self.items, block.item_count)
+        return score_by_dot_product(self.user_vectors(block), self.vectors, row_of, pairs)
+
+    def renumbered(self, new_numbers: Array, item_count: int) -> Self:
+        items = new_numbers[self.items]
+        stays = items >= 0
+        return replace(self, items=items[stays], vectors=self.vectors[stays], norms=self.norms[stays])

@@ -1,0 +1,63 @@
+"""Finished lists, packed, and their long form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql.types import DataType, DoubleType, IntegerType, StringType, StructField, StructType
+
+from alsolike.data.columns import ITEM, RANK, SCORE, SOURCE, USER
+from alsolike.data.ids import Ids
+from alsolike.engine.codec import packable
+from alsolike.engine.on_spark import on_spark
+from alsolike.engine.shards import Shards
+from alsolike.kernels.heaps import NO_ITEM
+from alsolike.kernels.jit import Array
+
+
+@packable("user_lists")
+@dataclass(frozen=True)
+class UserLists:
+    users: Ids
+    items: Array
+    """int32[users, k], best first, padded with NO_ITEM."""
+    scores: Array
+    sources: Array
+    """uint8[users, k]: positions in `source_names`."""
+    source_names: list[str]
+
+    def rows(self, item_ids: pa.Array, user_type: pa.DataType) -> pa.RecordBatch:
+        listed = self.items != NO_ITEM
+        user, place = np.nonzero(listed)
+        return pa.record_batch(
+            {
+                USER: self.users.typed(user_type).take(user),
+                RANK: (place + 1).astype(np.int32),
+                ITEM: item_ids.take(self.items[listed]),
+                SCORE: self.scores[listed].astype(np.float64),
+                SOURCE: pa.array(self.source_names, pa.string()).take(self.sources[listed]),
+            }
+        )
+
+
+@dataclass(frozen=True)
+class IdTypes:
+    user: DataType
+    item: DataType
+
+    @staticmethod
+    def named(names: dict[str, str]) -> "IdTypes":
+        return IdTypes(DataType.fromDDL(names["user"]), DataType.fromDDL(names["item"]))
+
+    def names(self) -> dict[str, str]:
+        return {"user": self.user.simpleString(), "item": self.item.simpleString()}
+
+
+def long_form(lists: Shards[UserLists], items: Ids, types: IdTypes) -> DataFrame:
+    """One row per user and rank, with external ids."""
+    item_ids, user_type = lists.share(items.typed(to_arrow_type(types.item))), to_arrow_type(types.user)
+    columns = {USER: types.user, RANK: IntegerType(), ITEM: types.item, SCORE: DoubleType(), SOURCE: StringType()}
+    schema = StructType([StructField(name, column_type) for name, column_type in columns.items()])
+    return on_spark(lists).to_frame(lambda packed: packed.rows(item_ids.value, user_type), schema)

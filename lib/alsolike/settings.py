@@ -1,0 +1,51 @@
+"""The base of every config section, and the units that they share."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
+
+from alsolike.errors import suggest
+
+_UNIT_SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_LONGEST_SECONDS = 1_000 * 365 * 86_400
+
+
+class Settings(BaseModel):
+    """Frozen, and strict about unknown keys. A field's docstring is its entry in the config reference."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+        return given
+
+
+def parse_duration(given: Any) -> timedelta:
+    if isinstance(given, timedelta):
+        return given
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([wdhms])", str(given).strip())
+    if not match or not 1 <= (seconds := float(match[1]) * _UNIT_SECONDS[match[2]]) <= _LONGEST_SECONDS:
+        raise ValueError(f"{given!r} is not a duration. Write a positive number and a unit: 90s, 30m, 2h, 14d or 4w.")
+    return timedelta(seconds=round(seconds))
+
+
+def format_duration(duration: timedelta) -> str:
+    seconds = round(duration.total_seconds())
+    unit = next(unit for unit in "dhms" if seconds % _UNIT_SECONDS[unit] == 0)
+    return f"{seconds // _UNIT_SECONDS[unit]}{unit}"
+
+
+def as_list(given: Any) -> Any:
+    return given if given is None or isinstance(given, list | tuple) else [given]
+
+
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), PlainSerializer(format_duration, when_used="json")]
+OneOrMore = BeforeValidator(as_list)

@@ -1,0 +1,1 @@
+"""Everything outside the process: Spark itself, sources, Delta tables, stored steps and MLflow."""

@@ -1,0 +1,104 @@
+"""Starting Spark. Our defaults yield to the cluster's spark-defaults.conf, and that to the config's `spark`."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from py4j.protocol import Py4JJavaError
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from alsolike.errors import InputError
+from alsolike.store.jars import delta_jars, delta_package, spark_home
+
+_OLDEST_JAVA = 17
+_DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+
+_REQUIRED = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.sources.partitionOverwriteMode": "static",
+}
+_SESSION_DEFAULTS = {
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    "spark.databricks.delta.snapshotPartitions": "1",
+    "spark.driver.maxResultSize": "0",  # limits.model_size bounds what is collected
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
+    "spark.sql.execution.arrow.maxBytesPerBatch": "32m",
+    "spark.ui.showConsoleProgress": "false",
+}
+_LOCAL_DEFAULTS = {
+    "spark.driver.memory": "3g",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": "16",
+}
+_CLUSTER_DEFAULTS = {"spark.driver.memory": "8g"}
+
+
+def launch_settings(own: dict[str, str], verbose: bool) -> dict[str, str]:
+    """All that Spark's launcher has to be told, given the user's own settings."""
+    check_java()
+    cluster = _cluster_settings()
+    master = (cluster | own).get("spark.master", "local[*]")
+    defaults = {"spark.master": master, **_SESSION_DEFAULTS}
+    defaults |= _LOCAL_DEFAULTS if master.startswith("local") else _CLUSTER_DEFAULTS
+    if master.startswith("local"):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    java_options = (
+        ["-XX:+UseParallelGC"] if "GC" not in (cluster | own).get("spark.driver.extraJavaOptions", "") else []
+    )
+    if not verbose and (cluster | own).get("spark.submit.deployMode") != "cluster":
+        java_options.append(
+            f"-Dlog4j2.configurationFile={Path(__file__).with_name('quiet.log4j2.properties').as_uri()}"
+        )
+    defaults["spark.driver.defaultJavaOptions"] = " ".join(java_options)
+    settings = {key: value for key, value in defaults.items() if key not in cluster} | own
+    if jars := delta_jars(cluster | own):
+        settings["spark.jars"] = _listed((cluster | own).get("spark.jars"), *(jar.as_uri() for jar in jars))
+    return settings
+
+
+def start_spark(own: dict[str, str], verbose: bool = False, reads_catalog: bool = False) -> SparkSession:
+    """Under spark-submit the JVM is running already, and what it was told wins."""
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ or SparkContext._gateway is not None
+    if submitted:
+        SparkContext._ensure_initialized()
+        settings = _SESSION_DEFAULTS | own | dict(SparkConf().getAll())
+        known = settings
+    else:
+        settings = launch_settings(own, verbose)
+        known = _cluster_settings() | settings
+    settings["spark.sql.extensions"] = _listed(known.get("spark.sql.extensions"), _DELTA_EXTENSION)
+    if reads_catalog and "spark.sql.catalogImplementation" not in known:
+        settings["spark.sql.catalogImplementation"] = "hive"  # the default catalog is empty in every new session
+    spark = SparkSession.builder.appName("alsolike").config(map=dict(settings | _REQUIRED)).getOrCreate()
+    try:
+        spark._jvm.Thread.currentThread().getContextClassLoader().loadClass(_DELTA_EXTENSION)  # type: ignore[union-attr]
+    except Py4JJavaError:
+        raise InputError(f"Spark was started without Delta. Add `--packages {delta_package()}`.") from None
+    return spark
+
+
+def check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    remedy = f"Install Java {_OLDEST_JAVA} or later, and put it on PATH or set JAVA_HOME to its folder."
+    if not (java := shutil.which(os.path.join(home, "bin", "java") if home else "java")):
+        raise InputError(f"There is no Java in JAVA_HOME ({home}). {remedy}" if home else f"Java not found. {remedy}")
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    if not (found := re.search(r'version "(\d+)', banner)) or int(found[1]) < _OLDEST_JAVA:
+        raise InputError(f"{java} is too old or does not run: {banner.strip().partition(chr(10))[0]}. {remedy}")
+
+
+def _cluster_settings() -> dict[str, str]:
+    path = Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf") / "spark-defaults.conf"
+    lines = path.read_text() if path.exists() else ""
+    return dict(re.findall(r"^[ \t]*(spark\.[^\s=:]+)[ \t=:]+(.*?)[ \t]*$", lines, re.MULTILINE))
+
+
+def _listed(given: str | None, *more: str) -> str:
+    return ",".join(dict.fromkeys([*(given.split(",") if given else []), *more]))

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="alsolike",
+    version="0.1.0.dev0",
+    description="Recommendations from an event log, as Spark batch jobs",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    package_dir={"": "lib"},
+    packages=find_packages("lib"),
+    package_data={"alsolike": ["py.typed", "store/*.properties"]},
+    entry_points={"console_scripts": ["alsolike = alsolike.cli:main"]},
+    install_requires=[
+        "delta-spark>=4.1,<5",
+        "mlflow>=3.1,<4",
+        "numba>=0.61",
+        "numpy>=2",
+        "pandas>=2.2,<3",
+        "pyarrow>=18",
+        "pydantic>=2.9,<3",
+        "pyspark>=4.0.1,<5",
+        "pyyaml>=6",
+        "tabulate>=0.9",
+    ],
+    extras_require={
+        "dev": [
+            "chispa",
+            "deltalake>=1.8",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "ruff",
+            "types-PyYAML",
+            "types-tabulate",
+        ],
+        "benchmarks": ["deltalake>=1.8", "implicit>=0.7.2", "psutil", "threadpoolctl"],
+    },
+)
