@@ -48,7 +48,7 @@ class World:
         self.user_tastes = self.random.integers(tastes, size=(shape.users, TASTES_PER_USER))
 
     def period(self, number: int, events: int) -> pa.Table:
-        """One file's events in time order. Every user and item occurs in one of the first FILES periods."""
+        """One file's events in time order, no two at one time. The first FILES periods have every user and item."""
         random, shape = self.random, self.shape
         session = np.cumsum(random.random(events) < 1 / shape.session_length)
         sessions = session[-1] + 1
@@ -70,7 +70,7 @@ class World:
             {
                 "user_id": self.user_ids[user[session[order]]],
                 "item_id": self.item_ids[item[order]],
-                "timestamp": pa.array(second[order] * 1_000_000, pa.timestamp("us", "UTC")),
+                "timestamp": pa.array(second[order] * 10**6 + np.arange(events) % 10**6, pa.timestamp("us", "UTC")),
             }
         )
 

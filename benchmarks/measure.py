@@ -1,9 +1,12 @@
 """Time a whole process, and the peak memory of it and all its children."""
 
 import contextlib
+import json
+import re
+import shutil
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import psutil
@@ -13,30 +16,49 @@ import psutil
 class Measurement:
     seconds: float
     gibibytes: float
+    stages: dict[str, float]
+    """From the lines `NAME took SECONDS s` of its output."""
+    finished: bool = True
+
+    @staticmethod
+    def stored(folder: Path) -> "Measurement | None":
+        path = folder / "measurement.json"
+        return Measurement(**json.loads(path.read_text())) if path.exists() else None
 
 
-def measure(command: list[str], folder: Path, environment: dict[str, str] | None = None) -> Measurement:
-    """Run the command in the folder, with its output in `folder/log.txt`."""
-    folder.mkdir(parents=True, exist_ok=True)
+def measure(command: list[str], folder: Path, limit: float = float("inf")) -> Measurement:
+    """Run the command in the folder, which is emptied first, and stop it after `limit` seconds."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
     with (folder / "log.txt").open("w") as log:
         start, peak = time.perf_counter(), 0
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-        while process.returncode is None:
+        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        while process.returncode is None and time.perf_counter() - start < limit:
             peak = max(peak, _bytes_held(process.pid))
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=2)
-        seconds = time.perf_counter() - start
-    if process.returncode:
+        seconds, finished = time.perf_counter() - start, process.returncode is not None
+    if not finished:
+        for member in _family(process.pid):
+            member.kill()
+    elif process.returncode:
         raise RuntimeError(f"{command} failed after {seconds:.0f} s: see {folder / 'log.txt'}")
-    return Measurement(seconds, peak / 2**30)
+    stages = re.findall(r"(\w+) took ([\d.]+) s", (folder / "log.txt").read_text())
+    result = Measurement(seconds, peak / 2**30, {name: float(took) for name, took in stages}, finished)
+    (folder / "measurement.json").write_text(json.dumps(asdict(result)))
+    return result
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    return []
 
 
 def _bytes_held(pid: int) -> int:
     """Proportional set size, which counts a page that processes share once."""
     total = 0
-    with contextlib.suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in [root, *root.children(recursive=True)]:
-            with contextlib.suppress(psutil.Error):
-                total += process.memory_full_info().pss
+    for process in _family(pid):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().pss
     return total

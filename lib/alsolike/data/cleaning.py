@@ -64,7 +64,7 @@ def clean(events: pa.Table, source: int, before: int, now: int) -> Chunk:
         faults["value is not a finite number"] = ~np.isfinite(extras[VALUE]) & events[VALUE].is_valid().to_numpy()
     keep, dropped = np.ones(len(events), bool), {}
     for reason, faulty in faults.items():
-        if count := np.count_nonzero(faulty & keep):
+        if count := int(np.count_nonzero(faulty & keep)):
             dropped[reason] = count
             keep &= ~faulty
     ids, columns = events.select([USER, ITEM]), {TIME: time, KIND: kind.astype(np.uint8), **extras}

@@ -5,7 +5,9 @@ Decoding makes views, so a memory-mapped file is shared by all processes that re
 """
 
 import dataclasses
+import importlib
 import json
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+import alsolike
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows
@@ -101,10 +104,18 @@ def _to_tree(value: Any, place: Callable[[Array], list[int]]) -> Any:
     raise TypeError(f"{type(value).__name__} is not packable")
 
 
+def _class_named(name: str) -> type:
+    if name not in _classes:  # a worker has imported only what its task's function refers to
+        for module in pkgutil.walk_packages(alsolike.__path__, "alsolike."):
+            if module.name.count(".") > 1 and name not in _classes:
+                importlib.import_module(module.name)
+    return _classes[name]
+
+
 def _from_tree(tree: Any, body: Array) -> Any:
     match tree:
         case ["object", name, fields]:
-            return _classes[name](**{field: _from_tree(part, body) for field, part in fields.items()})
+            return _class_named(name)(**{field: _from_tree(part, body) for field, part in fields.items()})
         case ["list", parts]:
             return [_from_tree(part, body) for part in parts]
         case ["tuple", parts]:

@@ -28,7 +28,7 @@ _PATH_MARK = b"@"
 
 
 def is_local(spark: SparkSession) -> bool:
-    return spark.sparkContext.master.partition("[")[0] == "local"
+    return str(spark.sparkContext.master).partition("[")[0] == "local"
 
 
 class Scratch:

@@ -89,6 +89,7 @@ def score_by_dot_product(users: Array, vectors: Array, row_of: Array, pairs: Row
     found = np.zeros(len(pairs.columns), np.float32)
     for user in range(len(users)):
         for entry in range(pairs.offsets[user], pairs.offsets[user + 1]):
-            if (row := np.int64(row_of[pairs.columns[entry]])) >= 0:
+            row = row_of[pairs.columns[entry]]
+            if row >= 0:
                 found[entry] = _dot(users, user, vectors, row)
     return found

@@ -44,7 +44,8 @@ def key_score(key: Any) -> Any:
 def replace_worst(heaps: Array, row: int, key: Any) -> None:
     """Put a key that beats heaps[row, 0] in its place."""
     depth, parent = heaps.shape[1], 0
-    while (child := 2 * parent + 1) < depth:
+    while 2 * parent + 1 < depth:
+        child = 2 * parent + 1
         child += heaps[row, min(child + 1, depth - 1)] < heaps[row, child]
         if heaps[row, child] >= key:
             break

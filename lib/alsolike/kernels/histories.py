@@ -7,40 +7,34 @@ from alsolike.kernels.sparse import Rows
 
 
 @kernel
-def _sift(order: Array, time: Array, tie: Array, first: int, root: int, size: int) -> None:
-    moved = order[first + root]
-    while (child := 2 * root + 1) < size:
-        larger = order[first + child]
-        if child + 1 < size and (time[order[first + child + 1]], tie[order[first + child + 1]]) > (
-            time[larger],
-            tie[larger],
-        ):
-            child += 1
-            larger = order[first + child]
-        if (time[larger], tie[larger]) <= (time[moved], tie[moved]):
-            break
-        order[first + root], root = larger, child
-    order[first + root] = moved
+def _precedes(time: Array, tie: Array, first: int, second: int) -> bool:
+    return time[first] < time[second] or (time[first] == time[second] and tie[first] < tie[second])
 
 
 @kernel
 def order_in_time(offsets: Array, time: Array, tie: Array) -> Array:
-    """order[events] that sorts each user's events by (time, tie). A heap sort, for users not in order already."""
-    order = np.empty(len(time), np.int64)
+    """order[events] that sorts each user's events by (time, tie).
+
+    A merge sort that skips runs already in order, as most logs have them.
+    """
+    order, spare = np.empty(len(time), np.int64), np.empty(len(time), np.int64)
     for user in range(len(offsets) - 1):
-        first, size = offsets[user], offsets[user + 1] - offsets[user]
-        in_order = True
-        for event in range(first, first + size):
+        first, end, width = offsets[user], offsets[user + 1], 1
+        for event in range(first, end):
             order[event] = event
-            if event > first and (time[event - 1], tie[event - 1]) > (time[event], tie[event]):
-                in_order = False
-        if in_order:
-            continue
-        for root in range(size // 2 - 1, -1, -1):
-            _sift(order, time, tie, first, root, size)
-        for last in range(size - 1, 0, -1):
-            order[first], order[first + last] = order[first + last], order[first]
-            _sift(order, time, tie, first, np.int64(0), last)
+        while width < end - first:
+            for middle in range(first + width, end, 2 * width):
+                if _precedes(time, tie, order[middle], order[middle - 1]):
+                    left, right, stop = middle - width, middle, min(middle + width, end)
+                    for place in range(left, middle):
+                        spare[place] = order[place]
+                    while left < middle:
+                        place = left + right - middle
+                        if right < stop and _precedes(time, tie, order[right], spare[left]):
+                            order[place], right = order[right], right + 1
+                        else:
+                            order[place], left = spare[left], left + 1
+            width *= 2
     return order
 
 

@@ -35,7 +35,7 @@ class Als(Model):
     """How often both sides are solved."""
     alpha: float = Field(10, ge=0, le=10_000)
     """An item in a history has confidence 1 + alpha × its weight."""
-    regularisation: float = Field(0.1, ge=1e-6, le=1e6)
+    regularisation: float = Field(0.3, ge=1e-6, le=1e6)
     """λ, which is multiplied by the number of a user's items or an item's users."""
     solver: Literal["cg", "mllib"] = "cg"
     """Our conjugate gradients, or pyspark.ml's solver: far slower, but it never holds all users' vectors at once."""
@@ -44,7 +44,7 @@ class Als(Model):
     seed: int = Field(0, ge=0, lt=2**31)
     """Decides the initial vectors."""
 
-    half_life_in_horizons: ClassVar[float | None] = 8
+    half_life_in_horizons: ClassVar[float | None] = 2
 
     @property
     def needs_spark(self) -> bool:
@@ -52,7 +52,7 @@ class Als(Model):
 
     def check(self, log: Log, goal: Goal) -> None:
         super().check(log, goal)
-        items, size = np.count_nonzero(log.summary.item_events), 4 * self.rank
+        items, size = int(np.count_nonzero(log.summary.item_events)), 4 * self.rank
         goal.limits.check_model_size(f"The vectors of {items:,} items", items * size, "Lower `model.rank`")
         if self.solver == "cg":
             users, remedy = log.summary.users, "Lower `model.rank`, set `model.solver: mllib`"

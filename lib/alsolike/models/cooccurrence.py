@@ -35,7 +35,7 @@ class Cooccurrence(Model):
     """How a pair's count becomes its weight."""
     neighbours: int = Field(100, ge=1, le=10_000)
     """How many neighbours an item keeps."""
-    history: int = Field(25, ge=1, le=100_000)
+    history: int = Field(50, ge=1, le=100_000)
     """How many of a user's latest distinct items trigger recommendations."""
     per_user: int | None = Field(3, ge=1, le=1_000_000)
     """The most that one user adds to a pair's count, so that no single account can make it strong. Null: no cap."""

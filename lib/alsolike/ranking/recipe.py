@@ -14,7 +14,7 @@ from alsolike.settings import OneOrMore, Settings
 
 
 class Recipe(Settings):
-    model: AnyModel = Field("auto", validate_default=True)  # type: ignore[assignment]
+    model: AnyModel = Field("auto", validate_default=True)
     """One model: its type alone, or its settings. `auto` is co-occurrence."""
     fallback: Annotated[list[AnyModel], OneOrMore] = Field([], max_length=20)
     """Models that fill short lists, in turn. The last is always `popular`, which is added if it is not named."""

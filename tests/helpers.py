@@ -1,0 +1,89 @@
+"""Logs built in memory, on which everything below `store` runs without Spark."""
+
+from datetime import timedelta
+
+import numpy as np
+import pyarrow as pa
+
+from alsolike.data.goal import Goal
+from alsolike.data.packing import Events, build_log
+from alsolike.engine.shards import InMemory
+from alsolike.kernels.heaps import NO_ITEM
+from alsolike.kernels.sparse import Rows
+from alsolike.ranking.recipe import Recipe
+from alsolike.scoring.rules import Rules
+
+DAY = 86_400_000_000
+
+
+def events_table(rows, *extra_columns):
+    """From (user, item, day, *extras)."""
+    names = ["user_id", "item_id", "timestamp", *extra_columns]
+    columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+    columns["timestamp"] = [None if day is None else round(day * DAY) for day in columns["timestamp"]]
+    return pa.table(columns)
+
+
+def log_of(table, chunks=1, **options):
+    size = -(-len(table) // chunks)
+    tables = [table.slice(start, size) for start in range(0, len(table), size)]
+    return build_log([Events(InMemory(tables))], **options)[0]
+
+
+def random_events(seed, users=60, items=40, events=900, days=30):
+    """Two tastes, skewed popularity, repeats and tied times."""
+    random = np.random.default_rng(seed)
+    user = random.integers(users, size=events)
+    item = (random.random(events) ** 2 * (items // 2)).astype(int) * 2 + (user + (random.random(events) < 0.1)) % 2
+    return pa.table({"user_id": user, "item_id": item, "timestamp": random.integers(days, size=events) * DAY})
+
+
+def goal_of(log, repeats=False, targets=None, **options):
+    return Goal(targets or list(log.summary.kind_events), repeats, timedelta(days=7), **options)
+
+
+def fit(log, model, goal=None):
+    return Recipe(model=model).fit(log, goal or goal_of(log))
+
+
+def lists_of(recommender, log, k, goal=None):
+    """{user: [(item, score, source), ...]}, with ids as text."""
+    ids, found = log.catalogue.ids.text.to_pylist(), {}
+    for part in recommender.recommend(log, Rules.of(log, goal or goal_of(log)), k).collect():
+        for user, *row in zip(part.users.text.to_pylist(), part.items, part.scores, part.sources, strict=True):
+            found[user] = [
+                (ids[item], float(score), part.source_names[source])
+                for item, score, source in zip(*row, strict=True)
+                if item != NO_ITEM
+            ]
+    return found
+
+
+def recommend(log, model, k, goal=None):
+    return lists_of(fit(log, model, goal), log, k, goal)
+
+
+def items_only(lists):
+    return {user: [item for item, _, _ in rows] for user, rows in lists.items()}
+
+
+def histories(log):
+    """{user: [item, ...]} in time order."""
+    ids = np.array(log.catalogue.ids.text.to_pylist())
+    return {
+        user: ids[block.item[start:stop]].tolist()
+        for block in log.blocks.collect()
+        for user, start, stop in zip(block.users.text.to_pylist(), block.offsets, block.offsets[1:], strict=False)
+    }
+
+
+def sparse(dense):
+    rows, columns = np.nonzero(dense)
+    offsets = np.searchsorted(rows, np.arange(len(dense) + 1))
+    return Rows(offsets, columns.astype(np.int32), dense[rows, columns].astype(np.float32))
+
+
+def dense(rows, width):
+    matrix = np.zeros((rows.height, width))
+    matrix[np.repeat(np.arange(rows.height), np.diff(rows.offsets)), rows.columns] = rows.values
+    return matrix
