@@ -15,6 +15,7 @@ setup(
     entry_points={"console_scripts": ["alsolike = alsolike.cli:main"]},
     install_requires=[
         "delta-spark>=4.1,<5",
+        "duckdb>=1.2",
         "mlflow>=3.1,<4",
         "numba>=0.61",
         "numpy>=2",
@@ -22,7 +23,7 @@ setup(
         "pyarrow>=18",
         "pydantic>=2.9,<3",
         "pyspark>=4.0.1,<5",
-        "pyyaml>=6",
+        "ruamel.yaml>=0.18",
         "tabulate>=0.9",
     ],
     extras_require={
@@ -34,7 +35,6 @@ setup(
             "mypy",
             "pytest",
             "ruff",
-            "types-PyYAML",
             "types-tabulate",
         ],
         "benchmarks": ["deltalake>=1.8", "implicit>=0.7.2", "psutil", "threadpoolctl"],

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from alsolike.data.goal import Goal
 from alsolike.data.packing import Events, build_log
@@ -87,3 +88,13 @@ def dense(rows, width):
     matrix = np.zeros((rows.height, width))
     matrix[np.repeat(np.arange(rows.height), np.diff(rows.offsets)), rows.columns] = rows.values
     return matrix
+
+
+def write_events(project, table, **config):
+    times = table["timestamp"].cast(pa.timestamp("us", "UTC"))
+    pq.write_table(table.set_column(2, "timestamp", times), project.folder / "events.parquet")
+    project.configure(**{"events": {"path": str(project.folder / "events.parquet")}, "repeats": False, **config})
+
+
+def as_text(lists):
+    return {str(user): [str(item) for item in items] for user, items in lists.items()}

@@ -7,6 +7,7 @@ import sys
 
 from pyspark.sql import Column, Window
 from pyspark.sql import functions as F
+
 from stock_spark import best_unseen, pair_weight, session
 
 WINDOW, NEIGHBOURS, HISTORY = 5, 100, 25
@@ -20,7 +21,9 @@ in_time = Window.partitionBy("user_id").orderBy("timestamp")
 later = F.array(*(F.lead(item, distance).over(in_time) for distance in range(1, WINDOW + 1)))
 pairs = events.select(item, later.alias("later")).select(item, F.explode("later").alias("other"))
 # Each pair is shuffled once, and mirrored after it is counted.
-half = pairs.where(item != F.col("other")).groupBy(F.least(item, "other").alias("a"), F.greatest(item, "other").alias("b"))
+half = pairs.where(item != F.col("other")).groupBy(
+    F.least(item, "other").alias("a"), F.greatest(item, "other").alias("b")
+)
 both_ways = F.array(F.struct("a", "b"), F.struct(F.col("b").alias("a"), F.col("a").alias("b")))
 counts = half.count().cache().select(F.inline(both_ways), F.col("count").cast("double").alias("both"))
 margins = counts.groupBy("a").agg(F.sum("both").alias("first")).cache()

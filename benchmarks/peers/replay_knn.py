@@ -6,6 +6,7 @@ from pyspark.sql import functions as F
 from replay.data import Dataset, FeatureHint, FeatureInfo, FeatureSchema, FeatureType
 from replay.models import ItemKNN
 from replay.utils.session_handler import State
+
 from stock_spark import session
 
 spark, k = State(session()).session, int(sys.argv[2])

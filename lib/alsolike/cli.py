@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from alsolike import clock
-from alsolike.errors import InputError
+from alsolike.errors import InputError, redacted
 
 JOBS = {
     "run": "prepare, train and recommend on one Spark session",
@@ -20,6 +20,12 @@ JOBS = {
     "evaluate": "score stored lists against the horizon that followed",
 }
 """Each is a function of the same name in a module of the same name under `pipeline`."""
+
+_REMEDIES = {
+    "OutOfMemoryError": "Raise spark.driver.memory, or on a cluster spark.executor.memory.",
+    "No module named 'alsolike'": "Install alsolike in the executors' Python.",
+    "No space left on device": "Free some disk, or point spark.local.dir at a larger one.",
+}
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,10 +60,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     return reporting_errors(lambda: arguments.command(arguments), arguments.verbose)
 
 
+class _Redacting(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redacted(super().format(record))
+
+
 def reporting_errors(command: Callable[[], None], verbose: bool) -> int:
     """Runs the command with logging set up, and turns a failure into one message and an exit status."""
     handler, logger = logging.StreamHandler(), logging.getLogger("alsolike")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    handler.setFormatter(_Redacting("%(asctime)s %(message)s", "%H:%M:%S"))
     logger.handlers = [handler]
     logger.setLevel(logging.DEBUG if verbose else logging.INFO)
     try:
@@ -67,8 +78,6 @@ def reporting_errors(command: Callable[[], None], verbose: bool) -> int:
     except Exception as error:
         if verbose:
             raise
-        from alsolike.store.tracking import redacted
-
         print(f"alsolike: {redacted(_cause(error))}", file=sys.stderr)
         return 1
     return 0
@@ -83,7 +92,9 @@ def _cause(error: Exception) -> str:
     # The last exception named in a Java or Python trace is the root of it.
     named = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error)\w*: (.*)", text, re.MULTILINE)
     cause = named[-1] if named else text.strip().partition("\n")[0] or type(error).__name__
-    return f"The job failed: {cause[:1000]} (--verbose shows the details)"
+    file = re.search(r"error while reading file (\S+?)\.?\s", text)
+    remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in text), "--verbose shows the details.")
+    return f"The job failed{f' on {file[1]}' if file else ''}: {cause[:1000].rstrip('. ')}. {remedy}"
 
 
 def _run_job(arguments: argparse.Namespace) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
 
 from alsolike.errors import InputError
 from alsolike.pipeline.job import Config
@@ -37,9 +37,11 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
 
 def _parsed(text: bytes | str, origin: str) -> Any:
     try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+        # YAML 1.2, in which `no` is text and a key cannot silently override its twin.
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        cause = " ".join(str(error).partition("To suppress")[0].split())
+        raise InputError(f"{origin} is not valid YAML: {cause}") from None
 
 
 def _with(section: Any, key: list[str], value: Any) -> Any:

@@ -1,5 +1,6 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and help with wording messages."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,3 +15,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower(), by_lower_case, n=1):
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     return f"Choose from: {', '.join(list(by_lower_case.values())[:40])}."
+
+
+def redacted(text: str) -> str:
+    """Without the credentials and query strings of URLs."""
+    without_query = re.sub(r"(://[^\s?]*\?)[\w.-]+=\S*", r"\1***", text)
+    return re.sub(r"(?<=://)(?:[^/\s@]*:[^\s@]*|[^/\s]*)@", "***@", without_query)

@@ -21,10 +21,12 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+    def _refuse_slips(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+            if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float, int | None, float | None):
+                raise ValueError(f"in `{key}`, a number is needed, not {str(value).lower()}.")
         return given
 
 

@@ -10,6 +10,7 @@ from alsolike.cli import JOBS, add_job_arguments, reporting_errors
 _SPARK_KEYS = {
     "--master": "spark.master",
     "--deploy-mode": "spark.submit.deployMode",
+    "--driver-java-options": "spark.driver.extraJavaOptions",
     "--jars": "spark.jars",
     "--packages": "spark.jars.packages",
     "--repositories": "spark.jars.repositories",
@@ -27,6 +28,7 @@ def main() -> int:
     for option, key in _SPARK_KEYS.items():
         parser.add_argument(option, dest=key, metavar=option[2:].upper())
     parser.add_argument("--conf", "-c", dest="settings", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--properties-file", type=Path)
     arguments, spark_options = parser.parse_known_args()
     return reporting_errors(lambda: _submit(arguments, spark_options), arguments.verbose)
 
@@ -39,7 +41,9 @@ def _submit(arguments: argparse.Namespace, spark_options: list[str]) -> None:
     own = load_config(arguments.conf, arguments.set).spark
     own = own | {key: value for key, _, value in (setting.partition("=") for setting in arguments.settings)}
     own |= {key: value for key in _SPARK_KEYS.values() if (value := getattr(arguments, key))}
-    settings, conf = launch_settings(own, arguments.verbose), str(arguments.conf)
+    if arguments.properties_file:
+        spark_options += ["--properties-file", str(arguments.properties_file)]
+    settings, conf = launch_settings(own, arguments.verbose, arguments.properties_file), str(arguments.conf)
     os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
     job_arguments = [conf, *(f"--set={override}" for override in arguments.set)]
     job_arguments += [f"--as-of={arguments.as_of}"] * bool(arguments.as_of) + ["--verbose"] * arguments.verbose

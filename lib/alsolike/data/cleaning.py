@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from alsolike import clock
 from alsolike.data.columns import BASKET, DEFAULT_KIND, ITEM, KIND, PRICE, TIME, USER, VALUE
 from alsolike.data.ids import Ids
 from alsolike.engine.codec import packable
@@ -17,7 +18,10 @@ MOST_KINDS = 255
 NO_EXTRA: dict[str, Any] = {VALUE: np.float32("nan"), PRICE: np.float32("nan"), BASKET: np.int64(0)}
 """The optional columns, and what stands in them for an event that has none."""
 
+_EARLIEST = clock.parse("0002-01-01")  # the year 1 stands for no date
+
 NO_TIME = "no readable time"
+NO_VALUE = "a value that is not a finite number"
 TOO_LATE = "at or after as_of"
 IN_FUTURE = "time in the future"
 
@@ -38,7 +42,6 @@ class Chunk:
         time = self.columns[TIME]
         return {
             "source": self.source,
-            "rows": len(time) + sum(self.dropped.values()),
             "events": len(time),
             "newest": time.max() if len(time) else None,
             "kinds": self.kinds,
@@ -55,13 +58,13 @@ def clean(events: pa.Table, source: int, before: int, now: int) -> Chunk:
     faults = {
         "no user id": _missing(events[USER]),
         "no item id": _missing(events[ITEM]),
-        NO_TIME: _missing(events[TIME]),
+        NO_TIME: _missing(events[TIME]) | (time < _EARLIEST),
         "no kind of event": kind < 0,
         IN_FUTURE: time > now,
         TOO_LATE: time >= before,
     }
     if VALUE in extras:
-        faults["value is not a finite number"] = ~np.isfinite(extras[VALUE]) & events[VALUE].is_valid().to_numpy()
+        faults[NO_VALUE] = ~np.isfinite(extras[VALUE]) & events[VALUE].is_valid().to_numpy()
     keep, dropped = np.ones(len(events), bool), {}
     for reason, faulty in faults.items():
         if count := int(np.count_nonzero(faulty & keep)):

@@ -20,7 +20,7 @@ _HEAVIEST = 1e12  # keeps sums and products of weights finite in float32
 
 
 def _half_life(given: Any) -> Any:
-    if given in (None, False, "none"):
+    if given in (None, False, "none", "off"):
         return None
     return given if given == "auto" else parse_duration(given)
 

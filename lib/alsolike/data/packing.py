@@ -25,6 +25,10 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import group
 
 EVENTS_PER_BLOCK = 2_000_000
+KEPT = "kept"
+"""Usable rows, of which `lookback` may still leave some out."""
+
+_DAWN = np.iinfo(np.int64).min
 _BLOCKS_PER_ITEM_RANGE = 8
 
 
@@ -59,8 +63,8 @@ def build_log(
     items: Attributes | None = None,
     users: Users | None = None,
     events_per_block: int = EVENTS_PER_BLOCK,
-) -> tuple[Log, Counter[str], list[int]]:
-    """The log, the rows dropped by reason, and each source's rows. `as_of` defaults to just after the newest event."""
+) -> tuple[Log, list[Counter[str]]]:
+    """The log, and each source's rows by their fate: KEPT, or why not. `as_of` defaults to just after the last event."""
     now = clock.now()
     before = now if as_of is None else as_of
     clock.check_past(before)
@@ -70,34 +74,36 @@ def build_log(
     ]
     chunks: Shards[Any] = reduce(lambda first, second: first.union(second), cleaned).keep()
     facts = chunks.map(Chunk.facts).collect()
-    dropped: Counter[str] = sum((Counter(chunk["dropped"]) for chunk in facts), Counter())
-    if not (events := sum(chunk["events"] for chunk in facts)):
-        raise InputError(_why_empty(dropped, before))
+    fates: list[Counter[str]] = [Counter() for _ in sources]
+    for chunk in facts:
+        fates[chunk["source"]] += Counter({KEPT: chunk["events"], **chunk["dropped"]})
+    if not (events := sum(fate[KEPT] for fate in fates)):
+        raise InputError(_why_empty(sum(fates, Counter()), before))
     if as_of is None:
         as_of = max(chunk["newest"] for chunk in facts if chunk["events"]) + 1
+    starts = [_DAWN if source.lookback is None else as_of - source.lookback for source in sources]
+    if all(chunk["newest"] < starts[chunk["source"]] for chunk in facts if chunk["events"]):
+        raise InputError(
+            f"Every event is older than `lookback` at {clock.show(as_of)}. Lengthen it, or go back in time."
+        )
     kinds = sorted({kind for chunk in facts for kind in chunk["kinds"]})
     check_kinds(kinds)
     extras = [name for name in NO_EXTRA if any(name in chunk["extras"] for chunk in facts)]
 
     count = 1 << ((events - 1) // events_per_block).bit_length()
     catalogue = _catalogue(chunks, items, max(1, count // _BLOCKS_PER_ITEM_RANGE))
-    starts = [None if source.lookback is None else as_of - source.lookback for source in sources]
     packer = _Packer(chunks.share(catalogue.ids), kinds, extras, count, starts, users.schema if users else None)
     everything = chunks.union(users.tables) if users else chunks
     log = Log.survey(everything.exchange(count, packer.split, packer.merge).keep(), count, catalogue, as_of)
-    if too_old := events - log.summary.events:
-        dropped["older than lookback"] = too_old
-    rows = [sum(chunk["rows"] for chunk in facts if chunk["source"] == number) for number in range(len(sources))]
-    return log, dropped, rows
+    return log, fates
 
 
 def _why_empty(dropped: Counter[str], before: int) -> str:
-    reasons = ", ".join(f"{count:,} with {reason}" for reason, count in dropped.items() if reason != TOO_LATE)
-    if dropped[TOO_LATE]:
-        return f"There are no events before {clock.show(before)}: the log starts later. Give a later --as-of."
-    if reasons:
-        return f"No row of the log is usable: {reasons}. Check the columns that `events` names."
-    return "The log has no rows. Check `events`, and its `where` if it has one."
+    if not dropped:
+        return "The log has no rows. Check `events`, and its `where` if it has one."
+    reasons = ", ".join(f"{count:,} ({reason})" for reason, count in dropped.items())
+    remedy = "Give a later --as-of." if list(dropped) == [TOO_LATE] else "Check the columns that `events` names."
+    return f"There are no events before {clock.show(before)}. Rows dropped: {reasons}. {remedy}"
 
 
 def _catalogue(chunks: Shards[Chunk], items: Attributes | None, ranges: int) -> Catalogue:
@@ -126,7 +132,7 @@ class _Packer:
     kinds: list[str]
     extras: list[str]
     count: int
-    starts: list[int | None]
+    starts: list[int]
     """For each source, the time before which its events are too old."""
     user_schema: pa.Schema | None
 
@@ -144,7 +150,7 @@ class _Packer:
             raise InputError("The events changed while they were being read. Run the job again.")
         columns[KIND] = np.array([self.kinds.index(kind) for kind in chunk.kinds], np.uint8)[columns[KIND]]
         columns |= {name: np.full(len(columns[TIME]), NO_EXTRA[name]) for name in self.extras if name not in columns}
-        if (start := self.starts[chunk.source]) is not None:
+        if (start := self.starts[chunk.source]) > _DAWN:
             recent = columns[TIME] >= start
             columns = {name: column[recent] for name, column in columns.items()}
         offsets, order = group(chunk.users.range_numbers(self.count)[columns[USER]], self.count)

@@ -78,17 +78,16 @@ class SharedByBroadcast(Generic[T]):
     _alive: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
 
     def __init__(self, spark: SparkSession, value: T) -> None:
-        pieces = [
-            bytes(buffer[start : start + _BROADCAST_PIECE_BYTES])
-            for buffer in codec.encode(value)
-            for start in range(0, len(buffer), _BROADCAST_PIECE_BYTES)
-        ]
-        self._name, self._broadcast = uuid.uuid4().hex, spark.sparkContext.broadcast(pieces)
+        self._name, on_disk = uuid.uuid4().hex, Scratch()
+        codec.write(value, on_disk.path / "value")
+        with (on_disk.path / "value").open("rb") as file:  # in pieces, so that no worker ever holds it all
+            pieces = iter(lambda: file.read(_BROADCAST_PIECE_BYTES), b"")
+            self._pieces = [spark.sparkContext.broadcast(piece) for piece in pieces]
         self._alive[self._name] = self
         self._wanted: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_name": self._name, "_broadcast": self._broadcast, "_wanted": set(self._alive)}
+        return {"_name": self._name, "_pieces": self._pieces, "_wanted": set(self._alive)}
 
     @cached_property
     def value(self) -> T:
@@ -102,7 +101,8 @@ class SharedByBroadcast(Generic[T]):
                     if old.stem not in self._wanted:
                         old.unlink()
                 with (folder / "partial").open("wb") as file:
-                    file.writelines(self._broadcast.value)
+                    for piece in self._pieces:
+                        file.write(piece.value)
+                        vars(piece).pop("_value", None)  # Spark would keep it
                 (folder / "partial").rename(path)
-                vars(self._broadcast).pop("_value", None)  # or this worker would hold a second copy
             return codec.read(path)

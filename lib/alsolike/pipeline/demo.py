@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pyarrow.csv
-import yaml
 from pyspark.sql import functions as F
+from ruamel.yaml import YAML
 
 from alsolike.data.columns import ITEM, RANK, SCORE, SOURCE, USER
 from alsolike.errors import InputError
@@ -28,7 +28,9 @@ def write_demo(folder: Path) -> Path:
     tables = demo_shop()
     config = {name: {"path": str(folder / f"{name}.csv")} for name in tables}
     rest = {"output": str(folder / "out"), "horizon": "14d", "target": "purchase", "repeats": False}
-    path.write_text(_HEADER + yaml.safe_dump(config | rest, sort_keys=False))
+    with path.open("w") as file:
+        file.write(_HEADER)
+        YAML().dump(config | rest, file)
     for name, table in tables.items():
         pyarrow.csv.write_csv(table, folder / f"{name}.csv")
     return path

@@ -90,17 +90,19 @@ def _check_horizon(log: Log, as_of: int) -> None:
 
 
 def _table_of(job: Job, step: Step, items: Ids) -> DataFrame:
-    table = job.table("recommendations")
-    if table.as_of() == step.as_of and (published := table.read()) is not None:
+    if (published := job.table("recommendations").as_written_by(step.run, step.as_of)) is not None:
         return published
     return long_form(step.read_shards("lists"), items, IdTypes.named(step.manifest()["id_types"]))
 
 
 def _publish(job: Job, metrics: list[Metric], as_of: int) -> None:
     rows = job.spark.createDataFrame(pa.Table.from_pylist([asdict(metric) for metric in metrics]), _SCHEMA).coalesce(1)
-    models = {metric.model for metric in metrics}
+    among: dict[str, set[str | int]] = {
+        "model": {metric.model for metric in metrics},
+        "k": {metric.k for metric in metrics},
+    }
     job.tracker.tags["alsolike.as_of"] = clock.show(as_of)
-    job.tracker.metrics["delta_version.metrics"] = job.table("metrics").replace_models(rows, as_of, models, job.run)
+    job.tracker.metrics["delta_version.metrics"] = job.table("metrics").replace_where(rows, as_of, among, job.run)
     lines: dict[tuple[str, str], dict[str, object]] = {}
     for metric in sorted(metrics, key=lambda metric: ["all", "warm", "cold"].index(metric.slice)):
         job.tracker.metrics[f"{metric.model}.{metric.slice}.{metric.metric}_at_{metric.k}"] = metric.value

@@ -42,9 +42,9 @@ def id_types(job: Job, prepared: Prepared) -> IdTypes:
     if (published := job.table("recommendations").read()) is not None:
         names = IdTypes(published.schema[USER].dataType, published.schema[ITEM].dataType).names()
     types = IdTypes.named(names | job.config.id_types.model_dump(exclude_none=True))
-    if types != prepared.id_types:
+    prepared.log.catalogue.ids.typed(to_arrow_type(types.item))
+    if types.user != prepared.id_types.user:
         user_type = to_arrow_type(types.user)
-        prepared.log.catalogue.ids.typed(to_arrow_type(types.item))
         prepared.log.blocks.map(lambda block: len(block.users.typed(user_type))).collect()
     return types
 

@@ -2,7 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,12 @@ def literal(path: str) -> str:
 
 
 class Files:
-    def __init__(self, spark: SparkSession) -> None:
-        self._path_class = spark._jvm.org.apache.hadoop.fs.Path  # type: ignore[union-attr]
+    def __init__(self, spark: SparkSession, options: Mapping[str, object] | None = None) -> None:
+        self._apache = spark._jvm.org.apache  # type: ignore[union-attr]
+        self._path_class = self._apache.hadoop.fs.Path
         self._hadoop_settings = spark._jsparkSession.sessionState().newHadoopConf()
+        for key, value in (options or {}).items():
+            self._hadoop_settings.set(key, str(value))
 
     def absolute(self, path: str) -> str:
         system, hadoop_path = self._locate(path)
@@ -61,17 +65,31 @@ class Files:
 
     def read_text(self, path: str) -> str:
         system, hadoop_path = self._locate(path)
-        stream = system.open(hadoop_path)
-        try:
+        with closing(system.open(hadoop_path)) as stream:
             return bytes(stream.readAllBytes()).decode()
-        finally:
-            stream.close()
+
+    def head(self, path: str, size: int) -> bytes:
+        """The first bytes, decompressed if the file's name says so."""
+        system, hadoop_path = self._locate(path)
+        stream = system.open(hadoop_path)
+        codecs = self._apache.hadoop.io.compress.CompressionCodecFactory(self._hadoop_settings)
+        if compression := codecs.getCodec(hadoop_path):
+            stream = compression.createInputStream(stream)
+        with closing(stream):
+            return bytes(stream.readNBytes(size))
+
+    def nanos_in(self, path: str) -> dict[str, bool]:
+        """A Parquet file's columns of nanosecond timestamps, and whether each is in UTC rather than without a zone."""
+        footer = self._apache.parquet.hadoop.ParquetFileReader.readFooter(self._hadoop_settings, self._path_class(path))
+        schema = footer.getFileMetaData().getSchema().toString()
+        columns = re.findall(r"^  \w+ int64 (.+) \(TIMESTAMP\(NANOS,(\w+)\)\)", schema, re.MULTILINE)
+        return {name: in_utc == "true" for name, in_utc in columns}
 
     def write_value(self, path: str, value: Any) -> None:
         system, hadoop_path = self._locate(path)
         with tempfile.TemporaryDirectory() as scratch:
             codec.write(value, local := Path(scratch) / "value")
-            system.copyFromLocalFile(True, self._path_class(str(local)), hadoop_path)
+            system.copyFromLocalFile(True, self._path_class(f"file://{local}"), hadoop_path)
 
     def read_value(self, path: str) -> Any:
         system, hadoop_path = self._locate(path)

@@ -14,20 +14,20 @@ from pyspark.sql.types import DataType, DecimalType, DoubleType, FloatType, Inte
 
 from alsolike import clock
 from alsolike.data.attributes import Attributes, fingerprinted
-from alsolike.data.cleaning import NO_TIME
+from alsolike.data.cleaning import NO_TIME, NO_VALUE
 from alsolike.data.columns import BASKET, ITEM, KIND, PRICE, TIME, USER, VALUE
 from alsolike.data.log import Log
-from alsolike.data.packing import Events, Users, build_log
+from alsolike.data.packing import KEPT, Events, Users, build_log
 from alsolike.data.times import event_time
 from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError, suggest
 from alsolike.scoring.user_lists import IdTypes
 from alsolike.settings import Duration, OneOrMore, Settings
-from alsolike.store.sources import Source, find_column, quoted, require_column
+from alsolike.store.sources import Source, find_column, is_blank, quoted, require_column
 
 logger = logging.getLogger(__name__)
 
-_MOST_UNREADABLE_TIMES = 0.05
+_MOST_UNREADABLE = 0.05
 
 
 class EventSource(Source):
@@ -37,12 +37,14 @@ class EventSource(Source):
     """The column of item ids."""
     time: str = TIME
     """The column of times: timestamps, dates, ISO text or epoch numbers."""
+    time_format: str | None = None
+    """A Spark pattern such as `dd/MM/yy HH:mm`, for times whose form the column itself does not settle."""
     event: str | None = None
     """The column with each event's kind. Defaults to `event`, if there is one."""
     kind: str | None = Field(None, min_length=1)
     """The kind of all events in this source, instead of a column."""
     value: str | None = None
-    """A column of amounts, such as a quantity or a rating. Defaults to `value`, if there is one."""
+    """A column of amounts, such as a quantity or a rating. Defaults to `value`, if there is one; `null` for none."""
     price: str | None = None
     """The column of prices. Defaults to `price`, if there is one."""
     basket: str | None = None
@@ -57,7 +59,8 @@ class EventSource(Source):
         def column(key: str, default: str) -> Column | None:
             if (name := getattr(self, key)) is not None:
                 return quoted(require_column(frame, name, f"events.{key}", self.place))
-            return quoted(found) if (found := find_column(frame, default)) else None
+            found = key not in self.model_fields_set and find_column(frame, default)
+            return quoted(found) if found else None
 
         keys = {
             USER: "user",
@@ -72,14 +75,22 @@ class EventSource(Source):
         if self.kind is not None:
             columns[KIND] = F.lit(self.kind)
         conversions = {
-            TIME: lambda time: event_time(frame, time, zone),
+            TIME: lambda time: event_time(frame, time, zone, self.time_format),
             KIND: lambda kind: kind.cast("string"),
-            VALUE: _number,
-            PRICE: _number,
+            VALUE: lambda value: _number(frame, value),
+            PRICE: lambda price: _number(frame, price),
             BASKET: lambda basket: F.when(basket.isNotNull(), F.xxhash64(basket.cast("string"))),
         }
         converted = {name: convert(columns[name]) for name, convert in conversions.items() if name in columns}
         return self.select(frame, columns | converted)
+
+    def check_readable(self, fates: Counter[str]) -> None:
+        for fault, key in {NO_TIME: "time", NO_VALUE: "value"}.items():
+            if fates[fault] > _MOST_UNREADABLE * fates.total():
+                raise InputError(
+                    f"{fates[fault]:,} of {fates.total():,} rows of {self.place} have {fault}. Check the column that "
+                    f"`events.{key}` names and how it is written, or leave those rows out with `where`."
+                )
 
 
 class ItemSource(Source):
@@ -132,7 +143,7 @@ class Inputs(Settings):
         return any(source and source.table for source in [*self.events, self.items, self.users])
 
     def described(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=set(Inputs.model_fields), exclude_defaults=True)
+        return self.model_dump(mode="json", include=set(Inputs.model_fields), exclude_unset=True)
 
     def read(self, spark: SparkSession, as_of: int | None, events_per_block: int, ahead: int = 0) -> Prepared:
         """The log before `as_of`, or before `ahead` microseconds later. Lookbacks count from `as_of` either way."""
@@ -149,14 +160,13 @@ class Inputs(Settings):
             table = _attributes(spark, self.users, self.users.user, "users.user")
             users = Users(OnSpark.of_tables(table), to_arrow_schema(table.schema))
         end = None if as_of is None else as_of + ahead
-        log, dropped, rows = build_log(sources, end, items, users, events_per_block)
-        filtered = sum(before - after for before, after in zip(rows_before_where, rows, strict=True) if before)
-        prepared = Prepared(log, id_types, dict(Counter({"failed `where`": filtered}) + dropped))
-        if dropped[NO_TIME] > _MOST_UNREADABLE_TIMES * sum(rows):
-            raise InputError(
-                f"{dropped[NO_TIME]:,} of {sum(rows):,} rows have no readable time. Check that `events.time` names "
-                "a column of timestamps, dates, ISO text or epoch numbers, or leave those rows out with `where`."
-            )
+        log, fates = build_log(sources, end, items, users, events_per_block)
+        dropped: Counter[str] = Counter()
+        for source, before_where, fate in zip(self.events, rows_before_where, fates, strict=True):
+            source.check_readable(fate)
+            dropped += Counter({"failed `where`": (before_where or fate.total()) - fate.total()}) + fate
+        dropped += Counter({"older than lookback": dropped.pop(KEPT) - log.summary.events})
+        prepared = Prepared(log, id_types, dict(dropped))
         _report(prepared)
         return prepared
 
@@ -175,9 +185,11 @@ def _report(prepared: Prepared) -> None:
     )
 
 
-def _number(column: Column) -> Column:
-    """Null stays null, and text that is no number becomes NaN."""
-    return F.when(column.isNotNull(), F.coalesce(column.try_cast("double"), F.lit(float("nan"))))
+def _number(frame: DataFrame, column: Column) -> Column:
+    """Blanks become null, and other text that is no number becomes NaN."""
+    if not isinstance(frame.select(column).schema[0].dataType, StringType):
+        return column.try_cast("double")
+    return F.when(~is_blank(column), F.coalesce(column.try_cast("double"), F.lit(float("nan"))))
 
 
 def _attributes(spark: SparkSession, source: Source, id_column: str, key: str) -> DataFrame:

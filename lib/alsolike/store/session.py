@@ -20,7 +20,9 @@ _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _REQUIRED = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.sources.partitionOverwriteMode": "static",
+    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # item_id=007 is not item 7
 }
 _SESSION_DEFAULTS = {
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -40,15 +42,16 @@ _LOCAL_DEFAULTS = {
 _CLUSTER_DEFAULTS = {"spark.driver.memory": "8g"}
 
 
-def launch_settings(own: dict[str, str], verbose: bool) -> dict[str, str]:
+def launch_settings(own: dict[str, str], verbose: bool, properties: Path | None = None) -> dict[str, str]:
     """All that Spark's launcher has to be told, given the user's own settings."""
     check_java()
-    cluster = _cluster_settings()
+    cluster = _cluster_settings(properties)
     master = (cluster | own).get("spark.master", "local[*]")
     defaults = {"spark.master": master, **_SESSION_DEFAULTS}
     defaults |= _LOCAL_DEFAULTS if master.startswith("local") else _CLUSTER_DEFAULTS
     if master.startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        defaults["spark.python.daemon.module"] = "alsolike.engine.daemon"
     java_options = (
         ["-XX:+UseParallelGC"] if "GC" not in (cluster | own).get("spark.driver.extraJavaOptions", "") else []
     )
@@ -94,8 +97,8 @@ def check_java() -> None:
         raise InputError(f"{java} is too old or does not run: {banner.strip().partition(chr(10))[0]}. {remedy}")
 
 
-def _cluster_settings() -> dict[str, str]:
-    path = Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf") / "spark-defaults.conf"
+def _cluster_settings(properties: Path | None = None) -> dict[str, str]:
+    path = properties or Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf") / "spark-defaults.conf"
     lines = path.read_text() if path.exists() else ""
     return dict(re.findall(r"^[ \t]*(spark\.[^\s=:]+)[ \t=:]+(.*?)[ \t]*$", lines, re.MULTILINE))
 

@@ -11,21 +11,19 @@ from pyspark.sql.types import StringType
 
 from alsolike.errors import InputError, suggest
 from alsolike.settings import Settings
+from alsolike.store.delimited import SAMPLE_BYTES, read_delimited
 from alsolike.store.files import Files, literal
 
 _FORMAT_OF_SUFFIX = {
     "csv": "csv",
     "tsv": "csv",
     "txt": "csv",
+    "dat": "csv",
     "parquet": "parquet",
     "pq": "parquet",
     "json": "json",
     "jsonl": "json",
     "ndjson": "json",
-}
-_DEFAULT_OPTIONS = {
-    "csv": {"header": "true", "escape": '"', "multiLine": "true", "enforceSchema": "false"},
-    "json": {"mode": "FAILFAST"},
 }
 
 
@@ -36,6 +34,8 @@ class Source(Settings):
     """A catalog table, instead of a path."""
     format: Literal["csv", "parquet", "json", "delta"] | None = None
     """Only needed when the files' names do not tell. `json` is JSON Lines."""
+    columns: list[str] | None = None
+    """The names of the columns, for CSV files without a header."""
     options: dict[str, str | bool] = {}
     """Options for Spark's reader, which override ours."""
     where: str | None = None
@@ -56,14 +56,22 @@ class Source(Settings):
             if not spark.catalog.tableExists(self.place):
                 raise InputError(f"The catalog has no table {self.table!r}. Check its name and Spark's metastore.")
             return spark.read.options(**self.options).table(self.place)
-        files = Files(spark)
+        files = Files(spark, self.options)
         pattern = literal(self.path) if files.exists(self.path) else self.path
         if not (first := files.first_data_file(pattern)):
             raise InputError(f"There is no file at {files.absolute(self.path)}. Check `path` in the config.")
-        if files.exists(f"{self.path}/_delta_log") and self.format in (None, "delta"):
+        if self.format in (None, "delta") and not files.is_file(self.path) and files.exists(f"{self.path}/_delta_log"):
             return spark.read.options(**self.options).load(files.absolute(self.path), "delta")
-        file_format = self.format or _format_of(first)
-        return spark.read.options(**_DEFAULT_OPTIONS.get(file_format, {}) | self.options).load(pattern, file_format)
+        # Left alone, Spark enters only folders named key=value, and silently skips the others.
+        options = {"recursiveFileLookup": "=" not in first.split("/")[-2]} | self.options
+        match self.format or _format_of(first):
+            case "csv":
+                return read_delimited(spark, pattern, files.head(first, SAMPLE_BYTES), self.columns, options)
+            case "parquet":
+                frame = spark.read.options(**options).parquet(pattern)
+                return frame.withColumns({name: _from_nanos(name, utc) for name, utc in files.nanos_in(first).items()})
+            case other:
+                return spark.read.options(**{"mode": "FAILFAST"} | options).load(pattern, other)
 
     def select(self, frame: DataFrame, columns: dict[str, Column]) -> tuple[DataFrame, int | None]:
         """These columns of the rows that pass `where`; and, if there is a `where`, the number of rows before it."""
@@ -102,21 +110,33 @@ def _format_of(file: str) -> str:
     raise InputError(f"The name of {file} does not tell its format. Set `format` to csv, parquet, json or delta.")
 
 
-def _numbers_in_text(frame: DataFrame, condition: str) -> tuple[int, dict[str, Column]]:
-    """The number of rows, and the text columns in the condition that hold only numbers, as numbers.
+def _from_nanos(name: str, in_utc: bool) -> Column:
+    """Spark reads nanoseconds, which pandas writes, only as plain numbers."""
+    nanos = quoted(name)
+    moment = F.timestamp_micros(F.call_function("div", nanos - F.pmod(nanos, F.lit(1000)), F.lit(1000)))
+    return moment if in_utc else moment.cast("timestamp_ntz")
 
-    Spark would cast such text to the type of the other operand, and so fail on `price > 0` at the first 2.55.
+
+def is_blank(column: Column) -> Column:
+    """Whether text stands for no number."""
+    return column.isNull() | F.lower(F.trim(column)).isin("", "na", "n/a", "null", "none", "\\n")
+
+
+def _numbers_in_text(frame: DataFrame, condition: str) -> tuple[int, dict[str, Column]]:
+    """The number of rows, and as numbers the text columns that hold only such and are not compared with text.
+
+    Spark would cast the text to the type of the other operand, and so fail on `price > 0` at the first 2.55.
     """
+    with_text = r"`?\s*(?:[<>=!]+|(?:not\s+)?(?:in\s*\(|r?like))\s*['\"]"
     named = [
         field.name
         for field in frame.schema
         if isinstance(field.dataType, StringType)
-        and re.search(rf"(?<!\w){re.escape(field.name)}(?!\w)", condition, re.IGNORECASE)
+        and re.search(rf"(?<!\w){re.escape(field.name)}(?!\w|{with_text})", condition, re.IGNORECASE)
     ]
-    casts = [(name, number) for name in named for number in ("double", "long")]
+    casts = [(name, quoted(name).try_cast(number)) for name in named for number in ("double", "long")]
     fits = [
-        F.every(quoted(name).isNull() | (quoted(name).try_cast(number).isNotNull() & ~quoted(name).rlike("^0[0-9]")))
-        for name, number in casts
+        F.every(is_blank(quoted(name)) | (cast.isNotNull() & ~quoted(name).rlike("^0[0-9]"))) for name, cast in casts
     ]
     rows, *verdicts = frame.agg(F.count("*"), *fits).collect()[0]
-    return rows, {name: quoted(name).cast(number) for (name, number), fit in zip(casts, verdicts, strict=True) if fit}
+    return rows, {name: cast for (name, cast), fit in zip(casts, verdicts, strict=True) if fit}

@@ -1,9 +1,10 @@
 """The public Delta tables. Each is changed in one commit, which names the run."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from delta import DeltaTable
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 
@@ -29,7 +30,7 @@ class Table:
         """None if there is no table yet. Refuses anything else that is there, so that it is never overwritten."""
         files = Files(self.spark)
         if files.exists(f"{self.path}/_delta_log"):
-            if not self.spark._jvm.io.delta.tables.DeltaTable.isDeltaTable(self.spark._jsparkSession, self.path):  # type: ignore[union-attr]
+            if not DeltaTable.isDeltaTable(self.spark, self.path):
                 return None  # a first write that never committed
             frame = self.spark.read.load(self.path, "delta")
             if AS_OF in frame.columns and _MARK in frame.schema[AS_OF].metadata:
@@ -46,17 +47,25 @@ class Table:
         row = None if frame is None else frame.select(F.unix_micros(AS_OF)).first()
         return None if row is None else int(row[0])
 
+    def as_written_by(self, run: str, as_of: int) -> DataFrame | None:
+        """The current version, fixed, if it holds that run's rows. Commits by other programs do not count."""
+        if self.as_of() != as_of:
+            return None
+        commit = DeltaTable.forPath(self.spark, self.path).history(1).collect()[0]
+        if '"run"' in (note := commit["userMetadata"] or "") and run not in note:
+            return None
+        return self.spark.read.load(self.path, "delta", versionAsOf=commit["version"])
+
     def replace(self, rows: DataFrame, as_of: int, run: str) -> int:
         """The whole table. Returns its new version."""
         return self._commit(self._writer(_stamped(rows, as_of, last=True), as_of, run).option("overwriteSchema", True))
 
-    def replace_models(self, rows: DataFrame, as_of: int, models: Collection[str], run: str) -> int:
-        """Only the rows of these models at this time. Returns the table's new version."""
-        names = ", ".join(f"CAST(X'{model.encode().hex()}' AS STRING)" for model in models)  # never as SQL text
-        old_rows = f"{AS_OF} = TIMESTAMP '{clock.show(as_of)}' AND model IN ({names})"
-        return self._commit(
-            self._writer(_stamped(rows, as_of, last=False), as_of, run).option("replaceWhere", old_rows)
-        )
+    def replace_where(self, rows: DataFrame, as_of: int, among: Mapping[str, Collection[str | int]], run: str) -> int:
+        """Only the rows at this time whose columns have these values. Returns the table's new version."""
+        conditions = [f"{column} IN ({', '.join(map(_sql_literal, values))})" for column, values in among.items()]
+        old_rows = " AND ".join([f"{AS_OF} = TIMESTAMP '{clock.show(as_of)}'", *conditions])
+        writer = self._writer(_stamped(rows, as_of, last=False), as_of, run)
+        return self._commit(writer.option("replaceWhere", old_rows))
 
     def _writer(self, rows: DataFrame, as_of: int, run: str) -> DataFrameWriter:
         self.read()
@@ -66,6 +75,11 @@ class Table:
     def _commit(self, writer: DataFrameWriter) -> int:
         writer.save(self.path)
         return int(str(self.spark.conf.get("spark.databricks.delta.lastCommitVersionInSession")))
+
+
+def _sql_literal(value: str | int) -> str:
+    """Text goes as hexadecimal, so that it is never read as SQL."""
+    return str(value) if isinstance(value, int) else f"CAST(X'{value.encode().hex()}' AS STRING)"
 
 
 def _stamped(rows: DataFrame, as_of: int, last: bool) -> DataFrame:

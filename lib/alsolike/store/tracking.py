@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from alsolike.errors import redacted
 from alsolike.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_SECRET_KEY = re.compile(r"secret|passw|token|credential|key|auth|sas", re.IGNORECASE)
-_SECRET_IN_URL = re.compile(r"(?<=://)[^/\s]*:[^\s]*@|(?<=\?)[\w.-]+=\S*")
+_MAY_BE_SECRET = re.compile(r"^spark\.|\.options\.")
+_HARMLESS = re.compile(r"\.(master|memory|memoryOverhead|cores|instances|partitions|enabled|sep|encoding)$")
 _LONGEST_PARAMETER = 500
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -28,11 +29,6 @@ _ENVIRONMENT = {
 class Tracking(Settings):
     experiment: str = "alsolike"
     """The MLflow experiment, which is created if need be."""
-
-
-def redacted(text: str) -> str:
-    """Without the passwords and query strings of URLs."""
-    return _SECRET_IN_URL.sub(lambda found: "***@" if found[0].endswith("@") else "***", text)
 
 
 class Tracker:
@@ -62,7 +58,7 @@ class Tracker:
             )
             client.set_terminated(run_id, "FINISHED" if succeeded else "FAILED")
             if succeeded:
-                logger.info("Recorded as MLflow run %s in %s", run_id, redacted(client.tracking_uri))
+                logger.info("Recorded as MLflow run %s in %s", run_id, client.tracking_uri)
         except Exception as error:
             logger.warning("This run is not in MLflow: %s", redacted(str(error))[:300])
 
@@ -85,4 +81,5 @@ def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         for name, part in value.items():
             yield from _flattened(part, f"{key}.{name}" if key else str(name))
     elif value is not None:
-        yield key, "***" if _SECRET_KEY.search(key) else redacted(str(value))[:_LONGEST_PARAMETER]
+        hidden = _MAY_BE_SECRET.search(key) and not _HARMLESS.search(key)
+        yield key, "***" if hidden else redacted(str(value))[:_LONGEST_PARAMETER]

@@ -1,0 +1,88 @@
+"""Speed counts only at equal results."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+from threadpoolctl import threadpool_limits
+
+from alsolike.data.block import Block
+from alsolike.engine import codec
+from alsolike.engine.transport import unwrap
+from alsolike.kernels.dot_products import row_norms
+from alsolike.kernels.sparse import row_numbers
+from alsolike.scoring.factors import Factors
+from alsolike.scoring.recommender import Recommender
+from alsolike.scoring.rules import Rules
+
+PAIR = ["user_id", "item_id"]
+
+
+def lists_in(run: Path) -> pa.Table:
+    """Ours, or a peer's."""
+    files = DeltaTable(run / "out/recommendations").file_uris() if (run / "out").exists() else run / "lists"
+    lists = pq.read_table(files, columns=[*PAIR, "rank", "score"])
+    return lists.cast(pa.schema({"user_id": "int64", "item_id": "int64", "rank": "int32", "score": "float64"}))
+
+
+def unseen_truth(log: Path) -> pa.Table:
+    later, earlier = (pq.read_table(log / name, columns=PAIR) for name in ("held_out.parquet", "events"))
+    warm = later.filter(pc.is_in(later["user_id"], earlier["user_id"].unique()))
+    return earlier.join(warm.group_by(PAIR).aggregate([]), PAIR, join_type="right anti")
+
+
+def recall(lists: pa.Table, truth: pa.Table) -> float:
+    """The mean over users."""
+    marked = lists.select([*PAIR, "rank"]).join(truth, PAIR, join_type="right outer")
+    per_user = marked.group_by("user_id").aggregate([("rank", "count"), ("item_id", "count")])
+    return float(np.mean(per_user["rank_count"].to_numpy() / per_user["item_id_count"].to_numpy()))
+
+
+def share_of_equal_scores(ours: pa.Table, theirs: pa.Table) -> float:
+    """Of the peer's rows, those whose score we have at the same user and rank. Tied items may differ."""
+    both = theirs.join(ours, ["user_id", "rank"], left_suffix="_theirs")
+    return float(np.isclose(both["score"].to_numpy(), both["score_theirs"].to_numpy(), rtol=1e-4).mean())
+
+
+def _stored(run: Path, users: int) -> tuple[Recommender, Block]:
+    """The model, and some users in the order of their hashes, which is a random sample."""
+    recommender = codec.read(next(run.glob("out/_alsolike/models/*/recommender.bin")))
+    block = unwrap(pq.read_table(min(run.glob("out/_alsolike/logs/*/blocks/*.parquet")))["parcel"][0].as_buffer())
+    return recommender, next(block.split(users))
+
+
+def worst_shortfall(run: Path, k: int, users: int = 200) -> float:
+    """How far a published item's score is below the true one at its rank, by brute force in float64; relative."""
+    recommender, block = _stored(run, users)
+    factors = recommender.sources["als"]
+    scores = np.zeros((len(block), block.item_count))
+    scores[:, factors.items] = factors.user_vectors(block).astype(np.float64) @ factors.vectors.T
+    scores[row_numbers(block.offsets), block.item] = -np.inf
+    best = -np.sort(np.partition(-scores, k, axis=1)[:, :k])
+    user_ids, item_ids = block.users.typed(pa.int64()), recommender.items.typed(pa.int64())
+    rows = lists_in(run).filter(pc.field("user_id").isin(user_ids))
+    user, item = pc.index_in(rows["user_id"], user_ids).to_numpy(), pc.index_in(rows["item_id"], item_ids).to_numpy()
+    found = np.full(best.shape, -np.inf)
+    found[user, rows["rank"].to_numpy() - 1] = scores[user, item]
+    return float((np.abs(best - found) / best[:, :1]).max())
+
+
+def top_k_microseconds(run: Path, k: int, users: int = 3000) -> tuple[float, float]:
+    """Per user on one core: with the fitted vectors, and with the same directions at equal norm."""
+    recommender, block = _stored(run, users)
+    fitted = recommender.sources["als"]
+    assert isinstance(fitted, Factors)
+    queries, unit = fitted.user_vectors(block), fitted.vectors / np.maximum(fitted.norms, 1e-30)[:, None]
+    allowed, times = Rules(np.ones(block.item_count, np.float32), block.kinds).allowed(block), []
+    for vectors in (fitted.vectors, fitted.vectors, unit):  # the first round loads the kernels
+        factors = replace(fitted, vectors=vectors, norms=row_norms(vectors), fold_in=lambda *_: queries)
+        with threadpool_limits(1):
+            start = time.perf_counter()
+            factors.top(block, k, allowed)
+            times.append(1e6 * (time.perf_counter() - start) / len(block))
+    return times[1], times[2]

@@ -1,0 +1,68 @@
+"""Writes config.md from the settings classes: python docs/config_reference.py"""
+
+import json
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+
+from pydantic import ByteSize
+
+from alsolike.data.confidence import Confidence
+from alsolike.data.limits import Limits
+from alsolike.models.base import MODELS, Model
+from alsolike.pipeline.job import Config
+from alsolike.settings import Settings, format_duration
+from alsolike.store.inputs import EventSource, IdTypeSettings, ItemSource, UserSource
+from alsolike.store.sources import Source
+from alsolike.store.tracking import Tracking
+from alsolike.store.workspace import Retention
+
+INTRODUCTION = """\
+# Config reference
+
+A config is one YAML file. `--set key=value` overrides a key, with dots for nested ones: `--set model.rank=32`.
+Paths are relative to the working folder. A duration is a number and a unit: `90s`, `30m`, `2h`, `14d` or `4w`.
+`python docs/config_reference.py` writes this page.
+"""
+SECTIONS = [
+    ("Top level", Config, Settings),
+    ("Any source: `events`, `items`, `users`", Source, Settings),
+    ("`events`", EventSource, Source),
+    ("`items`", ItemSource, Source),
+    ("`users`", UserSource, Source),
+    ("`confidence`", Confidence, Settings),
+    ("Any model", Model, Settings),
+    *((f"`type: {name}`", model, Model) for name, model in sorted(MODELS.items())),
+    ("`id_types`", IdTypeSettings, Settings),
+    ("`keep`", Retention, Settings),
+    ("`limits`", Limits, Settings),
+    ("`mlflow`", Tracking, Settings),
+]
+
+
+def shown(default: object) -> str:
+    if default in (None, {}, []) or isinstance(default, Settings):
+        return ""
+    if isinstance(default, timedelta):
+        return f"`{format_duration(default)}`"
+    if isinstance(default, ByteSize):
+        return f"`{default.human_readable()}`"
+    return f"`{default if isinstance(default, str) else json.dumps(default)}`"
+
+
+def lines() -> Iterator[str]:
+    yield INTRODUCTION
+    for title, section, base in SECTIONS:
+        yield f"## {title}\n"
+        if base is Model:
+            yield f"{section.__doc__}\n"
+        if fields := {name: field for name, field in section.model_fields.items() if name not in base.model_fields}:
+            yield "| Key | Default | Meaning |\n|---|---|---|"
+            for name, field in fields.items():
+                most = "".join(f" At most {rule.le:,.0f}." for rule in field.metadata if hasattr(rule, "le"))
+                yield f"| `{name}` | {'required' if field.is_required() else shown(field.default)} | {field.description}{most} |"
+            yield ""
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("config.md").write_text("\n".join(lines()), encoding="utf-8")

@@ -1,0 +1,27 @@
+"""Spark's Python daemon, made quicker for executors that have pyspark installed."""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+
+
+def main() -> None:
+    # Spark puts pyspark on the path as archives. Workers would compile their source on every start, and Python
+    # would read their indexes again before every task.
+    folders = [entry for entry in sys.path if not os.path.isfile(entry)]
+    if os.environ.get("SPARK_HOME", "") in _locations("pyspark", folders):
+        sys.path[:] = folders
+        sys.path_importer_cache.clear()
+
+    from pyspark.daemon import manager
+
+    manager()
+
+
+def _locations(package: str, folders: list[str]) -> list[str]:
+    spec = PathFinder.find_spec(package, folders)
+    return list(spec.submodule_search_locations or []) if spec else []
+
+
+if __name__ == "__main__":
+    main()

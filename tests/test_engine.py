@@ -1,0 +1,85 @@
+import gc
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+from pyspark import SparkFiles
+from pyspark.sql import functions as F
+
+from alsolike.engine import codec
+from alsolike.engine.on_spark import OnSpark, _routes
+from alsolike.engine.shards import InMemory
+from alsolike.errors import InputError
+
+leaves = st.one_of(
+    st.none(),
+    st.integers(),
+    st.text(),
+    hnp.arrays(st.sampled_from([np.int32, np.uint64, np.float32, bool]), hnp.array_shapes(min_side=0, max_dims=2)),
+)
+trees = st.recursive(
+    leaves, lambda parts: st.lists(parts) | st.tuples(parts, parts) | st.dictionaries(st.text(), parts)
+)
+
+
+def round_trip(value):
+    return codec.decode(np.frombuffer(bytearray().join(codec.encode(value)), np.uint8))
+
+
+@given(trees)
+def test_values_survive_encoding(value):
+    np.testing.assert_equal(round_trip(value), value)
+    assert repr(round_trip(value)) == repr(value)
+
+
+def test_arrow_slices_survive_encoding():
+    table = pa.table({"tags": [["a"], None, ["b", "c"]], "title": ["x", "y", None]})[1:]
+    assert round_trip((table, table["title"].chunk(0), pa.array([], pa.string()))) == (
+        table,
+        pa.array(["y", None]),
+        pa.array([], pa.string()),
+    )
+
+
+def test_nothing_is_pickled_and_foreign_bytes_are_refused():
+    with pytest.raises(TypeError):
+        codec.encode(object())
+    with pytest.raises(InputError, match="damaged"):
+        codec.decode(np.zeros(100, np.uint8))
+
+
+def shuffled(tables):
+    def split(table):
+        values = table["id"].to_numpy()
+        return ((key, values[values % 5 == key]) for key in (4, 0, 2))
+
+    return tables.exchange(5, split, lambda key, parts: (key, np.concatenate(parts))).keep()
+
+
+def test_spark_and_memory_agree_on_order(spark):
+    on_spark = shuffled(OnSpark.of_tables(spark.range(0, 90_000, 1, 3))).collect()
+    in_memory = shuffled(InMemory([pa.table({"id": np.arange(90_000)})])).collect()
+    np.testing.assert_equal(on_spark, in_memory)
+    assert [key for key, _ in on_spark] == [0, 2, 4]
+
+
+def test_scratch_files_go_with_their_shards(spark):
+    def files():
+        gc.collect()
+        return set(Path(SparkFiles.getRootDirectory()).glob("alsolike-*/*"))
+
+    before, kept = files(), shuffled(OnSpark.of_tables(spark.range(0, 90_000, 1, 3)))
+    assert len(files() - before) == 3
+    del kept
+    assert not files() - before
+
+
+@pytest.mark.parametrize("partitions", [2, 37])
+def test_each_route_leads_to_its_own_partition(spark, partitions):
+    routes = spark.createDataFrame([(route,) for route in _routes(partitions)], "route int")
+    arrived = routes.repartition(partitions, "route").select("route", F.spark_partition_id()).collect()
+    assert [dict(arrived)[route] for route in _routes(partitions)] == list(range(partitions))

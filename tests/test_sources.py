@@ -1,0 +1,173 @@
+"""Reading logs with Spark."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from chispa import assert_df_equality
+from pyspark.sql import functions as F
+
+from alsolike.data.times import event_time
+from alsolike.errors import InputError
+from alsolike.store.inputs import EventSource, Inputs
+from helpers import histories
+
+NOON = 1_706_702_400  # 2024-01-31T12:00:00Z
+ROWS = [("007", 'a,"b"', datetime(2024, 1, 31, 12, tzinfo=UTC)), ("NA", "ü", datetime(1969, 12, 31, tzinfo=UTC))]
+SCHEMA = "user_id string, item_id string, timestamp timestamp"
+
+
+def assert_same(found, expected):
+    assert_df_equality(found, expected, ignore_nullable=True, ignore_row_order=True, ignore_metadata=True)
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "parquet", "delta", "table"])
+def test_every_format_gives_the_same_events(spark, tmp_path, kind):
+    events, path = spark.createDataFrame(ROWS, SCHEMA), str(tmp_path / "my [log]")
+    if kind == "table":
+        events.write.saveAsTable("clicks", mode="overwrite")
+    else:
+        events.write.options(header=True, escape='"').save(path, kind)
+    found, _ = EventSource(**{"table": "clicks"} if kind == "table" else {"path": path}).read(spark, "UTC")
+    assert_same(found, events.withColumn("timestamp", F.unix_micros("timestamp")))
+
+
+@pytest.mark.parametrize(
+    ("value", "value_type", "zone", "seconds"),
+    [
+        ("2024-01-31 12:00:00", "string", "UTC", NOON),
+        ("2024-01-31T13:00:00+01:00", "string", "Asia/Tokyo", NOON),
+        ("2024-01-31T12:00:00Z", "string", "Asia/Tokyo", NOON),
+        ("2024-01-31 21:00", "string", "Asia/Tokyo", NOON),
+        ("31/01/2024 12:00", "string", "UTC", NOON),
+        ("1/31/2024 9:00:00 PM", "string", "Asia/Tokyo", NOON),
+        ("31 Jan 2024", "string", "UTC", NOON - 43_200),
+        (20240131120000, "long", "UTC", NOON),
+        ("20240131", "string", "UTC", NOON - 43_200),
+        (date(2024, 1, 31), "date", "UTC", NOON - 43_200),
+        (datetime(2024, 1, 31, 21), "timestamp_ntz", "Asia/Tokyo", NOON),
+        (str(NOON), "string", "Asia/Tokyo", NOON),
+        (float(NOON), "double", "UTC", NOON),
+        (NOON * 10**3, "long", "UTC", NOON),
+        (NOON * 10**6, "long", "UTC", NOON),
+        (NOON * 10**9 + 999, "long", "UTC", NOON),
+    ],
+)
+def test_times(spark, value, value_type, zone, seconds):
+    frame = spark.createDataFrame([(value,), (None,)], f"time {value_type}")
+    found = frame.select(event_time(frame, F.col("time"), zone).alias("time"))
+    assert_same(found, spark.createDataFrame([(seconds * 10**6,), (None,)], "time long"))
+
+
+def test_ambiguous_dates_need_a_pattern(spark):
+    frame = spark.createDataFrame([("01/02/1970",)], "time string")
+    with pytest.raises(InputError, match=r"day or the month first.*time_format"):
+        event_time(frame, F.col("time"), "UTC")
+    assert frame.select(event_time(frame, F.col("time"), "UTC", "MM/dd/yyyy")).first()[0] == 86_400 * 10**6
+
+
+CLEAN = "user_id,item_id,timestamp\n007,é,1\n8,b,2\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        (CLEAN.replace(",", ";").encode(), {}),
+        (CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-8-sig"), {}),
+        (f"Orders export\n\n{CLEAN}\n".encode(), {}),
+        (f"Orders export,,\n{CLEAN}".encode(), {}),
+        (CLEAN.encode("latin-1"), {"options": {"encoding": "ISO-8859-1"}}),
+        ("007::é::1\n8::b::2".encode(), {"options": {"sep": "::"}, "columns": ["user_id", "item_id", "timestamp"]}),
+    ],
+)
+def test_csv_as_people_save_it(spark, tmp_path, content, settings):
+    (tmp_path / "log.csv").write_bytes(content)
+    found, _ = EventSource(path=str(tmp_path / "log.csv"), **settings).read(spark, "UTC")
+    assert sorted(map(tuple, found.collect())) == [("007", "é", 10**6), ("8", "b", 2 * 10**6)]
+
+
+def test_another_encoding_is_refused_rather_than_garbled(spark, tmp_path):
+    (tmp_path / "log.csv").write_bytes(CLEAN.encode("latin-1"))
+    with pytest.raises(InputError, match="Name its encoding"):
+        EventSource(path=str(tmp_path / "log.csv")).read(spark, "UTC")
+
+
+def test_where_reads_text_as_numbers_without_changing_ids(spark, tmp_path):
+    lines = ["Customer ID,item.id,TIMESTAMP,cost", "17850.0,007,1,0.85", "17851.0,008,2,0", "0,009,3,2"]
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    where = "cost > 0 AND `Customer ID` > 0 AND `item.id` LIKE '00%'"
+    source = EventSource(path=str(tmp_path / "log.csv"), user="customer id", item="item.id", where=where)
+    found, rows = source.read(spark, "UTC")
+    assert rows == 3
+    assert_same(
+        found, spark.createDataFrame([("17850.0", "007", 10**6)], "user_id string, item_id string, timestamp long")
+    )
+
+
+def test_several_sources_with_attributes(spark, tmp_path):
+    times = pa.array([10**18, 10**18 + 10**9], pa.timestamp("ns"))
+    pq.write_table(pa.table({"user_id": [1.0, None], "item_id": [5, 6], "timestamp": times}), tmp_path / "a.parquet")
+    (tmp_path / "b.csv").write_text("user_id,item_id,timestamp\n1,6.0,2020-01-01\n2,5,2020-01-01\n")
+    (tmp_path / "items.csv").write_text("item_id,title\n5,five\n5,five\n7,seven\n")
+    (tmp_path / "users.csv").write_text("user_id,country\n2,FR\n2,FR\n3,DE\n")
+    events = [{"path": str(tmp_path / "a.parquet"), "kind": "view"}, {"path": str(tmp_path / "b.csv"), "kind": "buy"}]
+    tables = {name: {"path": str(tmp_path / f"{name}.csv")} for name in ("items", "users")}
+    prepared = Inputs(events=events, **tables).read(spark, None, 1000)
+    (block,), catalogue = prepared.log.blocks.collect(), prepared.log.catalogue
+    assert histories(prepared.log) == {"1": ["5", "6"], "2": ["5"]}
+    assert (prepared.dropped, prepared.id_types.names()) == ({"no user id": 1}, {"user": "string", "item": "string"})
+    titles = dict(zip(catalogue.ids.text.to_pylist(), catalogue.attributes["title"].to_pylist(), strict=True))
+    countries = dict(zip(block.users.text.to_pylist(), block.attributes["country"].to_pylist(), strict=True))
+    assert (titles, countries) == ({"5": "five", "6": None, "7": "seven"}, {"1": None, "2": "FR"})
+
+
+def test_nanoseconds_without_a_zone_are_in_the_configs_zone(spark, tmp_path):
+    times = pa.array([(NOON + 9 * 3600) * 10**9 + 999, 0], pa.timestamp("ns"))
+    pq.write_table(pa.table({"user_id": [1, 2], "item_id": [1, 2], "my time": times}), tmp_path / "log.parquet")
+    source = EventSource(path=str(tmp_path), time="my time", where="`my time` > '2024-01-01'")
+    assert [row.timestamp for row in source.read(spark, "Asia/Tokyo")[0].collect()] == [NOON * 10**6]
+
+
+def test_plain_subfolders_and_partitions_are_read(spark, tmp_path):
+    for name in ("plain/today.csv", "plain/2023/old.csv", "parts/item_id=007/a.csv"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("user_id,timestamp\na,1\n")
+    assert EventSource(path=str(tmp_path / "plain")).open(spark).count() == 2
+    assert EventSource(path=str(tmp_path / "parts")).open(spark).first().item_id == "007"
+
+
+def test_blanks_mixed_units_and_text_comparisons(spark, tmp_path):
+    rows = [f"1,5,{NOON},NA,2.5", f"2,5,{NOON}000,3,1", f"3,5,{NOON},3,NA"]
+    (tmp_path / "log.csv").write_text("\n".join(["user_id,item_id,timestamp,value,cost", *rows]))
+    source = EventSource(path=str(tmp_path), where="cost > 0 AND item_id != 'POST'")
+    found = source.read(spark, "UTC")[0].collect()
+    assert [(row.timestamp, row.value) for row in found] == [(NOON * 10**6, None), (NOON * 10**6, 3)]
+
+
+def test_a_small_unreadable_source_is_not_hidden_by_a_large_one(spark, tmp_path):
+    (tmp_path / "views.csv").write_text("user_id,item_id,timestamp\n" + "a,b,2020-01-01\n" * 99)
+    (tmp_path / "orders.csv").write_text("user_id,item_id,timestamp\na,b,2020-01-01\na,b,0001-01-01\n")
+    inputs = Inputs(events=[{"path": str(tmp_path / name)} for name in ("views.csv", "orders.csv")])
+    with pytest.raises(InputError, match=r"1 of 2 rows of .*orders.csv have no readable time"):
+        inputs.read(spark, None, 1000)
+
+
+def test_ids_from_a_plan_that_spark_recomputes_are_read_once(spark):
+    unstable = F.udf(lambda: __import__("uuid").uuid4().hex).asNondeterministic()
+    events = spark.range(50).select(
+        unstable().alias("user_id"), unstable().alias("item_id"), F.col("id").alias("timestamp")
+    )
+    events.createOrReplaceTempView("unstable")
+    log = Inputs(events={"table": "unstable"}).read(spark, None, 1000).log
+    assert histories(log) == histories(log)
+    assert sorted(item for (item,) in histories(log).values()) == sorted(log.catalogue.ids.text.to_pylist())
+
+
+def test_ids_that_are_neither_text_nor_numbers_are_refused(spark):
+    spark.createDataFrame(
+        [([1], Decimal(1), 1)], "user_id array<int>, item_id decimal, timestamp long"
+    ).createOrReplaceTempView("odd")
+    with pytest.raises(InputError, match="user_id column holds array"):
+        Inputs(events={"table": "odd"}).read(spark, None, 1000)
