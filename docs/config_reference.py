@@ -60,7 +60,8 @@ def lines() -> Iterator[str]:
             yield "| Key | Default | Meaning |\n|---|---|---|"
             for name, field in fields.items():
                 most = "".join(f" At most {rule.le:,.0f}." for rule in field.metadata if hasattr(rule, "le"))
-                yield f"| `{name}` | {'required' if field.is_required() else shown(field.default)} | {field.description}{most} |"
+                default = "required" if field.is_required() else shown(field.default)
+                yield f"| `{name}` | {default} | {field.description}{most} |"
             yield ""
 
 

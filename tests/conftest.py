@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+from deltalake import DeltaTable
 from hypothesis import settings
 
 from alsolike.cli import main
@@ -55,10 +56,7 @@ class Project:
 
     def table(self, name):
         """Through another Delta reader."""
-        from deltalake import DeltaTable, QueryBuilder
-        from pyarrow import table
-
-        return table(QueryBuilder().register("t", DeltaTable(self.output / name)).execute("SELECT * FROM t").read_all())
+        return DeltaTable(self.output / name).to_pyarrow_table()
 
     def lists(self):
         found = {}

@@ -78,6 +78,7 @@ CLEAN = "user_id,item_id,timestamp\n007,é,1\n8,b,2\n"
         (CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-8-sig"), {}),
         (f"Orders export\n\n{CLEAN}\n".encode(), {}),
         (f"Orders export,,\n{CLEAN}".encode(), {}),
+        (",user_id, item_id,timestamp\n0,007,é,1\n1,8,b,2".encode(), {}),
         (CLEAN.encode("latin-1"), {"options": {"encoding": "ISO-8859-1"}}),
         ("007::é::1\n8::b::2".encode(), {"options": {"sep": "::"}, "columns": ["user_id", "item_id", "timestamp"]}),
     ],

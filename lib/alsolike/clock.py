@@ -17,7 +17,7 @@ def now() -> int:
 
 
 def to_datetime(moment: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=moment)
+    return _EPOCH + timedelta(microseconds=int(moment))
 
 
 def show(moment: int) -> str:

@@ -87,7 +87,7 @@ class Ids:
         except pa.ArrowInvalid as error:
             reason = str(error)
         raise InputError(
-            f"The ids do not fit the type {id_type}, which the config, the published table or the events have: {reason}. "
+            f"The ids do not fit the type {id_type}, from the config, the published table or the events: {reason}. "
             "To change the table's type, set `id_types: {user: string, item: string}`, or just one of the two."
         )
 

@@ -64,7 +64,7 @@ def build_log(
     users: Users | None = None,
     events_per_block: int = EVENTS_PER_BLOCK,
 ) -> tuple[Log, list[Counter[str]]]:
-    """The log, and each source's rows by their fate: KEPT, or why not. `as_of` defaults to just after the last event."""
+    """The log, and each source's rows by their fate: KEPT, or why not. `as_of` defaults to just after the newest."""
     now = clock.now()
     before = now if as_of is None else as_of
     clock.check_past(before)

@@ -1,5 +1,6 @@
 """Spark's Python daemon, made quicker for executors that have pyspark installed."""
 
+import gc
 import os
 import sys
 from importlib.machinery import PathFinder
@@ -13,9 +14,21 @@ def main() -> None:
         sys.path[:] = folders
         sys.path_importer_cache.clear()
 
+    gc.callbacks.append(_FreezeAfterImports())
     from pyspark.daemon import manager
 
     manager()
+
+
+class _FreezeAfterImports:
+    """Workers collect garbage after every task, which with Numba loaded would take longer than a small task does."""
+
+    modules = 0
+
+    def __call__(self, phase: str, about: dict[str, int]) -> None:
+        if phase == "stop" and about["generation"] == 2 and len(sys.modules) != self.modules:
+            self.modules = len(sys.modules)
+            gc.freeze()
 
 
 def _locations(package: str, folders: list[str]) -> list[str]:

@@ -17,7 +17,7 @@ from alsolike.errors import InputError
 from alsolike.ranking.recipe import Recipe
 from alsolike.store.files import Files
 from alsolike.store.inputs import IdTypeSettings, Inputs
-from alsolike.store.session import start_spark
+from alsolike.store.session import open_session, session_settings
 from alsolike.store.tables import Table
 from alsolike.store.tracking import Tracker, Tracking
 from alsolike.store.workspace import Retention, Workspace, new_run_id
@@ -83,11 +83,12 @@ class Job:
 
 @contextmanager
 def started(name: str, config: Config, as_of: int | None, verbose: bool = False) -> Iterator[Job]:
+    settings = session_settings(config.spark, verbose, config.reads_catalog)
     run, succeeded = new_run_id(), False
     tracker = Tracker(config.mlflow, name, run, config.model_dump(mode="json"))
     try:
         logger.info("Starting Spark")
-        spark = start_spark(config.spark, verbose, config.reads_catalog)
+        spark = open_session(settings)
         if Files(spark).is_file(config.output):
             raise InputError(f"`output` names the file {config.output}. It must be a folder.")
         yield Job(config, spark, as_of, run, tracker)

@@ -1,6 +1,8 @@
-"""CSV and its kin: DuckDB sniffs a sample, and Spark reads every column as text, so that no id is changed."""
+"""CSV and its kin: DuckDB sniffs the header, and Spark reads every column as text, so that no id is changed."""
 
 import codecs
+import csv
+import re
 import tempfile
 from pathlib import Path
 
@@ -16,52 +18,49 @@ _OPTIONS = {"escape": '"', "multiLine": True, "enforceSchema": False}
 
 
 def read_delimited(
-    spark: SparkSession, pattern: str, sample: bytes, names: list[str] | None, options: dict[str, str | bool]
+    spark: SparkSession,
+    pattern: str,
+    sample: bytes,
+    id_column: str,
+    names: list[str] | None,
+    options: dict[str, str | bool],
 ) -> DataFrame:
-    """`sample` is the start of one file. `names` are the columns of files that have no header."""
+    """`sample` is the start of one file. Its header is the first line with `id_column`, unless `names` stand in."""
     text = _decoded(sample, str(options.get("encoding", "utf-8-sig")), pattern)
-    separator, lines_above = _sniff(text, options.get("sep") or options.get("delimiter"), pattern)
-    reader = spark.read.options(**_OPTIONS | {"sep": separator, "header": not (names or lines_above)} | options)
-    if names:
-        return reader.schema(_as_text(names)).csv(pattern)
-    if not lines_above:
-        return reader.csv(pattern)
-    # Spark cannot skip lines, so the header and the title above it are read as rows and then dropped.
-    *titles, header = (
-        [cell.strip('"') for cell in line.split(separator)] for line in text.splitlines()[: lines_above + 1]
-    )
-    rows = reader.schema(_as_text([f"c{number}" for number in range(len(header))])).csv(pattern)
-    if len(rows.inputFiles()) > 1:
-        raise InputError(f"The files at {pattern} have lines above their header. Remove those, or list each file.")
-    for cells in [*titles, header]:
-        rows = rows.where(~F.concat_ws("", *rows.columns).eqNullSafe("".join(cells)))
-    return rows.toDF(*header)
+    if not (lines := [line for line in re.split(r"[\r\n]+", text) if line]):
+        raise InputError(f"The first file at {pattern} is empty. Remove it, or export it again.")
+    has_id = re.compile(rf"(^|[,;|:\t])[ \"]*{re.escape(id_column)}[ \"]*($|[,;|:\t])", re.IGNORECASE)
+    above = 0 if names else next((number for number, line in enumerate(lines) if has_id.search(line)), 0)
+    separator = str(options.get("sep") or options.get("delimiter") or _sniff_separator(lines[above]))
+    *titles, header = (_cells(line, separator) for line in lines[: above + 1])
+    reader = spark.read.options(**_OPTIONS | {"sep": separator, "header": not (names or titles)} | options)
+    rows = reader.schema(StructType([StructField(name, StringType()) for name in names or header])).csv(pattern)
+    rows = rows.toDF(*(name.strip() or f"_c{number}" for number, name in enumerate(rows.columns)))
+    if titles:  # Spark cannot skip lines, so they and the header are read as rows and then dropped
+        if len(rows.inputFiles()) > 1:
+            raise InputError(f"The files at {pattern} have lines above their header. Remove those, or list each file.")
+        rows = rows.where(~F.concat_ws("", "*").isin(["".join(cells) for cells in [*titles, header]]))
+    return rows
 
 
-def _as_text(names: list[str]) -> StructType:
-    return StructType([StructField(name, StringType()) for name in names])
+def _cells(line: str, separator: str) -> list[str]:
+    separator = separator.replace("\\t", "\t")
+    return next(csv.reader([line], delimiter=separator)) if len(separator) == 1 else line.split(separator)
 
 
 def _decoded(sample: bytes, encoding: str, place: str) -> str:
-    """The sample's whole lines."""
     try:
-        text = codecs.getincrementaldecoder(encoding)().decode(sample)
+        return codecs.getincrementaldecoder(encoding)().decode(sample)
     except (UnicodeError, LookupError):
         remedy = "Name its encoding, as in `options: {encoding: ISO-8859-1}`, or save it as UTF-8."
         raise InputError(f"{place} is not {encoding.removesuffix('-sig')} text. {remedy}") from None
-    return text if len(sample) < SAMPLE_BYTES else text.rpartition("\n")[0]
 
 
-def _sniff(text: str, separator: str | bool | None, place: str) -> tuple[str, int]:
+def _sniff_separator(line: str) -> str:
+    """From one line, because a title or a ragged row misleads the sniffer."""
     import duckdb  # only CSV needs it
 
     with tempfile.TemporaryDirectory() as scratch, duckdb.connect() as database:
-        (path := Path(scratch) / "sample.csv").write_text(text, encoding="utf-8", newline="")
-        given = ", delim = $2" if separator else ""
-        query = f"SELECT Delimiter, SkipRows FROM sniff_csv($1, header = true, ignore_errors = true{given})"
-        try:
-            ((found, lines_above),) = database.execute(query, [str(path), *filter(None, [separator])]).fetchall()
-        except duckdb.Error:
-            remedy = "Check the file, or name its separator in `options: {sep: ...}`."
-            raise InputError(f"{place} does not look like a table of text. {remedy}") from None
-    return found, lines_above
+        (path := Path(scratch) / "header.csv").write_text(f"{line}\n", encoding="utf-8")
+        ((separator,),) = database.execute("SELECT Delimiter FROM sniff_csv($1)", [str(path)]).fetchall()
+    return separator

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
@@ -67,6 +68,10 @@ def launch_settings(own: dict[str, str], verbose: bool, properties: Path | None 
 
 
 def start_spark(own: dict[str, str], verbose: bool = False, reads_catalog: bool = False) -> SparkSession:
+    return open_session(session_settings(own, verbose, reads_catalog))
+
+
+def session_settings(own: dict[str, str], verbose: bool, reads_catalog: bool) -> dict[str, str]:
     """Under spark-submit the JVM is running already, and what it was told wins."""
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ or SparkContext._gateway is not None
     if submitted:
@@ -79,9 +84,17 @@ def start_spark(own: dict[str, str], verbose: bool = False, reads_catalog: bool 
     settings["spark.sql.extensions"] = _listed(known.get("spark.sql.extensions"), _DELTA_EXTENSION)
     if reads_catalog and "spark.sql.catalogImplementation" not in known:
         settings["spark.sql.catalogImplementation"] = "hive"  # the default catalog is empty in every new session
-    spark = SparkSession.builder.appName("alsolike").config(map=dict(settings | _REQUIRED)).getOrCreate()
+    return settings | _REQUIRED
+
+
+def open_session(settings: dict[str, str]) -> SparkSession:
+    spark = SparkSession.builder.appName("alsolike").config(map=dict(settings)).getOrCreate()
+    jvm: Any = spark._jvm
+    # Relative paths follow Python's working folder, which a notebook may have changed since the JVM started.
+    hadoop = jvm.org.apache.hadoop.fs
+    hadoop.FileSystem.getLocal(spark._jsc.hadoopConfiguration()).setWorkingDirectory(hadoop.Path(os.getcwd()))
     try:
-        spark._jvm.Thread.currentThread().getContextClassLoader().loadClass(_DELTA_EXTENSION)  # type: ignore[union-attr]
+        jvm.Thread.currentThread().getContextClassLoader().loadClass(_DELTA_EXTENSION)
     except Py4JJavaError:
         raise InputError(f"Spark was started without Delta. Add `--packages {delta_package()}`.") from None
     return spark

@@ -51,6 +51,11 @@ class Source(Settings):
     def place(self) -> str:
         return self.path or self.table or ""
 
+    @property
+    def id_column(self) -> str:
+        """A column that every header has."""
+        return getattr(self, "user", None) or getattr(self, "item", "")
+
     def open(self, spark: SparkSession) -> DataFrame:
         if self.path is None:
             if not spark.catalog.tableExists(self.place):
@@ -66,7 +71,8 @@ class Source(Settings):
         options = {"recursiveFileLookup": "=" not in first.split("/")[-2]} | self.options
         match self.format or _format_of(first):
             case "csv":
-                return read_delimited(spark, pattern, files.head(first, SAMPLE_BYTES), self.columns, options)
+                sample = files.head(first, SAMPLE_BYTES)
+                return read_delimited(spark, pattern, sample, self.id_column, self.columns, options)
             case "parquet":
                 frame = spark.read.options(**options).parquet(pattern)
                 return frame.withColumns({name: _from_nanos(name, utc) for name, utc in files.nanos_in(first).items()})
