@@ -9,10 +9,14 @@ from pydantic import ByteSize
 
 from alsolike.data.confidence import Confidence
 from alsolike.data.limits import Limits
+from alsolike.evaluation.slices import Slicing
 from alsolike.models.base import MODELS, Model
+from alsolike.models.space import Range
 from alsolike.pipeline.job import Config
+from alsolike.pipeline.sections import Backtest, Evaluation, Reporting, Tuning
 from alsolike.settings import Settings, format_duration
 from alsolike.store.inputs import EventSource, IdTypeSettings, ItemSource, UserSource
+from alsolike.store.lists import ListSource, VectorSource
 from alsolike.store.sources import Source
 from alsolike.store.tracking import Tracking
 from alsolike.store.workspace import Retention
@@ -33,6 +37,14 @@ SECTIONS = [
     ("`confidence`", Confidence, Settings),
     ("Any model", Model, Settings),
     *((f"`type: {name}`", model, Model) for name, model in sorted(MODELS.items())),
+    ("`evaluation`", Evaluation, Settings),
+    ("Each of `evaluation.lists`, a source", ListSource, Source),
+    ("Each of `evaluation.slices`", Slicing, Settings),
+    ("`evaluation.vectors`, a source", VectorSource, Source),
+    ("`backtest`", Backtest, Settings),
+    ("`tune`", Tuning, Settings),
+    ("A range in `tune.space`", Range, Settings),
+    ("`report`", Reporting, Settings),
     ("`id_types`", IdTypeSettings, Settings),
     ("`keep`", Retention, Settings),
     ("`limits`", Limits, Settings),

@@ -43,14 +43,14 @@ class Project:
         assert status == 0, printed.err
         return printed.out + printed.err
 
-    def refusal(self, job, *options):
+    def refusal(self, job, *options, writes=False):
         """The message of a job that must fail, and leave the output as it was."""
         before = self._files()
         assert main([job, str(self.folder / "conf.yaml"), *options]) == 1
         printed = self._capsys.readouterr().err
         assert "Traceback" not in printed
         assert "\tat " not in printed
-        assert self._files() == before
+        assert writes or self._files() == before
         (message,) = (line for line in printed.splitlines() if line.startswith("alsolike: "))
         return message
 

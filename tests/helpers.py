@@ -98,3 +98,9 @@ def write_events(project, table, **config):
 
 def as_text(lists):
     return {str(user): [str(item) for item in items] for user, items in lists.items()}
+
+
+def mlflow_run(printed):
+    from mlflow import MlflowClient
+
+    return MlflowClient().get_run(printed.partition("MLflow run ")[2].split()[0])

@@ -10,15 +10,20 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from pyspark.ml.evaluation import RankingEvaluator
 
-from helpers import DAY, as_text, events_table, histories, items_only, log_of, random_events, recommend, write_events
+from helpers import (
+    DAY,
+    as_text,
+    events_table,
+    histories,
+    items_only,
+    log_of,
+    mlflow_run,
+    random_events,
+    recommend,
+    write_events,
+)
 
 CUT = "1970-01-21"
-
-
-def mlflow_run(printed):
-    from mlflow import MlflowClient
-
-    return MlflowClient().get_run(printed.partition("MLflow run ")[2].split()[0])
 
 
 @pytest.mark.parametrize("model", ["cooccurrence", "als"])
@@ -51,7 +56,7 @@ def test_run_publishes_tables_and_tracks_itself(project):
 
 def test_evaluate_agrees_with_spark_and_a_backfill_displaces_nothing(project, spark):
     table = pa.concat_tables([random_events(2), events_table([(99, 0, 22), (99, 39, 22)])])
-    write_events(project, table, k=5, limits={"events_per_block": 300})
+    write_events(project, table, k=5, evaluation={"slices": []}, limits={"events_per_block": 300})
     project.run("run", "--as-of", CUT)
     lists, popular = as_text(project.lists()), project.table("popular").sort_by("rank")["item_id"].to_pylist()
     printed = project.run("evaluate", "--as-of", CUT)
@@ -81,10 +86,10 @@ def test_evaluate_agrees_with_spark_and_a_backfill_displaces_nothing(project, sp
     project.run("evaluate", "--as-of", CUT)
     assert project.metrics() == metrics
     project.run("evaluate", "--as-of", "1970-01-15")
-    assert len(project.table("metrics")) == 2 * len(metrics) - 2 * 7  # no cold users then
+    assert len(project.table("metrics")) == 2 * len(metrics) - 2 * 10  # no cold users then
     project.run("evaluate", "--as-of", CUT, "--set", "k=2")
     assert set(project.table("metrics")["k"].to_pylist()) == {2, 5}
-    assert len(project.table("metrics")) == 3 * len(metrics) - 2 * 7
+    assert len(project.table("metrics")) == 3 * len(metrics) - 2 * 10
     assert "No lists are stored for 1970-01-02" in project.refusal("evaluate", "--as-of", "1970-01-02")
     assert "no events in the horizon" in project.refusal("evaluate")
     assert "has not passed" in project.refusal("evaluate", "--as-of", CUT, "--set", "horizon=99999d")

@@ -18,6 +18,9 @@ JOBS = {
     "train": "fit the model on the prepared log",
     "recommend": "write each user's top k, and the popular list",
     "evaluate": "score stored lists against the horizon that followed",
+    "backtest": "fit and score several models at past cut-offs",
+    "tune": "search for the best settings, and write them as a config",
+    "report": "write an HTML page on the log, the models and some users' lists",
 }
 """Each is a function of the same name in a module of the same name under `pipeline`."""
 

@@ -2,11 +2,11 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError, model_validator
 
-from alsolike.errors import suggest
+from alsolike.errors import InputError, suggest
 
 _UNIT_SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _LONGEST_SECONDS = 1_000 * 365 * 86_400
@@ -51,3 +51,32 @@ def as_list(given: Any) -> Any:
 
 Duration = Annotated[timedelta, BeforeValidator(parse_duration), PlainSerializer(format_duration, when_used="json")]
 OneOrMore = BeforeValidator(as_list)
+
+Section = TypeVar("Section", bound=Settings)
+
+
+def validated(section: type[Section], given: Any, origin: str) -> Section:
+    try:
+        return section.model_validate(given)
+    except ValidationError as error:
+        raise InputError(f"{origin}: " + " ".join(map(_explained, error.errors()))) from None
+
+
+def overridden(section: Any, key: list[str], value: Any) -> Any:
+    """Raw settings with one nested key changed."""
+    if not key:
+        return value
+    first, *rest = key
+    if isinstance(section, list):
+        if not first.isdigit() or int(first) >= len(section):
+            raise InputError(f"A key needs a position from 0 to {len(section) - 1} in a list, not {first!r}.")
+        return [overridden(part, rest, value) if number == int(first) else part for number, part in enumerate(section)]
+    if not isinstance(section, dict):
+        section = {"type": section} if isinstance(section, str) else {}
+    return section | {first: overridden(section.get(first), rest, value)}
+
+
+def _explained(problem: Any) -> str:
+    key = ".".join(str(part) for part in problem["loc"] if part != 0 and str(part).replace("_", "").isalnum())
+    message = "this key is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
+    return (f"in `{key}`, " if key else "") + message[0].lower() + message[1:] + ("" if message[-1] in ".?" else ".")

@@ -61,7 +61,7 @@ class GoalSettings(Settings):
         targets = self.target or list(kinds)
         check_kinds_occur("target", targets, log)
         check_kinds_occur("confidence.weights", list(self.confidence.weights), log)
-        if self.repeats is None and (share := _share_of_repeats(log, targets)) >= _COMMON_REPEATS:
+        if self.repeats is None and (share := share_of_repeats(log, targets)) >= _COMMON_REPEATS:
             raise InputError(
                 f"{share:.0%} of the target events repeat an item that the user had before. Set `repeats: true` if "
                 "lists may hold such items, or `repeats: false` for new items only."
@@ -80,7 +80,7 @@ def check_kinds_occur(key: str, wanted: list[str], log: Log) -> None:
             raise InputError(f"`{key}` names {kind!r}, but no event before {as_of} is of that kind. {remedy}")
 
 
-def _share_of_repeats(log: Log, targets: list[str]) -> float:
+def share_of_repeats(log: Log, targets: list[str]) -> float:
     def repeats(block: Block) -> int:
         block = block.where(block.is_kind(targets))
         return count_repeats(block.offsets, block.item, block.time, block.item_count)

@@ -1,9 +1,11 @@
 """Shards as a DataFrame of parcels, worked on through mapInArrow. Consecutive maps run as one Python function."""
 
 import itertools
+import threading
+import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -102,6 +104,23 @@ class OnSpark(Shards[T]):
         route = F.lit(_routes(partitions))[(F.col("key") % partitions).cast("int")]
         arrived = routed.repartition(partitions, route).sortWithinPartitions("key", "sender")
         return OnSpark(arrived, _inboxes, count, needs=(self, scratch))
+
+    @contextmanager
+    def _cancelled_after(self, seconds: float) -> Iterator[None]:
+        context, tag, done = self.spark.sparkContext, uuid.uuid4().hex, threading.Event()
+
+        def watch() -> None:
+            done.wait(seconds)
+            while not done.wait(0.1):  # again and again, as the work may be between two jobs
+                context.cancelJobsWithTag(tag)
+
+        context.addJobTag(tag)
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            context.removeJobTag(tag)
 
     def _scratch(self) -> Scratch | None:
         return Scratch() if is_local(self.spark) else None

@@ -1,8 +1,10 @@
 """A collection of large packed values, with the few operations that every model is written in."""
 
+import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -69,6 +71,25 @@ class Shards(ABC, Generic[T]):
             gathered = self.flat_map(split)._gather(count)
         gathered.count = count
         return gathered.map(lambda inbox: merge(*inbox))
+
+    @contextmanager
+    def within(self, seconds: float | None) -> Iterator[None]:
+        """Raises TimeoutError if the work inside takes longer, and stops that work where it can."""
+        if seconds is None:
+            yield
+            return
+        deadline = time.monotonic() + seconds
+        try:
+            with self._cancelled_after(seconds):
+                yield
+        except Exception:
+            if time.monotonic() < deadline:
+                raise
+        if time.monotonic() >= deadline:
+            raise TimeoutError
+
+    def _cancelled_after(self, seconds: float) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def apply(self, function: Callable[["Shards[T]"], U]) -> U:
         """function(self). A single value is worked on inside one task, where each step costs no Spark job."""

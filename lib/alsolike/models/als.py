@@ -17,6 +17,7 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import eigenbasis, gram_of, improve
 from alsolike.kernels.sparse import positions_in, row_numbers
 from alsolike.models.base import Model
+from alsolike.models.space import Range, Space
 from alsolike.scoring.factors import Factors, LeastSquares
 
 logger = logging.getLogger(__name__)
@@ -45,6 +46,11 @@ class Als(Model):
     """Decides the initial vectors."""
 
     half_life_in_horizons: ClassVar[float | None] = 2
+    tunable: ClassVar[Space] = {
+        "rank": [16, 32, 64, 128],
+        "alpha": Range(low=1.0, high=100.0),
+        "regularisation": Range(low=0.01, high=3.0),
+    }
 
     @property
     def needs_spark(self) -> bool:

@@ -1,6 +1,7 @@
 """A model is its settings and a way to fit them."""
 
 from abc import ABC, abstractmethod
+from datetime import timedelta
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
@@ -9,6 +10,7 @@ from alsolike.data.confidence import Confidence, Weigher
 from alsolike.data.goal import Goal, check_kinds_occur
 from alsolike.data.log import Log
 from alsolike.errors import suggest
+from alsolike.models.space import Range, Space
 from alsolike.scoring.scorer import Scorer
 from alsolike.settings import Settings
 
@@ -25,6 +27,7 @@ class Model(Settings, ABC):
 
     half_life_in_horizons: ClassVar[float | None] = None
     weight_of_other_kinds: ClassVar[float] = 0.5
+    tunable: ClassVar[Space] = {}
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -37,6 +40,14 @@ class Model(Settings, ABC):
     def check(self, log: Log, goal: Goal) -> None:
         """Refuse what cannot work, before any model is fitted."""
         check_kinds_occur(f"{self.label}.confidence.weights", list(self.confidence.weights), log)
+
+    def search_space(self, log: Log, goal: Goal) -> Space:
+        """What `tune` tries by default: the model's own keys, its half-life, and the weights of other kinds."""
+        shortest = max(goal.horizon / 4, timedelta(seconds=1))
+        space = self.tunable | {"confidence.half_life": Range(low=shortest, high=64 * goal.horizon)}
+        others = [kind for kind in log.summary.kind_events if kind not in goal.targets and "." not in kind]
+        space |= {f"confidence.weights.{kind}": Range(low=0.01, high=2.0) for kind in others}
+        return {f"model.{key}": tried for key, tried in space.items()}
 
     @property
     def needs_spark(self) -> bool:

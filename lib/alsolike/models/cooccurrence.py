@@ -16,6 +16,7 @@ from alsolike.kernels.pairs import UNCAPPED, Margins, Stretches, best_pairs, row
 from alsolike.kernels.similarity import SIMILARITIES
 from alsolike.kernels.sparse import Rows, group, offsets_of, row_numbers, stack
 from alsolike.models.base import Model
+from alsolike.models.space import Range, Space
 from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR, Neighbours
 
 packable("stretches")(Stretches)
@@ -43,6 +44,12 @@ class Cooccurrence(Model):
     """With `window: all`, how many of a user's latest distinct items pair. Their cost grows with its square."""
 
     half_life_in_horizons: ClassVar[float | None] = 8
+    tunable: ClassVar[Space] = {
+        "window": Range(low=1, high=30),
+        "similarity": ["llr", "cosine"],
+        "neighbours": Range(low=20, high=300),
+        "history": Range(low=3, high=300),
+    }
 
     def check(self, log: Log, goal: Goal) -> None:
         super().check(log, goal)

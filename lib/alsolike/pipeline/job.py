@@ -14,10 +14,12 @@ from pyspark.sql import SparkSession
 
 from alsolike.data.goal import GoalSettings
 from alsolike.errors import InputError
+from alsolike.pipeline.sections import Backtest, Evaluation, Reporting, Tuning
 from alsolike.ranking.recipe import Recipe
 from alsolike.store.files import Files
 from alsolike.store.inputs import IdTypeSettings, Inputs
 from alsolike.store.session import open_session, session_settings
+from alsolike.store.sources import Source
 from alsolike.store.tables import Table
 from alsolike.store.tracking import Tracker, Tracking
 from alsolike.store.workspace import Retention, Workspace, new_run_id
@@ -34,6 +36,16 @@ class Config(Recipe, GoalSettings, Inputs):
     """The folder for the tables, on any file system that Spark writes."""
     k: int = Field(10, ge=1, le=10_000)
     """The length of each list."""
+    wide: bool = False
+    """Whether to write `recommendations_wide` too: one row per user, as EvalRS takes them."""
+    evaluation: Evaluation = Evaluation()
+    """How lists are judged, by every job that does."""
+    backtest: Backtest = Backtest()
+    """The models and folds of `backtest` and `report`."""
+    tune: Tuning = Tuning()
+    """The search of `tune`."""
+    report: Reporting = Reporting()
+    """What the report shows."""
     id_types: IdTypeSettings = IdTypeSettings()
     """The types of the id columns in the output."""
     keep: Retention = Retention()
@@ -42,6 +54,14 @@ class Config(Recipe, GoalSettings, Inputs):
     """How runs are tracked. The store is `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the working folder."""
     spark: dict[str, SparkValue] = {}
     """Spark settings, such as `spark.master`. Local mode needs none."""
+
+    @property
+    def ks(self) -> list[int]:
+        return list(dict.fromkeys(self.evaluation.k)) or [self.k]
+
+    @property
+    def sources(self) -> list[Source | None]:
+        return [*super().sources, *self.evaluation.lists.values(), self.evaluation.vectors]
 
 
 @dataclass(frozen=True)

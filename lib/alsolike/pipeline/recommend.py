@@ -21,7 +21,7 @@ from alsolike.pipeline import prepare, train
 from alsolike.pipeline.job import Job
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.rules import Rules
-from alsolike.scoring.user_lists import IdTypes, UserLists, long_form
+from alsolike.scoring.user_lists import IdTypes, UserLists, long_form, wide_form
 from alsolike.store.inputs import Prepared
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,8 @@ def recommend(job: Job) -> None:
 def id_types(job: Job, prepared: Prepared) -> IdTypes:
     """What the config asks for, else what is published, else what the log has. Checks that the tables are ours."""
     names = prepared.id_types.names()
-    job.table("popular").read()
+    for name in ["popular", "recommendations_wide"] if job.config.wide else ["popular"]:
+        job.table(name).read()
     if (published := job.table("recommendations").read()) is not None:
         names = IdTypes(published.schema[USER].dataType, published.schema[ITEM].dataType).names()
     types = IdTypes.named(names | job.config.id_types.model_dump(exclude_none=True))
@@ -72,6 +73,8 @@ def score_and_publish(job: Job, log: Log, goal: Goal, recommender: Recommender, 
                 "recommendations": long_form(lists, items, types),
                 "popular": _popular_rows(job, popular, rules, types),
             }
+            if job.config.wide:
+                tables["recommendations_wide"] = wide_form(lists, items, types, k)
             for name, rows in tables.items():
                 job.tracker.metrics[f"delta_version.{name}"] = job.table(name).replace(rows, as_of, job.run)
     job.workspace.clean_up("lists", job.config.keep.lists + goal.horizon)

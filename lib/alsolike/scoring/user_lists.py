@@ -61,3 +61,16 @@ def long_form(lists: Shards[UserLists], items: Ids, types: IdTypes) -> DataFrame
     columns = {USER: types.user, RANK: IntegerType(), ITEM: types.item, SCORE: DoubleType(), SOURCE: StringType()}
     schema = StructType([StructField(name, column_type) for name, column_type in columns.items()])
     return on_spark(lists).to_frame(lambda packed: packed.rows(item_ids.value, user_type), schema)
+
+
+def wide_form(lists: Shards[UserLists], items: Ids, types: IdTypes, k: int) -> DataFrame:
+    """One row per user, with the items in columns named 0 to k - 1. A short list ends in nulls."""
+    item_ids, user_type = lists.share(items.typed(to_arrow_type(types.item))), to_arrow_type(types.user)
+    schema = StructType([StructField(USER, types.user), *(StructField(str(place), types.item) for place in range(k))])
+
+    def rows(packed: UserLists) -> pa.RecordBatch:
+        places = np.pad(packed.items.T, ((0, k - packed.items.shape[1]), (0, 0)), constant_values=NO_ITEM)
+        columns = [item_ids.value.take(pa.array(place, mask=place == NO_ITEM)) for place in places]
+        return pa.record_batch([packed.users.typed(user_type), *columns], schema.names)
+
+    return on_spark(lists).to_frame(rows, schema)

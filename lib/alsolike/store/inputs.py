@@ -139,8 +139,12 @@ class Inputs(Settings):
         return zone
 
     @property
+    def sources(self) -> list[Source | None]:
+        return [*self.events, self.items, self.users]
+
+    @property
     def reads_catalog(self) -> bool:
-        return any(source and source.table for source in [*self.events, self.items, self.users])
+        return any(source and source.table for source in self.sources)
 
     def described(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(Inputs.model_fields), exclude_unset=True)

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from delta import DeltaTable
-from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 
 from alsolike import clock
@@ -58,30 +59,33 @@ class Table:
 
     def replace(self, rows: DataFrame, as_of: int, run: str) -> int:
         """The whole table. Returns its new version."""
-        return self._commit(self._writer(_stamped(rows, as_of, last=True), as_of, run).option("overwriteSchema", True))
+        stamped = rows.select("*", _stamp(F.lit(as_of)))
+        return self._commit(self._writer(stamped, run).option("overwriteSchema", True))
 
-    def replace_where(self, rows: DataFrame, as_of: int, among: Mapping[str, Collection[str | int]], run: str) -> int:
-        """Only the rows at this time whose columns have these values. Returns the table's new version."""
-        conditions = [f"{column} IN ({', '.join(map(_sql_literal, values))})" for column, values in among.items()]
-        old_rows = " AND ".join([f"{AS_OF} = TIMESTAMP '{clock.show(as_of)}'", *conditions])
-        writer = self._writer(_stamped(rows, as_of, last=False), as_of, run)
-        return self._commit(writer.option("replaceWhere", old_rows))
+    def replace_where(self, rows: DataFrame, among: Mapping[str, Collection[Any]], run: str) -> int:
+        """Only the rows whose columns have these values. `as_of` is in microseconds. Returns the new version."""
+        old_rows = " AND ".join(
+            f"{column} IN ({', '.join(_sql_literal(column, value) for value in values)})"
+            for column, values in among.items()
+        )
+        stamped = rows.select(_stamp(F.col(AS_OF)), *(column for column in rows.columns if column != AS_OF))
+        return self._commit(self._writer(stamped, run).option("replaceWhere", old_rows))
 
-    def _writer(self, rows: DataFrame, as_of: int, run: str) -> DataFrameWriter:
+    def _writer(self, rows: DataFrame, run: str) -> DataFrameWriter:
         self.read()
-        note = json.dumps({"run": run, AS_OF: clock.show(as_of)})
-        return rows.write.format("delta").mode("overwrite").option("userMetadata", note)
+        return rows.write.format("delta").mode("overwrite").option("userMetadata", json.dumps({"run": run}))
 
     def _commit(self, writer: DataFrameWriter) -> int:
         writer.save(self.path)
         return int(str(self.spark.conf.get("spark.databricks.delta.lastCommitVersionInSession")))
 
 
-def _sql_literal(value: str | int) -> str:
+def _sql_literal(column: str, value: Any) -> str:
     """Text goes as hexadecimal, so that it is never read as SQL."""
+    if column == AS_OF:
+        return f"TIMESTAMP '{clock.show(value)}'"
     return str(value) if isinstance(value, int) else f"CAST(X'{value.encode().hex()}' AS STRING)"
 
 
-def _stamped(rows: DataFrame, as_of: int, last: bool) -> DataFrame:
-    stamp = F.timestamp_micros(F.lit(as_of)).alias(AS_OF, metadata={_MARK: FORMAT})
-    return rows.select("*", stamp) if last else rows.select(stamp, "*")
+def _stamp(micros: Column) -> Column:
+    return F.timestamp_micros(micros).alias(AS_OF, metadata={_MARK: FORMAT})

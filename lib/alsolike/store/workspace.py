@@ -21,7 +21,7 @@ from alsolike.settings import Duration, Settings
 from alsolike.store.files import Files, literal
 
 FORMAT = 1
-Kind = Literal["logs", "models", "lists"]
+Kind = Literal["logs", "models", "lists", "trials"]
 
 _MANIFEST = "manifest.json"
 _FOLDER_NAME = re.compile(r"(?P<run>\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6})_(?P<as_of>-?\d+)")
@@ -32,7 +32,7 @@ class Retention(Settings):
     lists: Duration = timedelta(days=30)
     """How long after their horizon earlier lists stay available to `evaluate`, counted from when they were made."""
     models: Duration = timedelta(days=30)
-    """How long earlier models stay."""
+    """How long earlier models and `tune`'s trials stay."""
     logs: Duration = timedelta(days=2)
     """How long earlier prepared logs stay."""
 

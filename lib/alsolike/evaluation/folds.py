@@ -1,0 +1,125 @@
+"""Ways to split a log into what models may see and what they should find."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from alsolike import clock
+from alsolike.data.block import Block
+from alsolike.data.goal import Goal
+from alsolike.data.log import Log
+from alsolike.engine.shards import Shards, Shared
+from alsolike.errors import InputError
+from alsolike.evaluation.cases import Cases, cases_at
+from alsolike.kernels.hashing import mix_into
+from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import offsets_of, row_numbers
+from alsolike.settings import Settings, format_duration
+
+_EVALRS_PASSES = 10
+
+
+@dataclass(frozen=True)
+class Fold:
+    past: Log
+    cases: Shards[Cases]
+    goal: Goal
+
+    @staticmethod
+    def at(log: Log, as_of: int, goal: Goal) -> "Fold":
+        return Fold(log.before(as_of), cases_at(log, as_of, goal), goal)
+
+
+class Split(Settings):
+    split: Literal["rolling", "last_share", "evalrs"] = "rolling"
+    """`rolling`: the last horizons, one after another. `last_share`: one cut. `evalrs`: samples of users, not in time."""
+    folds: int | None = Field(None, ge=1, le=100)
+    """How many. Defaults to 3 for `rolling` and 4 for `evalrs`."""
+    share: float | None = Field(None, gt=0, le=1)
+    """Of the time span for `last_share` (default a third), or of the users for `evalrs` (default a quarter)."""
+    core: int = Field(10, ge=1)
+    """For `evalrs`: users need this many distinct items, and items this many users."""
+
+    def folds_of(self, log: Log, goal: Goal) -> Iterator[Fold]:
+        """Oldest first. The last one ends where the log does."""
+        if self.split == "evalrs":
+            for seed in range(self.folds or 4):
+                yield _evalrs_fold(log, goal, self.share or 0.25, self.core, seed)
+        elif self.split == "last_share":
+            end = _end(log, goal)
+            length = round((end - log.summary.oldest) * (self.share or 1 / 3))
+            yield Fold.at(log, end - length, replace(goal, horizon=timedelta(microseconds=length)))
+        else:
+            yield from rolling(log, goal, self.folds or 3)
+
+
+def rolling(log: Log, goal: Goal, folds: int) -> Iterator[Fold]:
+    end = _end(log, goal)
+    if end - folds * _span(goal) <= log.summary.oldest:
+        raise InputError(
+            f"The log starts at {clock.show(log.summary.oldest)}, too late for {folds} windows of "
+            f"{format_duration(goal.horizon)} and something to learn from. Shorten `horizon`, or lower `folds`."
+        )
+    return (Fold.at(log, end - back * _span(goal), goal) for back in range(folds, 0, -1))
+
+
+def _end(log: Log, goal: Goal) -> int:
+    """`as_of`, unless the log stops more than a horizon before it."""
+    summary = log.summary
+    return summary.newest + 1 if summary.as_of - summary.newest > _span(goal) else summary.as_of
+
+
+def _span(goal: Goal) -> int:
+    return clock.micros(goal.horizon)
+
+
+def _draws(block: Block, seed: int) -> Array:
+    """A number in [0, 1) for each user."""
+    state = block.users.hashes.copy()
+    mix_into(state, np.full(len(state), seed, np.uint64))
+    return (state >> 11) * 2.0**-53
+
+
+def _evalrs_fold(log: Log, goal: Goal, share: float, core: int, seed: int) -> Fold:
+    """A sample of users cut to its core, with one random target event of each held out."""
+    blocks = log.blocks.map(lambda block: block.take(np.flatnonzero(_draws(block, 2 * seed) < share))).keep()
+    for _ in range(_EVALRS_PASSES):
+        users_with = replace(log, blocks=blocks).sum_by_item(lambda block: (_distinct(block)[1], None))
+        trimmed = blocks.map(partial(_trimmed, common=blocks.share(users_with >= core), core=core)).keep()
+        before, after = (sum(each.map(lambda block: len(block.item)).collect()) for each in (blocks, trimmed))
+        blocks = trimmed
+        if not after:
+            raise InputError(f"Nothing is left of a sample's {core}-core. Lower `backtest.core`, or raise `share`.")
+        if after == before:
+            break
+
+    def held_out(block: Block) -> tuple[Block, Cases]:
+        targets = np.flatnonzero(is_target := block.is_kind(goal.targets))
+        starts = offsets_of(is_target)[block.offsets]
+        chosen = (starts[:-1] + (_draws(block, 2 * seed + 1) * np.diff(starts)).astype(np.int64))[np.diff(starts) > 0]
+        hidden = np.zeros(len(block.item), bool)
+        hidden[targets[chosen]] = True
+        if not goal.repeats:  # its other target events would bar the item
+            item_of_user, user = np.full(len(block), -1), row_numbers(block.offsets)
+            item_of_user[user[hidden]] = block.item[hidden]
+            hidden = is_target & (block.item == item_of_user[user])
+        past = block.where(~hidden)
+        return past.without_idle_users(), Cases.of(past, block.item_sets(hidden))
+
+    split = blocks.map(held_out).keep()
+    past = Log.survey(split.map(lambda pair: pair[0]), len(log.summary.block_users), log.catalogue, log.summary.as_of)
+    return Fold(past, split.map(lambda pair: pair[1]), goal)
+
+
+def _distinct(block: Block) -> tuple[Array, Array]:
+    return block.item_sets(np.ones(len(block.item), bool))[:2]
+
+
+def _trimmed(block: Block, common: Shared[Array], core: int) -> Block:
+    block = block.where(common.value[block.item])
+    return block.take(np.flatnonzero(np.diff(_distinct(block)[0]) >= core))

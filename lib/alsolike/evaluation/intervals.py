@@ -1,0 +1,34 @@
+"""95% confidence intervals for means over users."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+from alsolike.kernels.jit import Array
+
+Interval = tuple[float | None, float | None]
+
+
+def standard_error(count: float, total: float, squares: float) -> float:
+    return math.sqrt(max(squares - total * total / count, 0) / (count * (count - 1))) if count > 1 else 0.0
+
+
+def clustered_error(counts: Array, totals: Array) -> float:
+    """Of Σ totals / Σ counts, when only the clusters are independent: here, groups of users seen in several folds."""
+    counts, totals = counts[counts > 0], totals[counts > 0]
+    residuals = totals - counts * totals.sum() / counts.sum()
+    return float(np.sqrt(np.square(residuals).sum() * len(counts) / max(len(counts) - 1, 1)) / counts.sum())
+
+
+def interval(mean: float, error: float, count: float, is_share: bool) -> Interval:
+    """Student's. For a mean between 0 and 1, Wilson's at the effective sample size, which holds up when hits are few."""
+    if count < 2:
+        return None, None
+    quantile = float(stdtrit(count - 1, 0.975))
+    if not is_share:
+        return mean - quantile * error, mean + quantile * error
+    spread = max(mean * (1 - mean), 0)
+    pull = quantile**2 / (spread / error**2 if error > 1e-12 and spread else count)
+    centre, half = (mean + pull / 2) / (1 + pull), math.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
+    return max(min(centre - half, mean), 0.0), min(max(centre + half, mean), 1.0)

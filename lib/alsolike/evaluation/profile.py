@@ -1,0 +1,83 @@
+"""What a log looks like, and a sample of users to look at."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from alsolike.data.block import Block
+from alsolike.data.goal import share_of_repeats
+from alsolike.data.log import Log
+from alsolike.engine.shards import Shards
+from alsolike.evaluation.cases import Cases
+from alsolike.kernels.heaps import NO_ITEM
+from alsolike.kernels.jit import Array
+
+_PERIODS = 90
+_HOUR = 3_600_000_000
+_SHOWN_ITEMS = 12
+
+
+@dataclass(frozen=True)
+class Profile:
+    period_starts: Array
+    period_events: Array
+    """[kinds, periods]."""
+    kinds: list[str]
+    hour_events: Array
+    """By hour of the day, UTC."""
+    user_tail: tuple[Array, Array]
+    """Numbers of events, and how many users have each."""
+    item_tail: tuple[Array, Array]
+    repeats: float
+
+
+def profile(log: Log, targets: list[str]) -> Profile:
+    oldest, span = log.summary.oldest, log.summary.newest - log.summary.oldest + 1
+    # Whole days or hours, so that a period's count does not depend on where in the day it starts.
+    unit = 24 * _HOUR if span > 10 * 24 * _HOUR else _HOUR
+    length = -(-span // (_PERIODS * unit)) * unit
+    periods = -(-span // length)
+
+    def counts(block: Block) -> tuple[Any, ...]:
+        cells = block.kind.astype(np.int64) * periods + (block.time - oldest) // length
+        by_period = np.bincount(cells, minlength=len(block.kinds) * periods).reshape(-1, periods)
+        by_hour = np.bincount(block.time // _HOUR % 24, minlength=24)
+        return block.kinds, by_period, by_hour, *np.unique(np.diff(block.offsets), return_counts=True)
+
+    kinds, by_period, by_hour, sizes, users = zip(*log.blocks.map(counts).collect(), strict=True)
+    distinct, which = np.unique(np.concatenate(sizes), return_inverse=True)
+    item_events = log.summary.item_events
+    return Profile(
+        period_starts=oldest + length * np.arange(periods),
+        period_events=np.sum(by_period, axis=0),
+        kinds=kinds[0],
+        hour_events=np.sum(by_hour, axis=0),
+        user_tail=(distinct, np.bincount(which, np.concatenate(users))),
+        item_tail=np.unique(item_events[item_events > 0], return_counts=True),
+        repeats=share_of_repeats(log, targets),
+    )
+
+
+def examples(cases: Shards[Cases], count: int) -> list[dict[str, Any]]:
+    """The users with the lowest hashes, which is a random sample. Items are numbers in the log's index."""
+
+    def first(part: Cases) -> list[dict[str, Any]]:
+        past, truth = part.past, part.truth
+        return [
+            {
+                "user": past.users.text[user].as_py(),
+                "events": past.offsets[user + 1] - past.offsets[user],
+                "history": list(
+                    dict.fromkeys(past.item[past.offsets[user] : past.offsets[user + 1]][:-999:-1].tolist())
+                )[:_SHOWN_ITEMS],
+                "truth": truth.columns[truth.offsets[user] : truth.offsets[user + 1]].tolist(),
+                "lists": {
+                    model: [item for item in lists[user, :_SHOWN_ITEMS].tolist() if item != NO_ITEM]
+                    for model, lists in part.lists.items()
+                },
+            }
+            for user in range(min(count, len(past)))
+        ]
+
+    return [example for sample in cases.map(first).collect() for example in sample][:count]

@@ -1,0 +1,93 @@
+"""One self-contained HTML page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pyarrow as pa
+
+from alsolike import clock
+from alsolike.data.log import Catalogue, Log
+from alsolike.errors import InputError, suggest
+from alsolike.evaluation.charts import log_charts, model_chart
+from alsolike.evaluation.metrics import Measured
+from alsolike.evaluation.profile import Profile
+from alsolike.evaluation.verdicts import by_model, ranked, verdict
+
+_TITLE_COLUMNS = ("title", "name", "description")
+_FEWEST_USERS = 20
+_WORST_SLICES = 12
+_SHOWN_TRUTH = 12
+
+
+@dataclass(frozen=True)
+class Report:
+    past: Log
+    profile: Profile
+    measured: Measured
+    k: int
+    examples: Sequence[dict[str, Any]]
+    title_column: str | None
+
+    def html(self, with_examples: bool) -> str:
+        metrics, summary = [row for row in self.measured.metrics if row.k == self.k], self.past.summary
+        order = ranked(metrics, "ndcg", self.k)
+        users = {row.slice: row.users for row in metrics if row.metric == "ndcg"}
+        slices = [row for row in metrics if (row.metric, row.model) == ("ndcg", order[0].model) and row.slice != "all"]
+        worst = sorted((row for row in slices if row.users >= _FEWEST_USERS), key=lambda row: row.value)[:_WORST_SLICES]
+        template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
+            files("alsolike.evaluation").joinpath("report.html").read_text(encoding="utf-8")
+        )
+        return template.render(
+            k=self.k,
+            as_of=clock.show(summary.as_of),
+            verdict=verdict(self.measured, "ndcg", self.k),
+            facts={
+                "events": f"{summary.events:,}",
+                "users": f"{summary.users:,}",
+                "items": f"{self.past.known_items.sum():,}",
+                "of target events are repeats": f"{self.profile.repeats:.0%}",
+                "users had something to find": f"{users['all']:,}",
+                "of those were cold": f"{users.get('cold', 0) / users['all']:.0%}",
+            },
+            log_charts=log_charts(self.profile),
+            model_charts=[model_chart(ranked(metrics, name, self.k)) for name in ("ndcg", "recall", "hit_rate")],
+            models=[row.model for row in order],
+            overall=by_model(row for row in metrics if row.slice == "all"),
+            worst={row.slice: {} for row in worst}
+            | by_model(
+                (row for row in metrics if row.metric == "ndcg" and row.slice in {w.slice for w in worst}), "slice"
+            ),
+            fewest_users=_FEWEST_USERS,
+            examples=[self._example(example) for example in self.examples] if with_examples else None,
+        )
+
+    def _example(self, example: dict[str, Any]) -> dict[str, Any]:
+        wanted, titles = set(example["truth"]), _titles(self.past.catalogue, self.title_column)
+
+        def shown(items: list[int]) -> list[dict[str, Any]]:
+            ids = self.past.catalogue.ids
+            return [
+                {"id": ids.text[item].as_py(), "title": titles and titles[item].as_py(), "hit": item in wanted}
+                if item < len(ids)
+                else {"id": "an item that is not in the log", "title": None, "hit": False}
+                for item in items
+            ]
+
+        lists = {model: shown(items[: self.k]) for model, items in example["lists"].items()}
+        columns = {
+            "history": shown(example["history"]),
+            "truth": shown(example["truth"][:_SHOWN_TRUTH]),
+            "lists": lists,
+        }
+        return example | columns | {"wanted": len(wanted)}
+
+
+def _titles(catalogue: Catalogue, column: str | None) -> pa.ChunkedArray | None:
+    names = [] if catalogue.attributes is None else catalogue.attributes.column_names
+    if column is not None and column not in names:
+        raise InputError(f"`items` has no column {column!r} to take titles from. {suggest(column, names)}")
+    column = column or next((name for usual in _TITLE_COLUMNS for name in names if name.lower() == usual), None)
+    return None if column is None or catalogue.attributes is None else catalogue.attributes[column]

@@ -1,0 +1,56 @@
+"""backtest: fit and score several models on the same folds."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from alsolike import clock
+from alsolike.data.goal import Goal
+from alsolike.data.log import Log
+from alsolike.errors import InputError
+from alsolike.evaluation.backtest import contest
+from alsolike.evaluation.folds import Fold
+from alsolike.evaluation.metrics import Measured, Metric, pooled
+from alsolike.models.buy_again import BuyAgain
+from alsolike.models.popular import Popular
+from alsolike.pipeline import judging, prepare
+from alsolike.pipeline.job import Job
+from alsolike.ranking.recipe import Recipe
+
+
+def backtest(job: Job) -> None:
+    judging.check_tables(job)
+    prepared, goal = prepare.read(job)
+    by_time: dict[int, list[Measured]] = {}
+    for judged in judge_folds(job, prepared.log, goal, job.config.backtest.folds_of(prepared.log, goal)):
+        by_time.setdefault(judged.past.summary.as_of, []).append(judged.measured)
+    # Folds that share a time, as EvalRS's do, share their rows.
+    judging.write(job, {as_of: pooled(folds) for as_of, folds in by_time.items()})
+    folds = [fold for folds in by_time.values() for fold in folds]
+    judging.show(job, f"over {len(folds)} folds" if len(folds) > 1 else "on one fold", pooled(folds))
+
+
+def judge_folds(job: Job, log: Log, goal: Goal, folds: Iterable[Fold]) -> Iterator[judging.Judged]:
+    settings, ks = job.config.backtest, job.config.ks
+    chosen = [Recipe(model=model, fallback=job.config.fallback) for model in settings.models or [job.config.model]]
+    recipes = {recipe.model.label: recipe for recipe in chosen}
+    if len(recipes) < len(chosen):
+        raise InputError("Two of `backtest.models` have the same label. Give each a `name`.")
+    budgets = dict.fromkeys(recipes, settings.budget.total_seconds()) if settings.budget else {}
+    for baseline in [Popular(), BuyAgain()] if goal.repeats else [Popular()]:
+        recipes.setdefault(baseline.label, Recipe(model=baseline))
+        budgets.pop(baseline.label, None)
+    for recipe in recipes.values():
+        recipe.check(log, goal)
+    for number, fold in enumerate(folds, start=1):
+        with job.stage(f"fold_{number}", f"Fold {number}, as of {clock.show(fold.past.summary.as_of)}"):
+            result = contest(fold, {name: recipe.fit for name, recipe in recipes.items()}, max(ks), budgets)
+            recipes = {name: recipes[name] for name in result.seconds}
+            budgets = {name: left - result.seconds[name] for name, left in budgets.items() if name in recipes}
+            judged = judging.judge(job, fold.past, fold.goal, result.cases, fit_vectors=True)
+        users = judged.measured.metrics[0].users
+        times = [
+            Metric(name, "seconds", k, "all", took, None, None, users)
+            for name, took in result.seconds.items()
+            for k in ks
+        ]
+        yield replace(judged, measured=replace(judged.measured, metrics=[*judged.measured.metrics, *times]))
