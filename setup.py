@@ -25,7 +25,7 @@ setup(
         "pandas>=2.2,<3",
         "pyarrow>=18",
         "pydantic>=2.9,<3",
-        "pyspark>=4.0.1,<5",
+        "pyspark>=4.0.1,<=4.2.0",  # what Delta supports; pip would download newer ones only to reject them
         "ruamel.yaml>=0.18",
         "scipy>=1.13",
         "tabulate>=0.9",

@@ -64,6 +64,5 @@ later_events = spark.read.parquet(f"{sys.argv[1]}/held_out.parquet")
 for warmth in ("first", "second"):
     (my_seconds, mine), (their_seconds, expected) = timed(ours), timed(theirs)
     gap = max(abs(mine[key] - value) for key, value in expected.items())
-    print(
-        f"{warmth} time: {my_seconds:.1f} s against {their_seconds:.1f} s, {their_seconds / my_seconds:.1f}x; gap {gap:.0e}"
-    )
+    print(f"{warmth} time: {my_seconds:.1f} s against {their_seconds:.1f} s, {their_seconds / my_seconds:.1f}x as fast")
+    print(f"  largest difference in a mean: {gap:.0e}")

@@ -9,4 +9,9 @@ wide: true
 backtest: {split: evalrs, models: [cooccurrence, als]}
 evaluation:
   metric: hit_rate
-  slices: [user.country, user.gender, activity, popularity, {popularity_of: artist_id}]
+  slices:
+    - {user: country, only: [US, RU, DE, UK, PL, BR, FI, NL, ES, SE, UA, CA, FR, (none)]}
+    - user.gender
+    - activity
+    - popularity
+    - popularity_of: artist_id

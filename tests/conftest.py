@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 from hypothesis import settings
@@ -56,7 +57,7 @@ class Project:
 
     def table(self, name):
         """Through another Delta reader."""
-        return DeltaTable(self.output / name).to_pyarrow_table()
+        return pa.Table.from_pylist(DeltaTable(self.output / name).to_pyarrow_table(engine="datafusion").to_pylist())
 
     def lists(self):
         found = {}

@@ -20,7 +20,8 @@ def test_long_wide_and_scored_copies_of_our_lists_score_the_same(project):
     write_events(project, random_events(0), wide=True)
     project.run("run", "--as-of", CUT)
     rows = project.table("recommendations").to_pandas()
-    rows.assign(points=-rows["rank"] / 7)[["item_id", "user_id", "points"]].to_csv("scored.csv", index=False)
+    later = rows.assign(item_id=0, as_of=rows.as_of + pd.Timedelta("1D"))
+    pd.concat([later, rows]).eval("points = -rank / 7").drop(columns=["rank"]).to_csv("scored.csv", index=False)
     pq.write_table(pa.table({"item_id": range(40), "vector": [[1.0, item % 2] for item in range(40)]}), "v.parquet")
     lists = {"wide": {"path": "out/recommendations_wide"}, "it's": {"path": "scored.csv", "score": "points"}}
     write_events(project, random_events(0), evaluation={"k": [3, 10], "lists": lists, "vectors": {"path": "v.parquet"}})
@@ -52,7 +53,12 @@ def test_ndcg_is_the_referees(project, public_logs, monkeypatch):
 
 
 def test_backtest_scores_what_run_and_evaluate_would(project):
-    settings = {"repeats": True, "backtest": {"models": ["als"], "folds": 2}, "model": "als"}
+    settings = {
+        "repeats": True,
+        "backtest": {"models": ["als", "buy_again"], "folds": 2},
+        "model": "als",
+        "fallback": "buy_again",
+    }
     write_events(project, random_events(2, users=150), **settings)
     printed = project.run("backtest", "--as-of", "1970-01-28")
     rows = project.table("metrics").to_pandas()
@@ -60,14 +66,11 @@ def test_backtest_scores_what_run_and_evaluate_would(project):
     assert set(rows[rows.metric == "seconds"].model) == {"als", "popular", "buy_again"}
     assert {"evalrs_score", "gini", "novelty", "diversity", "mred"} <= set(rows.metric)
     assert "over 2 folds" in printed
-    backtested = rows.query("as_of.dt.day == 21 and model == 'als' and metric == 'ndcg'").set_index("slice").value
     project.run("run", "--as-of", CUT)
     project.run("evaluate", "--as-of", CUT)
-    rows = project.table("metrics").to_pandas()
-    assert (
-        rows.query("as_of.dt.day == 21 and model == 'als' and metric == 'ndcg'").set_index("slice").value.to_dict()
-        == backtested.to_dict()
-    )
+    rows = project.table("metrics").to_pandas().query("as_of.dt.day == 21 and model == 'als' and metric == 'ndcg'")
+    by_method = rows.pivot(index="slice", columns="method", values="value")
+    assert by_method["rolling"].tolist() == by_method["evaluate"].tolist()
 
 
 def test_evalrs_folds_make_one_set_of_rows(project):
@@ -95,7 +98,7 @@ def test_tune_resumes_hides_the_last_window_and_writes_a_config(project, monkeyp
     printed = project.run("tune", "--as-of", "1970-01-28")
     assert (seen, "Resuming after 2 trials" in printed) == ([[13]] * 5, True)
     assert {row.day for row in project.table("metrics")["as_of"].to_pylist()} == {21}
-    assert {model for model, _, _ in project.metrics()} == {"tuned", "untuned", "popular"}
+    assert {model for model, _, _ in project.metrics()} == {"als tuned", "als", "popular"}
     parent = mlflow_run(printed).info
     trials = MlflowClient().search_runs([parent.experiment_id], f"tags.mlflow.parentRunId = '{parent.run_id}'")
     assert [{"model.alpha", "model.confidence.half_life"} <= set(trial.data.params) for trial in trials] == [True] * 2
@@ -103,6 +106,10 @@ def test_tune_resumes_hides_the_last_window_and_writes_a_config(project, monkeyp
     assert "only keys under" in project.refusal("tune", "--set", "tune.space={k: [1, 2]}")
     assert "Did you mean 'rank'" in project.refusal("tune", "--set", "tune.space={model.rnak: [1, 2]}")
     assert "not from `tune`" in project.refusal("tune", "--set", "tune.write_to=conf.yaml")
+    printed = project.run(
+        "tune", "--set", "tune.space={model.rank: [1024]}", "tune.trials=2", "limits.model_size=99KiB"
+    )
+    assert ("cannot be used" in printed, "the config as it was" in printed) == (True, True)
     shutil.copy("tuned.yaml", "conf.yaml")
     project.run("run")
     assert len(project.lists()) > 140

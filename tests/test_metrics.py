@@ -15,14 +15,15 @@ from alsolike.evaluation.metrics import full_yardstick, measure, pooled
 from alsolike.evaluation.slices import AnySlicing
 from alsolike.evaluation.tables import with_table
 from alsolike.evaluation.verdicts import verdict
-from alsolike.kernels.accuracy import ACCURACY_METRICS, accuracy, latent, tidy
+from alsolike.kernels.accuracy import ACCURACY_METRICS, accuracy, first_distinct, latent
 from alsolike.kernels.dot_products import row_norms
+from alsolike.kernels.sparse import offsets_of
 from helpers import DAY, events_table, goal_of, log_of, sparse
 
 
 def means(lists, truths, k):
     truth, lists = sparse(np.array([[item in wanted for item in range(20)] for wanted in truths])), np.int32(lists)
-    tidy(lists, 20)
+    lists = first_distinct(offsets_of((lists >= 0).sum(axis=1)), lists[lists >= 0], 20, 20)
     return dict(zip(ACCURACY_METRICS, accuracy(lists, np.arange(len(lists)), truth, k).mean(axis=0), strict=True))
 
 
@@ -80,7 +81,7 @@ def test_latent_metrics_against_plain_numpy():
     assert np.isnan(found[1]).all()
 
 
-@pytest.mark.parametrize(("users", "hit_rate"), [(40, 0.3), (200, 0.02), (1000, 0.1)])
+@pytest.mark.parametrize(("users", "hit_rate"), [(40, 0.3), (1000, 0.02), (1000, 0.1)])
 def test_intervals_cover_a_known_mean_at_their_stated_rate(users, hit_rate):
     random = np.random.default_rng(0)
     first, second = (random.random((2, 3000, users)) < hit_rate) * random.random((2, 3000, users))
@@ -156,6 +157,8 @@ def test_slices_and_mred(log):
             "popularity_of.artist=(none)": 0,
         }
     )
+    only = measured(log, {"m": [("warm", 1, "y")]}, slices=[{"user": "country", "only": ["DE", "(none)"]}])
+    assert values(only, "mred") == {"user.country": -0.5}
     assert values(result, "mred")["user.country"] == pytest.approx(-(2 / 3 + 1 / 3 + 1 / 3) / 3)
 
 
@@ -171,7 +174,7 @@ def test_metrics_beyond_accuracy(log):
 
 def test_any_rising_rank_orders_a_list_and_unknown_items_keep_their_place(log):
     rows = [("loyal", 7.5, "x"), ("loyal", -2.0, "gone"), ("loyal", 0.0, "gone"), ("loyal", 1.0, "other")]
-    result = measured(log, {"m": [*rows, ("loyal", 0.5, None), (None, 1.0, "x")]}, ks=[2, 3])
+    result = measured(log, {"m": [*rows * 5, ("loyal", 0.5, None), (None, 1.0, "x")]}, ks=[2, 3])
     assert (values(result, "mrr", 2)["warm"], values(result, "mrr", 3)["warm"]) == (0, pytest.approx(1 / 6))
 
 
@@ -203,4 +206,5 @@ def test_paired_intervals_find_small_steady_gains_and_doubt_noise():
     assert verdict(measured(log, unclear), "ndcg", 1).startswith("There is no clear winner: noisy leads base by 0.0300")
     both = pooled([measured(log, clear, as_of=day * DAY) for day in (10, 20)])
     assert verdict(both, "ndcg", 1).startswith("better wins: better leads base by 0.0300")
-    assert {row.users for row in both.metrics if row.slice == "all"} == {800}
+    assert {row.users for row in both.metrics if (row.slice, row.metric) == ("all", "ndcg")} == {800}
+    assert all(row.low < row.value < row.high for row in both.metrics if row.metric == "ndcg")

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from alsolike import clock
-from alsolike.errors import InputError, redacted
+from alsolike.errors import input_error_in, redacted
 
 JOBS = {
     "run": "prepare, train and recommend on one Spark session",
@@ -87,11 +87,9 @@ def reporting_errors(command: Callable[[], None], verbose: bool) -> int:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, InputError):
-        return str(error)
+    if message := input_error_in(error):
+        return message
     text = str(error)
-    if raised_in_a_task := re.search(r"alsolike\.errors\.InputError: (.*)", text):
-        return raised_in_a_task[1]
     # The last exception named in a Java or Python trace is the root of it.
     named = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error)\w*: (.*)", text, re.MULTILINE)
     cause = named[-1] if named else text.strip().partition("\n")[0] or type(error).__name__

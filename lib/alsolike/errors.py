@@ -9,6 +9,14 @@ class InputError(Exception):
     """A fault in the config, the data or the machine. Its message names the cause and the remedy."""
 
 
+def input_error_in(error: Exception) -> str | None:
+    """The message, if this is an InputError or Spark's report of one that a task raised."""
+    if isinstance(error, InputError):
+        return str(error)
+    found = re.search(r"alsolike\.errors\.InputError: (.*)", str(error))
+    return found[1] if found else None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else lists them."""
     by_lower_case = {choice.lower(): choice for choice in choices}

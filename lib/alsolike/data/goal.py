@@ -85,4 +85,6 @@ def share_of_repeats(log: Log, targets: list[str]) -> float:
         block = block.where(block.is_kind(targets))
         return count_repeats(block.offsets, block.item, block.time, block.item_count)
 
-    return sum(log.blocks.map(repeats).collect()) / sum(log.summary.kind_events[kind] for kind in set(targets))
+    return sum(log.blocks.map(repeats).collect()) / max(
+        1, sum(log.summary.kind_events.get(kind, 0) for kind in set(targets))
+    )

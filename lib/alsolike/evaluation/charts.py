@@ -14,7 +14,7 @@ from matplotlib.ticker import StrMethodFormatter
 from alsolike.evaluation.metrics import Metric
 from alsolike.evaluation.profile import Profile
 
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "font.size": 9,

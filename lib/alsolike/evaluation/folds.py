@@ -37,7 +37,7 @@ class Fold:
 
 class Split(Settings):
     split: Literal["rolling", "last_share", "evalrs"] = "rolling"
-    """`rolling`: the last horizons, one after another. `last_share`: one cut. `evalrs`: samples of users, not in time."""
+    """`rolling`: the last horizons in turn. `last_share`: one cut. `evalrs`: samples of users, not in time."""
     folds: int | None = Field(None, ge=1, le=100)
     """How many. Defaults to 3 for `rolling` and 4 for `evalrs`."""
     share: float | None = Field(None, gt=0, le=1)

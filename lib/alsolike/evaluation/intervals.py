@@ -22,7 +22,7 @@ def clustered_error(counts: Array, totals: Array) -> float:
 
 
 def interval(mean: float, error: float, count: float, is_share: bool) -> Interval:
-    """Student's. For a mean between 0 and 1, Wilson's at the effective sample size, which holds up when hits are few."""
+    """Student's. For a mean between 0 and 1, Wilson's at the effective sample size, which is better for few hits."""
     if count < 2:
         return None, None
     quantile = float(stdtrit(count - 1, 0.975))

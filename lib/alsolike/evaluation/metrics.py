@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from alsolike.data.log import Log
 from alsolike.engine.shards import Shards
+from alsolike.errors import InputError
 from alsolike.evaluation.cases import Cases
 from alsolike.evaluation.intervals import clustered_error, interval, standard_error
 from alsolike.evaluation.slices import AnySlicing, check_size
@@ -51,6 +51,12 @@ class Measured:
     names: list[str]
     clusters: dict[tuple[str, int], Array]
     """By (model, k): float64[clusters, 3, names], from which folds are pooled."""
+    moments: dict[Key, Array]
+
+    def only(self, models: set[str]) -> "Measured":
+        metrics = [row for row in self.metrics if row.model in models]
+        comparisons = [row for row in self.comparisons if {row.model, row.versus} <= models]
+        return replace(self, metrics=metrics, comparisons=comparisons)
 
 
 def full_yardstick(past: Log, ks: list[int], slicings: Sequence[AnySlicing], vectors: Array | None) -> Yardstick:
@@ -58,7 +64,9 @@ def full_yardstick(past: Log, ks: list[int], slicings: Sequence[AnySlicing], vec
     events, known = past.summary.item_events, past.known_items
     fewer = np.searchsorted(np.sort(events[known]), events) / known.sum()
     item_values = {"novelty": -np.log2(np.maximum(events, 1) / events.sum()), "popularity_bias": fewer}
-    slicers = list({slicer.name: slicer for slicer in (slicing.slicer(past) for slicing in slicings)}.values())
+    slicers = [slicing.slicer(past) for slicing in slicings]
+    if len({slicer.name for slicer in slicers}) < len(slicers):
+        raise InputError("`evaluation.slices` slices twice by the same thing. Keep one of the two.")
     return Yardstick(ks, slicers, item_values, None if vectors is None else (vectors, row_norms(vectors)), True)
 
 
@@ -76,64 +84,61 @@ def measure(cases: Shards[Cases], yardstick: Yardstick, known_items: Array) -> M
         for key, items, counts in part.exposure:
             for name in ("all", key[1]):
                 exposure[MAIN, name, *key[2:]].append((items, counts))
-    rows = [row for key, sums in moments.items() for row in _means(key, sums, yardstick.metrics)]
+    rows = [row for key, sums in moments.items() for row in _means(key, [sums], yardstick.metrics)]
     for key, parts in exposure.items():
         if key in moments:
             rows += _spread_over_items(key, int(moments[key][0, 0]), parts, known_items)
     metrics = [row for row in rows if not row.versus]
     metrics += _miss_rate_differences(moments)
     metrics += _evalrs_scores(metrics)
-    return Measured(metrics, [row for row in rows if row.versus], yardstick.metrics, dict(clusters))
+    return Measured(metrics, [row for row in rows if row.versus], yardstick.metrics, dict(clusters), dict(moments))
 
 
 def pooled(folds: Sequence[Measured]) -> Measured:
-    """For the models that ran in all folds.
-
-    Means over all users are over all folds' cases, with intervals that allow for users who are in several folds.
-    Any other row is the mean of the folds' values, without an interval.
-    """
+    """Means over all folds' cases, for the models that ran in all. Other rows are the mean of the folds' values."""
     if len(folds) == 1:
         return folds[0]
-    names = folds[0].names
-    shared = [key for key in folds[0].clusters if all(key in fold.clusters for fold in folds)]
+    names, shared = folds[0].names, [key for key in folds[0].clusters if all(key in fold.clusters for fold in folds)]
     clusters = {key: np.sum([fold.clusters[key] for fold in folds], axis=0) for key in shared}
-
-    def row(model: str, name: str, k: int, counts: Array, totals: Array, versus: str = "") -> Metric:
-        mean, is_share = float(totals.sum() / counts.sum()), name in ACCURACY_METRICS and not versus
-        bounds = interval(mean, clustered_error(counts, totals), int(np.count_nonzero(counts)), is_share)
-        return Metric(model, name, k, "all", mean, *bounds, int(counts.sum()), versus)
-
-    metrics = [
-        row(model, name, k, sums[:, 0, column], sums[:, 1, column])
-        for (model, k), sums in clusters.items()
-        for column, name in enumerate(names)
-        if sums[:, 0, column].any()
-    ]
-    comparisons = [
-        row(model, name, k, first[:, 0, column], first[:, 1, column] - second[:, 1, column], other)
-        for ((model, k), first), ((other, other_k), second) in combinations(clusters.items(), 2)
-        for column, name in enumerate(ACCURACY_METRICS)
-        if k == other_k and first[:, 0, column].any()
-    ]
+    moments: dict[Key, list[Array]] = defaultdict(list)
     others: dict[tuple[str, str, int, str], list[Metric]] = defaultdict(list)
-    for other in (other for fold in folds for other in fold.metrics):
-        if (other.model, other.k) in clusters and not (other.slice == "all" and other.metric in names):
-            others[other.model, other.metric, other.k, other.slice].append(other)
-    metrics += [
-        Metric(*key, fmean(row.value for row in rows), None, None, sum(row.users for row in rows))
-        for key, rows in others.items()
+    for fold in folds:
+        for key, sums in fold.moments.items():
+            moments[key].append(sums)
+        for row in fold.metrics:
+            if row.metric not in names:
+                others[row.model, row.metric, row.k, row.slice].append(row)
+    rows = [_clustered(row, clusters, names) for key, parts in moments.items() for row in _means(key, parts, names)]
+    rows += [
+        Metric(*key, fmean(row.value for row in parts), None, None, sum(row.users for row in parts))
+        for key, parts in others.items()
     ]
-    return Measured(metrics, comparisons, names, clusters)
+    measured = Measured([row for row in rows if not row.versus], [row for row in rows if row.versus], names, {}, {})
+    return measured.only({model for model, _ in shared})
 
 
-def _means(key: Key, moments: Array, names: list[str]) -> Iterator[Metric]:
+def _clustered(row: Metric, clusters: dict[tuple[str, int], Array], names: list[str]) -> Metric:
+    """Narrows the interval of an accuracy metric over all users to what their presence in several folds allows."""
+    ran_in_all = all((model, row.k) in clusters for model in (row.model, row.versus or row.model))
+    if row.slice != "all" or row.metric not in ACCURACY_METRICS or not ran_in_all:
+        return row
+    counts, totals, _ = clusters[row.model, row.k][:, :, names.index(row.metric)].T
+    if row.versus:
+        totals = totals - clusters[row.versus, row.k][:, 1, names.index(row.metric)]
+    low, high = interval(row.value, clustered_error(counts, totals), int(np.count_nonzero(counts)), not row.versus)
+    return replace(row, low=low, high=high)
+
+
+def _means(key: Key, folds: list[Array], names: list[str]) -> Iterator[Metric]:
+    """From each fold's moments. The folds' errors add up, as they would at worst if they had the same users."""
     slicing, group, model, versus, k = key
     label = group if slicing == MAIN else f"{slicing}={group}"
-    for name, (count, total, squares) in zip(names, moments.T.tolist(), strict=False):
-        if count:
-            is_share = name in ACCURACY_METRICS and not versus
-            bounds = interval(total / count, standard_error(count, total, squares), count, is_share)
-            yield Metric(model, name, k, label, total / count, *bounds, int(count), versus)
+    for name, moments in zip(names, np.transpose(folds, (2, 0, 1)).tolist(), strict=False):
+        counts, totals, _ = zip(*moments, strict=True)
+        if count := sum(counts):
+            mean, error = sum(totals) / count, sum(fold[0] * standard_error(*fold) for fold in moments) / count
+            bounds = interval(mean, error, max(counts), is_share=name in ACCURACY_METRICS and not versus)
+            yield Metric(model, name, k, label, mean, *bounds, int(count), versus)
 
 
 def _spread_over_items(key: Key, users: int, parts: list[tuple[Array, Array]], known: Array) -> Iterator[Metric]:

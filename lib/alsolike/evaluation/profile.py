@@ -15,7 +15,7 @@ from alsolike.kernels.jit import Array
 
 _PERIODS = 90
 _HOUR = 3_600_000_000
-_SHOWN_ITEMS = 12
+SHOWN_ITEMS = 12
 
 
 @dataclass(frozen=True)
@@ -59,25 +59,22 @@ def profile(log: Log, targets: list[str]) -> Profile:
     )
 
 
-def examples(cases: Shards[Cases], count: int) -> list[dict[str, Any]]:
+def examples(cases: Shards[Cases], count: int, k: int) -> list[dict[str, Any]]:
     """The users with the lowest hashes, which is a random sample. Items are numbers in the log's index."""
+    samples = cases.map(lambda part: [_example(part, user, k) for user in range(min(count, len(part.past)))])
+    return [example for sample in samples.collect() for example in sample][:count]
 
-    def first(part: Cases) -> list[dict[str, Any]]:
-        past, truth = part.past, part.truth
-        return [
-            {
-                "user": past.users.text[user].as_py(),
-                "events": past.offsets[user + 1] - past.offsets[user],
-                "history": list(
-                    dict.fromkeys(past.item[past.offsets[user] : past.offsets[user + 1]][:-999:-1].tolist())
-                )[:_SHOWN_ITEMS],
-                "truth": truth.columns[truth.offsets[user] : truth.offsets[user + 1]].tolist(),
-                "lists": {
-                    model: [item for item in lists[user, :_SHOWN_ITEMS].tolist() if item != NO_ITEM]
-                    for model, lists in part.lists.items()
-                },
-            }
-            for user in range(min(count, len(past)))
-        ]
 
-    return [example for sample in cases.map(first).collect() for example in sample][:count]
+def _example(cases: Cases, user: int, k: int) -> dict[str, Any]:
+    past, truth = cases.past, cases.truth
+    history = past.item[past.offsets[user] : past.offsets[user + 1]]
+    wanted = truth.columns[truth.offsets[user] : truth.offsets[user + 1]]
+    lists = {model: lists[user, :k][lists[user, :k] != NO_ITEM] for model, lists in cases.lists.items()}
+    return {
+        "user": past.users.text[user].as_py(),
+        "events": len(history),
+        "history": list(dict.fromkeys(history[::-1].tolist()))[:SHOWN_ITEMS],
+        "truth": wanted.tolist(),
+        "lists": {model: items[:SHOWN_ITEMS].tolist() for model, items in lists.items()},
+        "hits": {model: np.isin(items, wanted).sum() for model, items in lists.items()},
+    }

@@ -13,13 +13,12 @@ from alsolike.data.log import Catalogue, Log
 from alsolike.errors import InputError, suggest
 from alsolike.evaluation.charts import log_charts, model_chart
 from alsolike.evaluation.metrics import Measured
-from alsolike.evaluation.profile import Profile
+from alsolike.evaluation.profile import SHOWN_ITEMS, Profile
 from alsolike.evaluation.verdicts import by_model, ranked, verdict
 
 _TITLE_COLUMNS = ("title", "name", "description")
 _FEWEST_USERS = 20
 _WORST_SLICES = 12
-_SHOWN_TRUTH = 12
 
 
 @dataclass(frozen=True)
@@ -27,23 +26,27 @@ class Report:
     past: Log
     profile: Profile
     measured: Measured
+    metric: str
     k: int
     examples: Sequence[dict[str, Any]]
     title_column: str | None
 
     def html(self, with_examples: bool) -> str:
         metrics, summary = [row for row in self.measured.metrics if row.k == self.k], self.past.summary
-        order = ranked(metrics, "ndcg", self.k)
-        users = {row.slice: row.users for row in metrics if row.metric == "ndcg"}
-        slices = [row for row in metrics if (row.metric, row.model) == ("ndcg", order[0].model) and row.slice != "all"]
+        order = ranked(metrics, self.metric, self.k)
+        users = {row.slice: row.users for row in metrics if row.metric == self.metric}
+        slices = [
+            row for row in metrics if (row.metric, row.model) == (self.metric, order[0].model) and row.slice != "all"
+        ]
         worst = sorted((row for row in slices if row.users >= _FEWEST_USERS), key=lambda row: row.value)[:_WORST_SLICES]
         template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
             files("alsolike.evaluation").joinpath("report.html").read_text(encoding="utf-8")
         )
         return template.render(
             k=self.k,
+            metric=self.metric,
             as_of=clock.show(summary.as_of),
-            verdict=verdict(self.measured, "ndcg", self.k),
+            verdict=verdict(self.measured, self.metric, self.k),
             facts={
                 "events": f"{summary.events:,}",
                 "users": f"{summary.users:,}",
@@ -53,19 +56,22 @@ class Report:
                 "of those were cold": f"{users.get('cold', 0) / users['all']:.0%}",
             },
             log_charts=log_charts(self.profile),
-            model_charts=[model_chart(ranked(metrics, name, self.k)) for name in ("ndcg", "recall", "hit_rate")],
+            model_charts=[
+                model_chart(ranked(metrics, name, self.k))
+                for name in list(dict.fromkeys([self.metric, "ndcg", "recall", "hit_rate"]))[:3]
+            ],
             models=[row.model for row in order],
             overall=by_model(row for row in metrics if row.slice == "all"),
             worst={row.slice: {} for row in worst}
             | by_model(
-                (row for row in metrics if row.metric == "ndcg" and row.slice in {w.slice for w in worst}), "slice"
+                (row for row in metrics if row.metric == self.metric and row.slice in {w.slice for w in worst}), "slice"
             ),
             fewest_users=_FEWEST_USERS,
             examples=[self._example(example) for example in self.examples] if with_examples else None,
         )
 
     def _example(self, example: dict[str, Any]) -> dict[str, Any]:
-        wanted, titles = set(example["truth"]), _titles(self.past.catalogue, self.title_column)
+        wanted, titles = set(example["truth"]), titles_of(self.past.catalogue, self.title_column)
 
         def shown(items: list[int]) -> list[dict[str, Any]]:
             ids = self.past.catalogue.ids
@@ -76,16 +82,16 @@ class Report:
                 for item in items
             ]
 
-        lists = {model: shown(items[: self.k]) for model, items in example["lists"].items()}
+        lists = {model: shown(items) for model, items in example["lists"].items()}
         columns = {
             "history": shown(example["history"]),
-            "truth": shown(example["truth"][:_SHOWN_TRUTH]),
+            "truth": shown(example["truth"][:SHOWN_ITEMS]),
             "lists": lists,
         }
         return example | columns | {"wanted": len(wanted)}
 
 
-def _titles(catalogue: Catalogue, column: str | None) -> pa.ChunkedArray | None:
+def titles_of(catalogue: Catalogue, column: str | None) -> pa.ChunkedArray | None:
     names = [] if catalogue.attributes is None else catalogue.attributes.column_names
     if column is not None and column not in names:
         raise InputError(f"`items` has no column {column!r} to take titles from. {suggest(column, names)}")

@@ -1,6 +1,7 @@
 """Groups of users, or of the items to find, for which metrics are given apart."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field, model_validator
 
+from alsolike.data.block import Block
 from alsolike.data.log import Log
 from alsolike.engine.codec import packable
 from alsolike.errors import InputError, suggest
@@ -30,15 +32,24 @@ class Groups:
     members: Rows
 
     @staticmethod
-    def of(column: pa.Array | pa.ChunkedArray, bins: list[float] | None, slicing: str) -> "Groups":
+    def of(
+        column: pa.Array | pa.ChunkedArray, bins: list[float] | None, only: list[str] | None, slicing: str
+    ) -> "Groups":
         """One group per value, or per bin for numbers that have bins or fractions. A list is in several groups."""
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         size, rows = len(column), np.arange(len(column))
         if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
-            rows, column = pc.list_parent_indices(column).to_numpy(), column.flatten()
-        if bins or pa.types.is_floating(column.type):
+            empty, values = np.flatnonzero(pc.list_value_length(column).fill_null(0).to_numpy() == 0), column.flatten()
+            rows = np.r_[pc.list_parent_indices(column).to_numpy(), empty]
+            column = pa.concat_arrays([values, pa.nulls(len(empty), values.type)])
+        _check_flat(column, slicing)
+        if bins or pa.types.is_floating(column.type) or getattr(column.type, "scale", 0) > 0:
             column = _binned(column, bins or _ROUND_NUMBERS, slicing)
-        encoded = pc.dictionary_encode(column.cast(pa.large_string()).fill_null(_NONE))
+        labels = column.cast(pa.large_string()).fill_null(_NONE)
+        if only:
+            wanted = pc.is_in(labels, pa.array(only, pa.large_string())).to_numpy(zero_copy_only=False)
+            rows, labels = rows[wanted], labels.filter(wanted)
+        encoded = pc.dictionary_encode(labels)
         check_size(slicing, len(encoded.dictionary))
         return Groups(encoded.dictionary.to_pylist(), sorted_sets(rows, encoded.indices.to_numpy(), size))
 
@@ -68,13 +79,17 @@ class Slicer:
     name: str
     attribute: str | None
     bins: list[float] | None
+    only: list[str] | None
     item_groups: Groups | None
+
+    def user_groups(self, block: Block) -> Groups:
+        events = pa.array(np.diff(block.offsets))
+        column = events if self.attribute is None else _column(block.attributes, self.attribute, "users")
+        return Groups.of(column, self.bins, self.only, self.name)
 
     def slice(self, cases: Cases) -> Sliced:
         if self.item_groups is None:
-            attributes, events = cases.past.attributes, pa.array(np.diff(cases.past.offsets))
-            column = events if self.attribute is None else _column(attributes, self.attribute, "users")
-            groups = Groups.of(column, self.bins, self.name)
+            groups = self.user_groups(cases.past)
             return Sliced(groups.names, *groups.of_rows(np.arange(len(cases.past))), None)
         names, truth = self.item_groups.names, cases.truth
         entry, group = self.item_groups.of_rows(truth.columns)
@@ -93,6 +108,8 @@ class Slicing(Settings):
     """A column of `items`, such as the artist: the number of earlier events on all items with the same value."""
     bins: list[float] | None = Field(None, min_length=1, max_length=100)
     """For numbers: where each group starts."""
+    only: list[str] | None = Field(None, min_length=1)
+    """The groups to keep. `(none)` is that of missing values."""
 
     @model_validator(mode="after")
     def _has_one_subject(self) -> Self:
@@ -103,19 +120,21 @@ class Slicing(Settings):
     def slicer(self, past: Log) -> Slicer:
         events, attributes = past.summary.item_events, past.catalogue.attributes
         if self.user == "activity":
-            return Slicer("activity", None, self.bins or [1, 100, 1000], None)
+            return Slicer("activity", None, self.bins or [1, 100, 1000], self.only, None)
         if self.user is not None:
-            return Slicer(f"user.{self.user}", self.user, self.bins, None)
+            return Slicer(f"user.{self.user}", self.user, self.bins, self.only, None)
+        bins: list[float] | None
         if self.item == "popularity":
             name, column, bins = "popularity", pa.array(events), self.bins or [1, 10, 100, 1000]
         elif self.item is not None:
             name, column, bins = f"item.{self.item}", _column(attributes, self.item, "items"), self.bins
         else:
             values = _column(attributes, str(self.popularity_of), "items").combine_chunks()
+            _check_flat(values, f"popularity_of.{self.popularity_of}")
             value = pc.dictionary_encode(values, null_encoding="encode").indices.to_numpy()
             column = pa.array(np.bincount(value, events)[value], mask=values.is_null().to_numpy(zero_copy_only=False))
             name, bins = f"popularity_of.{self.popularity_of}", self.bins or [1, 100, 1000, 10_000]
-        return Slicer(name, None, None, Groups.of(column, bins, name))
+        return Slicer(name, None, None, None, Groups.of(column, bins, self.only, name))
 
 
 def _shorthand(given: Any) -> Any:
@@ -132,9 +151,7 @@ AnySlicing = Annotated[Slicing, BeforeValidator(_shorthand)]
 
 def check_size(slicing: str, groups: int) -> None:
     if groups > MOST_GROUPS:
-        raise InputError(
-            f"The slicing {slicing} has over {MOST_GROUPS:,} groups. Give it `bins`, or use `popularity_of`."
-        )
+        raise InputError(f"The slicing {slicing} has over {MOST_GROUPS:,} groups. Give it `bins` or `only`.")
 
 
 def _column(attributes: pa.Table | None, name: str, table: str) -> pa.ChunkedArray:
@@ -145,6 +162,11 @@ def _column(attributes: pa.Table | None, name: str, table: str) -> pa.ChunkedArr
     return attributes[name]
 
 
+def _check_flat(column: pa.Array, slicing: str) -> None:
+    if pa.types.is_nested(column.type):
+        raise InputError(f"The slicing {slicing} cannot group by {column.type}. Choose a column of plain values.")
+
+
 def _binned(column: pa.Array, bins: list[float], slicing: str) -> pa.Array:
     try:
         numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -152,8 +174,8 @@ def _binned(column: pa.Array, bins: list[float], slicing: str) -> pa.Array:
         raise InputError(f"The slicing {slicing} has `bins`, but its values are not all numbers: {error}") from None
     edges = sorted(set(bins))
     names = [
-        f"under {edges[0]:g}",
-        *(f"{low:g} to under {high:g}" for low, high in zip(edges, edges[1:], strict=False)),
+        f"under {edges[0]:.15g}",
+        *(f"{low:.15g} to under {high:.15g}" for low, high in pairwise(edges)),
     ]
     places = pa.array(np.searchsorted(edges, numbers, side="right"), mask=np.isnan(numbers))
-    return pa.array([*names, f"{edges[-1]:g} and over"]).take(places)
+    return pa.array([*names, f"{edges[-1]:.15g} and over"]).take(places)

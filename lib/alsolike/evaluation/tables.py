@@ -15,11 +15,11 @@ from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
 from alsolike.evaluation.cases import Cases
-from alsolike.kernels.accuracy import tidy
+from alsolike.kernels.accuracy import first_distinct
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.histories import order_in_time
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import group, row_numbers
+from alsolike.kernels.sparse import group
 
 
 @packable("listed")
@@ -70,22 +70,15 @@ def _sortable(ranks: Array) -> Array:
 
 
 def _aligned(parts: list[_Listed], users: Block, depth: int) -> Array:
-    lists = np.full((len(users), depth), NO_ITEM, np.int32)
     if not parts:
-        return lists
+        return np.full((len(users), depth), NO_ITEM, np.int32)
     row = np.concatenate([users.users.find(part.users)[part.user] for part in parts])
     offsets, order = group(np.where(row < 0, np.int32(len(users)), row), len(users) + 1)
     offsets, order = offsets[:-1], order[: offsets[-2]]
     rank, item, hashes = (np.concatenate([getattr(part, name) for part in parts])[order] for name in _COLUMNS)
     unknown, numbers = np.unique(hashes[item < 0], return_inverse=True)
     item[item < 0] = users.item_count + numbers
-    item, row = item[order_in_time(offsets, rank, hashes)], row_numbers(offsets)
-    place = np.arange(len(row)) - offsets[row]
-    # Twice the depth leaves room for duplicates, which take no place.
-    roomy = np.full((len(users), 2 * depth), NO_ITEM, np.int32)
-    roomy[row[place < 2 * depth], place[place < 2 * depth]] = item[place < 2 * depth]
-    tidy(roomy, users.item_count + len(unknown))
-    return np.ascontiguousarray(roomy[:, :depth])
+    return first_distinct(offsets, item[order_in_time(offsets, rank, hashes)], users.item_count + len(unknown), depth)
 
 
 _COLUMNS = ("rank", "item", "item_hash")

@@ -12,21 +12,21 @@ _LATENT_DEPTH = 20
 
 
 @kernel
-def tidy(lists: Array, items: int) -> None:
-    """Close up lists[users, depth] in place, over padding and an item's later places. Numbers are below `items`."""
-    listed_by = np.full(items, -1, np.int32)
+def first_distinct(offsets: Array, item: Array, items: int, depth: int) -> Array:
+    """int32[users, depth]: the first distinct numbers in each user's stretch of `item`, which are below `items`."""
+    lists, listed_by = np.full((len(offsets) - 1, depth), NO_ITEM, np.int32), np.full(items, -1, np.int32)
     for user in range(len(lists)):
         size = 0
-        for place in range(lists.shape[1]):
-            item, lists[user, place] = lists[user, place], NO_ITEM
-            if item != NO_ITEM and listed_by[item] != user:
-                listed_by[item], lists[user, size] = user, item
+        for entry in range(offsets[user], offsets[user + 1]):
+            if size < depth and listed_by[item[entry]] != user:
+                listed_by[item[entry]], lists[user, size] = user, item[entry]
                 size += 1
+    return lists
 
 
 @kernel
 def accuracy(lists: Array, users: Array, truth: Rows, k: int) -> Array:
-    """Tidy lists[users[r]] against the non-empty, rising row r of `truth` -> float64[rows, ACCURACY_METRICS].
+    """lists[users[r]], without duplicates, against the non-empty, rising row r of `truth` -> float64[rows, ACCURACY_METRICS].
 
     With t items to find, h hits in the top k, and hit number n at rank r:
     ndcg = Σ 1/log2(r + 1), over the same for min(k, t) hits at the top; map = Σ n/r / min(k, t); recall = h/t;

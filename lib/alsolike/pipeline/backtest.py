@@ -1,5 +1,6 @@
 """backtest: fit and score several models on the same folds."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from alsolike.data.log import Log
 from alsolike.errors import InputError
 from alsolike.evaluation.backtest import contest
 from alsolike.evaluation.folds import Fold
-from alsolike.evaluation.metrics import Measured, Metric, pooled
+from alsolike.evaluation.metrics import Metric, pooled
 from alsolike.models.buy_again import BuyAgain
 from alsolike.models.popular import Popular
 from alsolike.pipeline import judging, prepare
@@ -20,18 +21,20 @@ from alsolike.ranking.recipe import Recipe
 def backtest(job: Job) -> None:
     judging.check_tables(job)
     prepared, goal = prepare.read(job)
-    by_time: dict[int, list[Measured]] = {}
-    for judged in judge_folds(job, prepared.log, goal, job.config.backtest.folds_of(prepared.log, goal)):
-        by_time.setdefault(judged.past.summary.as_of, []).append(judged.measured)
+    settings, by_time = job.config.backtest, defaultdict(list)
+    for judged in judge_folds(job, prepared.log, goal, settings.folds_of(prepared.log, goal)):
+        by_time[judged.past.summary.as_of].append(judged.measured)
+    finishers = {row.model for row in judged.measured.metrics}
     # Folds that share a time, as EvalRS's do, share their rows.
-    judging.write(job, {as_of: pooled(folds) for as_of, folds in by_time.items()})
+    results = {as_of: pooled(folds).only(finishers) for as_of, folds in by_time.items()}
+    judging.write(job, settings.split, judged.goal, results)
     folds = [fold for folds in by_time.values() for fold in folds]
     judging.show(job, f"over {len(folds)} folds" if len(folds) > 1 else "on one fold", pooled(folds))
 
 
 def judge_folds(job: Job, log: Log, goal: Goal, folds: Iterable[Fold]) -> Iterator[judging.Judged]:
     settings, ks = job.config.backtest, job.config.ks
-    chosen = [Recipe(model=model, fallback=job.config.fallback) for model in settings.models or [job.config.model]]
+    chosen = [job.config.with_model(model) for model in settings.models or [job.config.model]]
     recipes = {recipe.model.label: recipe for recipe in chosen}
     if len(recipes) < len(chosen):
         raise InputError("Two of `backtest.models` have the same label. Give each a `name`.")
@@ -39,6 +42,7 @@ def judge_folds(job: Job, log: Log, goal: Goal, folds: Iterable[Fold]) -> Iterat
     for baseline in [Popular(), BuyAgain()] if goal.repeats else [Popular()]:
         recipes.setdefault(baseline.label, Recipe(model=baseline))
         budgets.pop(baseline.label, None)
+    judging.check_settings(job, log)
     for recipe in recipes.values():
         recipe.check(log, goal)
     for number, fold in enumerate(folds, start=1):

@@ -30,7 +30,7 @@ def evaluate(job: Job) -> None:
     judging.check_tables(job)
     judged = judge_lists(job, fit_vectors=False)
     as_of = judged.past.summary.as_of
-    judging.write(job, {as_of: judged.measured})
+    judging.write(job, "evaluate", judged.goal, {as_of: judged.measured})
     judging.show(job, f"as of {clock.show(as_of)}", judged.measured)
 
 
@@ -44,12 +44,15 @@ def judge_lists(job: Job, fit_vectors: bool) -> judging.Judged:
     depth, job.tracker.tags["alsolike.as_of"] = max(config.ks), clock.show(as_of)
     if step and depth > (stored := step.manifest()["k"]):
         raise InputError(f"The lists for {clock.show(as_of)} have {stored} items. Lower `k` to that.")
-    tables = {name: source.read(job.spark, name, as_of) for name, source in config.evaluation.lists.items()}
+    tables = {
+        name: source.read(job.spark, name, as_of, config.timezone) for name, source in config.evaluation.lists.items()
+    }
     with job.stage("prepare", "Reading the log up to the end of the horizon"):
         log = config.read(job.spark, as_of, config.limits.events_per_block, ahead=clock.micros(config.horizon)).log
         _check_horizon(log, as_of)
         past = log.before(as_of)
         goal = config.goal(past)
+        judging.check_settings(job, past)
     with job.stage("evaluate", f"Scoring the lists for {clock.show(as_of)}"):
         cases = cases_at(log, as_of, goal)
         if step:

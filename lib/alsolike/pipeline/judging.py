@@ -39,6 +39,16 @@ def check_tables(job: Job) -> None:
         job.table(name).read()
 
 
+def check_settings(job: Job, log: Log) -> None:
+    """Refuse a bad slicing or embedding now, rather than after all the fitting."""
+    settings = job.config.evaluation
+    slicers = full_yardstick(log, job.config.ks, settings.slices, None).slicers
+    if by_user := [slicer for slicer in slicers if slicer.attribute]:
+        log.blocks.map(lambda block: [len(slicer.user_groups(block).names) for slicer in by_user]).collect()
+    if settings.vectors:
+        settings.vectors.columns_of(settings.vectors.open(job.spark))
+
+
 def judge(job: Job, past: Log, goal: Goal, cases: Shards[Cases], fit_vectors: bool) -> Judged:
     """`fit_vectors` is the job's default for the setting of that name."""
     settings, vectors = job.config.evaluation, None
@@ -60,25 +70,31 @@ def check_truth(measured: Measured, past: Log, goal: Goal) -> None:
 
 
 def _fitted_vectors(past: Log, goal: Goal) -> Array:
-    _REFERENCE.check(past, goal)
+    size = 4 * _REFERENCE.rank * max(past.item_count, past.summary.users)
+    goal.limits.check_model_size("The reference embedding", size, "Set `evaluation.fit_vectors: false`")
     factors = past.apply(lambda log: _REFERENCE.fit(log, goal))
     vectors = np.zeros((past.item_count, _REFERENCE.rank), np.float32)
     vectors[factors.items] = factors.vectors
     return vectors
 
 
-def write(job: Job, results: dict[int, Measured]) -> None:
-    """By `as_of`. Each table changes in one commit, which replaces earlier rows of these times, models and lengths."""
+def write(job: Job, method: str, goal: Goal, results: dict[int, Measured]) -> None:
+    """`results` by `as_of`. Each table changes in one commit, which replaces earlier rows of the same evaluation."""
+    labels = {"method": method, "horizon": format_duration(goal.horizon)}
     tables = {
-        "metrics": ("model string", {as_of: part.metrics for as_of, part in results.items()}),
-        "comparisons": ("model string, versus string", {as_of: part.comparisons for as_of, part in results.items()}),
+        "metrics": ("model string", ["model"], {as_of: part.metrics for as_of, part in results.items()}),
+        "comparisons": (
+            "model string, versus string",
+            [],
+            {as_of: part.comparisons for as_of, part in results.items()},
+        ),
     }
-    for name, (models, by_time) in tables.items():
-        if rows := [{"as_of": as_of, **asdict(row)} for as_of, metrics in by_time.items() for row in metrics]:
-            schema = f"as_of long, {models}, {_COLUMNS}"
+    for name, (models, keys, by_time) in tables.items():
+        if rows := [{"as_of": as_of, **asdict(row), **labels} for as_of, metrics in by_time.items() for row in metrics]:
+            schema = f"as_of long, {models}, {_COLUMNS}, method string, horizon string"
             columns = [column.split()[0] for column in schema.split(", ")]
             frame = job.spark.createDataFrame(pa.Table.from_pylist(rows).select(columns), schema).coalesce(1)
-            among = {key: {row[key] for row in rows} for key in ("as_of", "model", "versus", "k") if key in columns}
+            among = {key: {row[key] for row in rows} for key in ["as_of", "k", *labels, *keys]}
             job.tracker.metrics[f"delta_version.{name}"] = job.table(name).replace_where(frame, among, job.run)
 
 

@@ -14,9 +14,10 @@ import optuna
 from ruamel.yaml import YAML
 
 from alsolike import clock
-from alsolike.data.goal import Goal
+from alsolike.data.confidence import Confidence
+from alsolike.data.goal import Goal, check_kinds_occur
 from alsolike.data.log import Log
-from alsolike.errors import InputError
+from alsolike.errors import InputError, input_error_in
 from alsolike.evaluation.backtest import Fit, contest
 from alsolike.evaluation.folds import Fold, rolling
 from alsolike.evaluation.metrics import measure, pooled
@@ -36,7 +37,8 @@ _TUNABLE = ("model", "fallback", "confidence")
 _HEADER = "# Written by `alsolike tune`.\n"
 
 Trial = dict[str, Any]
-"""changes: config keys and their values; draws: the same as Optuna sees them; value; seconds."""
+"""changes: config keys and their values; draws: the same as Optuna sees them; value, or None if the
+settings were refused; seconds."""
 
 
 def tune(job: Job) -> None:
@@ -50,19 +52,23 @@ def tune(job: Job) -> None:
     prepared, goal = prepare.read(job)
     *folds, last = rolling(prepared.log, goal, config.tune.folds + 1)
     folds = [replace(fold, cases=fold.cases.keep()) for fold in folds]
-    space = config.tune.space or config.model.search_space(prepared.log, goal)
+    space = config.tune.space or config.model.search_space(folds[0].past, goal)
+    weighted = [key.partition("confidence.weights.")[2] for key in space]
+    check_kinds_occur("tune.space", list(filter(None, weighted)), folds[0].past)
+    judging.check_settings(job, last.past)
     with job.stage("search", f"Searching {', '.join(space)}"):
         trials = _search(job, space, prepared.log, lambda changes: _score(_changed(config, changes), folds))
-    best = max(trials, key=lambda trial: trial["value"])["changes"]
+    best = max((trial for trial in trials if trial["value"] is not None), key=lambda trial: trial["value"])["changes"]
     with best_file.open("w", encoding="utf-8") as file:
         file.write(_HEADER)
         YAML().dump(_changed(config, best).model_dump(mode="json", exclude_unset=True), file)
     job.tracker.tags["alsolike.best"] = json.dumps(best)
 
     with job.stage("final", f"Scoring the best on the horizon after {clock.show(last.past.summary.as_of)}"):
-        fits = {"tuned": _fit_of(_changed(config, best)), "untuned": config.fit, "popular": Recipe(model=Popular()).fit}
+        fits = {f"{config.model.label} tuned": _fit_of(_changed(config, best)), config.model.label: config.fit}
+        fits.setdefault("popular", Recipe(model=Popular()).fit)
         judged = judging.judge(job, last.past, goal, contest(last, fits, max(config.ks)).cases, fit_vectors=True)
-    judging.write(job, {last.past.summary.as_of: judged.measured})
+    judging.write(job, "tune", goal, {last.past.summary.as_of: judged.measured})
     judging.show(job, "on a horizon that the search never saw", judged.measured)
     print(f"The best of {len(trials)} trials is in {best_file}: {json.dumps(best) if best else 'the config as it was'}")
 
@@ -79,8 +85,14 @@ def _check_space(config: Config, space: Space) -> None:
     for key, tried in space.items():
         if key.partition(".")[0] not in _TUNABLE:
             raise InputError(f"`tune.space` has {key!r}, but only keys under {', '.join(_TUNABLE)} change the model.")
+        if key.removeprefix("confidence.") in _keys_of(config.model.confidence):
+            raise InputError(f"`tune.space` has {key!r}, which the model's own value overrides. Use 'model.{key}'.")
         for draw in tried.numbers if isinstance(tried, Range) else range(len(tried)):
             _changed(config, {key: _value(tried, draw)})
+
+
+def _keys_of(confidence: Confidence) -> set[str]:
+    return confidence.model_fields_set | {f"weights.{kind}" for kind in confidence.weights}
 
 
 def _fit_of(config: Config) -> Fit:
@@ -111,13 +123,19 @@ def _search(job: Job, space: Space, log: Log, score: Callable[[dict[str, Any]], 
     while len(trials) < settings.trials and sum(trial["seconds"] for trial in trials) < time_limit:
         start, draws = time.perf_counter(), _propose(trials[1:], distributions, settings.seed) if trials else {}
         changes = {key: _value(space[key], draw) for key, draw in draws.items()}
-        value = score(changes)
-        trial = {"search": search, "draws": draws, "changes": changes, "value": value}
-        trials.append(trial | {"seconds": time.perf_counter() - start})
+        try:
+            value = score(changes)
+        except Exception as error:
+            if not trials or not (refusal := input_error_in(error)):
+                raise
+            value = None
+            logger.warning("These settings cannot be used: %s", refusal)
+        seconds, metric = time.perf_counter() - start, job.config.evaluation.metric
+        trials.append({"search": search, "draws": draws, "changes": changes, "value": value, "seconds": seconds})
         job.workspace.begin("trials", new_run_id(), log.summary.as_of).complete(trials[-1])
-        metric = job.config.evaluation.metric
-        job.tracker.nested(f"trial {len(trials)}", changes, {metric: value, "seconds": trials[-1]["seconds"]})
-        logger.info("Trial %d of %d: %s %.4f %s", len(trials), settings.trials, metric, value, json.dumps(changes))
+        if value is not None:
+            job.tracker.nested(f"trial {len(trials)}", changes, {metric: value, "seconds": seconds})
+            logger.info("Trial %d of %d: %s %.4f %s", len(trials), settings.trials, metric, value, json.dumps(changes))
     job.workspace.clean_up("trials", job.config.keep.models)
     return trials
 
@@ -126,7 +144,8 @@ def _propose(trials: list[Trial], distributions: dict[str, Any], seed: int) -> d
     """A function of the trials so far alone, so a resumed search goes on as an unbroken one would."""
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed + len(trials)))
     for trial in trials:
-        study.add_trial(optuna.create_trial(params=trial["draws"], distributions=distributions, value=trial["value"]))
+        value = trial["value"] or 0.0  # steers the search away from settings that were refused
+        study.add_trial(optuna.create_trial(params=trial["draws"], distributions=distributions, value=value))
     return dict(study.ask(distributions).params)
 
 

@@ -31,6 +31,13 @@ class Recipe(Settings):
         models = [self.model, *self.fallback]
         return models if isinstance(models[-1], Popular) else [*models, Popular()]
 
+    def with_model(self, model: Model) -> "Recipe":
+        """Another model before the same fallbacks, less those that it makes pointless."""
+        fallback = (
+            [] if isinstance(model, Popular) else [other for other in self.fallback if other.label != model.label]
+        )
+        return Recipe(model=model, fallback=fallback)
+
     @property
     def needs_spark(self) -> bool:
         return any(model.needs_spark for model in self.sequence)

@@ -5,6 +5,7 @@ import csv
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -14,7 +15,7 @@ from alsolike.errors import InputError
 
 SAMPLE_BYTES = 256 << 10
 
-_OPTIONS = {"escape": '"', "multiLine": True, "enforceSchema": False}
+_OPTIONS: dict[str, Any] = {"escape": '"', "multiLine": True, "enforceSchema": False}
 
 
 def read_delimited(

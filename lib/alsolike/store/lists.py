@@ -2,14 +2,15 @@
 
 import numpy as np
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, TimestampType
+from pyspark.sql.types import ArrayType, DoubleType, FloatType, NumericType
 
 from alsolike import clock
 from alsolike.data.attributes import Attributes, fingerprinted
 from alsolike.data.columns import AS_OF, ITEM, RANK, SCORE, USER
 from alsolike.data.ids import Ids
+from alsolike.data.times import event_time
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.store.sources import Source, find_column, quoted, require_column
@@ -25,27 +26,36 @@ class ListSource(Source):
     score: str = SCORE
     """The column that falls down a list, for a table without ranks."""
 
-    def read(self, spark: SparkSession, name: str, as_of: int) -> DataFrame:
+    def read(self, spark: SparkSession, name: str, as_of: int, zone: str) -> DataFrame:
         """Rows of user, item and rank. Of a table with an `as_of` column, only those for this time."""
-        frame, key = self.open(spark), f"evaluation.lists.{name}"
-        if AS_OF in frame.columns and isinstance(frame.schema[AS_OF].dataType, TimestampType):
-            frame = frame.where(F.unix_micros(AS_OF) == as_of)
+        frame = self.open(spark)
+        if stamp := find_column(frame, AS_OF):
+            frame = frame.where(event_time(frame, quoted(stamp), zone) == as_of)
             if frame.isEmpty():
                 raise InputError(f"{self.place} has no lists whose as_of is {clock.show(as_of)}.")
-        user = quoted(require_column(frame, self.user, f"{key}.user", self.place))
+
+        def column(key: str) -> Column:
+            return quoted(require_column(frame, getattr(self, key), f"evaluation.lists.{name}.{key}", self.place))
+
+        def has(key: str) -> bool:
+            return key in self.model_fields_set or find_column(frame, getattr(self, key)) is not None
+
         places = sorted(filter(str.isdecimal, frame.columns), key=int)
-        if places and not find_column(frame, self.item):
-            same_type = len({frame.schema[place].dataType for place in places}) == 1
-            items = F.array(*(quoted(place) if same_type else quoted(place).cast("string") for place in places))
-            wide, _ = self.select(frame, {USER: user, ITEM: items})
+        if places and not has("item"):
+            wide, _ = self.select(frame, {USER: column("user"), ITEM: F.array(*_of_one_type(frame, places))})
             return wide.select(USER, F.posexplode(ITEM).alias(RANK, ITEM))
-        item = quoted(require_column(frame, self.item, f"{key}.item", self.place))
-        by_score = "score" in self.model_fields_set or not find_column(frame, self.rank)
-        if by_score and (score := find_column(frame, self.score)):
-            rank = -quoted(score).cast("double")
-        else:
-            rank = quoted(require_column(frame, self.rank, f"{key}.rank", self.place)).cast("double")
-        return self.select(frame, {USER: user, ITEM: item, RANK: rank})[0]
+        by_score = "score" in self.model_fields_set or (has("score") and not has("rank"))
+        columns = {USER: column("user"), ITEM: column("item")}
+        rank = -column("score").cast("double") if by_score else column("rank").cast("double")
+        return self.select(frame, columns | {RANK: rank})[0]
+
+
+def _of_one_type(frame: DataFrame, names: list[str]) -> list[Column]:
+    """pandas makes floats of the places that some lists lack. As text, Spark would write those as 1.2345678E7."""
+    if all(isinstance(frame.schema[name].dataType, NumericType) for name in names):
+        floats = {name for name in names if isinstance(frame.schema[name].dataType, FloatType | DoubleType)}
+        return [quoted(name).try_cast("long") if name in floats else quoted(name) for name in names]
+    return [quoted(name).cast("string") for name in names]
 
 
 class VectorSource(Source):
@@ -54,15 +64,17 @@ class VectorSource(Source):
     vector: str = "vector"
     """The column of arrays of numbers, all of one length."""
 
+    def columns_of(self, frame: DataFrame) -> tuple[str, str]:
+        item = require_column(frame, self.item, "evaluation.vectors.item", self.place)
+        vector = require_column(frame, self.vector, "evaluation.vectors.vector", self.place)
+        if not isinstance(frame.schema[vector].dataType, ArrayType):
+            raise InputError(f"The column {vector!r} of {self.place} must hold arrays of numbers.")
+        return item, vector
+
     def read(self, spark: SparkSession, items: Ids) -> Array:
         """float32[items, length], zero for an item that has no vector."""
         frame = self.open(spark)
-        item, vector = (
-            require_column(frame, getattr(self, key), f"evaluation.vectors.{key}", self.place)
-            for key in ("item", "vector")
-        )
-        if not isinstance(frame.schema[vector].dataType, ArrayType):
-            raise InputError(f"The column {vector!r} of {self.place} must hold arrays of numbers.")
+        item, vector = self.columns_of(frame)
         rows, _ = self.select(frame, {ITEM: quoted(item), "vector": quoted(vector).cast("array<float>")})
         given = Attributes.of(fingerprinted(rows.dropna()).toArrow())
         numbers, column = items.find(given.ids), given.rows["vector"]
