@@ -11,7 +11,7 @@ from alsolike.data.ids import Ids
 from bench import ALS, WHOLE, WINDOW, Bench, Run, main
 from logs import SHAPES
 
-REPLAY_SCALE = 0.05
+REPLAY_SCALE = 0.04
 
 
 def compare(ours: Run, peer: Run) -> None:
