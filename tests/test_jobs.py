@@ -92,6 +92,7 @@ def test_evaluate_agrees_with_spark_and_a_backfill_displaces_nothing(project, sp
     assert len(project.table("metrics")) == 3 * len(metrics) - 2 * 10
     assert "No lists are stored for 1970-01-02" in project.refusal("evaluate", "--as-of", "1970-01-02")
     assert "no events in the horizon" in project.refusal("evaluate")
+    assert "has not passed in the log" in project.refusal("evaluate", "--as-of", CUT, "--set", "horizon=20d")
     assert "has not passed" in project.refusal("evaluate", "--as-of", CUT, "--set", "horizon=99999d")
 
 

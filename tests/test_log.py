@@ -103,6 +103,14 @@ def test_confidence(confidence, expected):
     assert weigher.events(log.blocks.collect()[0]).tolist() == pytest.approx(expected)
 
 
+def test_a_kind_is_one_however_it_is_typed():
+    log = log_of(
+        events_table([("a", item, 1, kind) for item, kind in enumerate(["View", " view ", "VIEW", " "])], "event")
+    )
+    assert log.summary.kind_events == {"view": 3}
+    assert GoalSettings(target="View", confidence={"weights": {"VIEW": 2}}).goal(log).targets == ["view"]
+
+
 def test_target_is_never_guessed():
     log = log_of(events_table([("a", "x", 1, "view"), ("a", "x", 2, "purchase")], "event"))
     with pytest.raises(InputError, match=r"purchase \(1\), view \(1\).*`target`"):

@@ -68,6 +68,13 @@ def test_ambiguous_dates_need_a_pattern(spark):
     assert frame.select(event_time(frame, F.col("time"), "UTC", "MM/dd/yyyy")).first()[0] == 86_400 * 10**6
 
 
+def test_a_spreadsheets_days_are_not_taken_for_seconds(spark):
+    frame = spark.createDataFrame([("45322.5",)], "time string")
+    with pytest.raises(InputError, match="spreadsheet"):
+        event_time(frame, F.col("time"), "UTC")
+    assert frame.select(event_time(frame, F.col("time"), "UTC", "spreadsheet")).first()[0] == NOON * 10**6
+
+
 CLEAN = "user_id,item_id,timestamp\n007,é,1\n8,b,2\n"
 
 
@@ -79,6 +86,10 @@ CLEAN = "user_id,item_id,timestamp\n007,é,1\n8,b,2\n"
         (f"Orders export\n\n{CLEAN}\n".encode(), {}),
         (f"Orders export,,\n{CLEAN}".encode(), {}),
         (",user_id, item_id,timestamp\n0,007,é,1\n1,8,b,2".encode(), {}),
+        ('user_id,item_id,timestamp\r\n007,é,"1"\r\n8, b, 2\n'.encode(), {}),
+        (CLEAN.replace("\n", "\r\n", 1).encode(), {}),
+        (CLEAN.replace("\n", "\r").encode(), {}),
+        (CLEAN.replace("\n", ",,\n").encode(), {}),
         (CLEAN.encode("latin-1"), {"options": {"encoding": "ISO-8859-1"}}),
         ("007::é::1\n8::b::2".encode(), {"options": {"sep": "::"}, "columns": ["user_id", "item_id", "timestamp"]}),
     ],

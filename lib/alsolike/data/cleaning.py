@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from alsolike import clock
-from alsolike.data.columns import BASKET, DEFAULT_KIND, ITEM, KIND, PRICE, TIME, USER, VALUE
+from alsolike.data.columns import BASKET, DEFAULT_KIND, ITEM, KIND, PRICE, TIME, USER, VALUE, kind_name
 from alsolike.data.ids import Ids
 from alsolike.engine.codec import packable
 from alsolike.errors import InputError
@@ -97,7 +97,8 @@ def _kinds(events: pa.Table) -> tuple[list[str], Array]:
         return [DEFAULT_KIND], np.zeros(len(events), np.int32)
     kinds, numbers = Ids.encode(events[KIND])
     check_kinds(kinds.text[: MOST_KINDS + 1].to_pylist())
-    return kinds.text.to_pylist(), numbers
+    kinds, merged = Ids.encode(pa.array([kind_name(kind) for kind in kinds.text.to_pylist()], pa.string()))
+    return kinds.text.to_pylist(), np.append(merged, np.int32(-1))[numbers]
 
 
 def _extra(column: pa.ChunkedArray, name: str) -> Array:

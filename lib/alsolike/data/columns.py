@@ -1,5 +1,7 @@
 """Column names, after the user's own have been mapped."""
 
+import unicodedata
+
 USER = "user_id"
 ITEM = "item_id"
 TIME = "timestamp"
@@ -16,3 +18,8 @@ AS_OF = "as_of"
 
 DEFAULT_KIND = "event"
 """The kind of every event in a source that names none."""
+
+
+def kind_name(text: str) -> str:
+    """`View`, `VIEW` and ` view ` are one kind of event, in the log and in the config."""
+    return unicodedata.normalize("NFKC", text).strip().lower()

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from alsolike.data.block import Block
-from alsolike.data.columns import VALUE
+from alsolike.data.columns import VALUE, kind_name
 from alsolike.engine.codec import packable
 from alsolike.kernels.histories import latest_items
 from alsolike.kernels.jit import Array
@@ -17,6 +17,8 @@ from alsolike.settings import Duration, Settings, parse_duration
 ALL = np.iinfo(np.int64).max
 _MOST_HALVINGS = 60  # older events weigh this little, not nothing, so long-idle users keep their own lists
 _HEAVIEST = 1e12  # keeps sums and products of weights finite in float32
+
+Kind = Annotated[str, AfterValidator(kind_name)]
 
 
 def _half_life(given: Any) -> Any:
@@ -28,7 +30,7 @@ def _half_life(given: Any) -> Any:
 class Confidence(Settings):
     """How much an event says about a user's taste. An event that weighs 0 says nothing, but still counts as seen."""
 
-    weights: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = {}
+    weights: dict[Kind, Annotated[float, Field(ge=0, le=1e6)]] = {}
     """The weight of each kind of event. A target kind defaults to 1, any other to what suits the model."""
     value: Literal["log", "linear", "ignore"] = "log"
     """How the `value` column counts: as log2(1 + value), as it is, or not. Values up to 0 weigh 0; empty ones, 1."""

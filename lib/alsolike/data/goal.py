@@ -9,7 +9,7 @@ from pydantic import Field
 from alsolike import clock
 from alsolike.data.block import Block
 from alsolike.data.columns import DEFAULT_KIND
-from alsolike.data.confidence import Confidence, Weigher
+from alsolike.data.confidence import Confidence, Kind, Weigher
 from alsolike.data.limits import Limits
 from alsolike.data.log import Log
 from alsolike.errors import InputError, suggest
@@ -44,7 +44,7 @@ class Goal:
 class GoalSettings(Settings):
     horizon: Duration = timedelta(days=7)
     """How far ahead the lists should be right."""
-    target: Annotated[Annotated[list[str], Field(min_length=1)] | None, OneOrMore] = None
+    target: Annotated[Annotated[list[Kind], Field(min_length=1)] | None, OneOrMore] = None
     """The kind, or kinds, of event to predict. Required when the log has several."""
     repeats: bool | None = None
     """Whether a list may hold items for which the user has a target event. Required when 5% of those are repeats."""

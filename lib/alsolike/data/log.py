@@ -99,6 +99,12 @@ class Log:
         """float64[items], from each block's (items, amounts). No amounts means 1 each."""
         return _sum_by_item(self.blocks, self.item_count, entries)
 
+    def longest_silence(self, span: int) -> int:
+        """The longest time without an event in the log's last `span`, rounded up to a 200th of that."""
+        start, step = self.summary.newest - span, max(span // 200, 1)
+        busy = self.blocks.map(lambda block: np.unique((np.maximum(block.time, start) - start) // step)).collect()
+        return (int(np.diff(np.unique(np.concatenate(busy))).max(initial=0)) + 1) * step
+
     def apply(self, function: "Callable[[Log], T]") -> T:
         """function(self), inside one task if the log is a single block."""
         if self.blocks.count != 1:

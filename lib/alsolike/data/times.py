@@ -10,6 +10,7 @@ from alsolike.errors import InputError
 
 _SAMPLE_ROWS = 1000
 _LARGEST_EPOCH_SECONDS = 10**10  # the year 2286; as milliseconds it would be April 1970
+_SPREADSHEET_1970 = 25_569
 _CLOCK = "[[,] h:mm[:ss] a][[,] H:mm[:ss]]"
 _DATES = ["d/M/yyyy", "M/d/yyyy", "d.M.yyyy", "d-M-yyyy", "M-d-yyyy", "yyyy/M/d", "yyyy.M.d"]
 _DATES += ["d MMM yyyy", "d-MMM-yyyy", "d MMMM yyyy", "MMM d, yyyy", "MMMM d, yyyy"]
@@ -25,7 +26,10 @@ def event_time(frame: DataFrame, column: Column, zone: str, pattern: str | None 
     if not isinstance(time_type, StringType | NumericType):
         raise InputError(f"The time column holds {time_type.simpleString()}. Set `events.time` to one with times.")
     text = F.trim(column.cast("string"))
-    if pattern is not None:
+    if pattern == "spreadsheet":
+        seconds = F.round((column.try_cast("double") - _SPREADSHEET_1970) * 86_400)
+        return _local(F.timestamp_seconds(seconds.try_cast("int")), zone)
+    if pattern not in (None, "epoch"):
         return _from_text(text, pattern, zone)
     sample = [row[0] for row in frame.select(text).where(text != "").limit(_SAMPLE_ROWS).collect()]
     numbers = [value for value in sample if re.fullmatch(r"-?\d+(\.\d*)?([eE][+-]?\d+)?", value)]
@@ -36,6 +40,11 @@ def event_time(frame: DataFrame, column: Column, zone: str, pattern: str | None 
         return _from_text(text, "yyyyMMdd", zone)
     if all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d", value) for value in numbers):
         return _from_text(text, "yyyyMMddHHmmss", zone)
+    if pattern is None and all(_SPREADSHEET_1970 <= float(value) < 2 * _SPREADSHEET_1970 for value in numbers):
+        raise InputError(
+            f"Times such as {numbers[0]} could be a spreadsheet's days, or seconds on 1 January 1970. "
+            "Set `events.time_format` to `spreadsheet` or `epoch`."
+        )
     return _from_epoch(column if isinstance(time_type, IntegralType) else column.try_cast("decimal(26,6)"))
 
 

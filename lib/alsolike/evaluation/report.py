@@ -12,7 +12,7 @@ from alsolike import clock
 from alsolike.data.log import Catalogue, Log
 from alsolike.errors import InputError, suggest
 from alsolike.evaluation.charts import log_charts, model_chart
-from alsolike.evaluation.metrics import Measured
+from alsolike.evaluation.metrics import Measured, Metric
 from alsolike.evaluation.profile import SHOWN_ITEMS, Profile
 from alsolike.evaluation.verdicts import by_model, ranked, verdict
 
@@ -35,10 +35,6 @@ class Report:
         metrics, summary = [row for row in self.measured.metrics if row.k == self.k], self.past.summary
         order = ranked(metrics, self.metric, self.k)
         users = {row.slice: row.users for row in metrics if row.metric == self.metric}
-        slices = [
-            row for row in metrics if (row.metric, row.model) == (self.metric, order[0].model) and row.slice != "all"
-        ]
-        worst = sorted((row for row in slices if row.users >= _FEWEST_USERS), key=lambda row: row.value)[:_WORST_SLICES]
         template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
             files("alsolike.evaluation").joinpath("report.html").read_text(encoding="utf-8")
         )
@@ -62,10 +58,7 @@ class Report:
             ],
             models=[row.model for row in order],
             overall=by_model(row for row in metrics if row.slice == "all"),
-            worst={row.slice: {} for row in worst}
-            | by_model(
-                (row for row in metrics if row.metric == self.metric and row.slice in {w.slice for w in worst}), "slice"
-            ),
+            worst=_worst_slices([row for row in metrics if row.metric == self.metric], order[0].model),
             fewest_users=_FEWEST_USERS,
             examples=[self._example(example) for example in self.examples] if with_examples else None,
         )
@@ -89,6 +82,12 @@ class Report:
             "lists": lists,
         }
         return example | columns | {"wanted": len(wanted)}
+
+
+def _worst_slices(metrics: list[Metric], model: str) -> dict[str, dict[str, Metric]]:
+    """Every model's row in the slices where this one does worst."""
+    slices = by_model((row for row in metrics if row.slice != "all" and row.users >= _FEWEST_USERS), "slice")
+    return dict(sorted(slices.items(), key=lambda named: named[1][model].value)[:_WORST_SLICES])
 
 
 def titles_of(catalogue: Catalogue, column: str | None) -> pa.ChunkedArray | None:

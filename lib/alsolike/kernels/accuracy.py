@@ -26,7 +26,7 @@ def first_distinct(offsets: Array, item: Array, items: int, depth: int) -> Array
 
 @kernel
 def accuracy(lists: Array, users: Array, truth: Rows, k: int) -> Array:
-    """lists[users[r]], without duplicates, against the non-empty, rising row r of `truth` -> float64[rows, ACCURACY_METRICS].
+    """lists[users[r]], without duplicates, against the non-empty row r of `truth` -> float64[rows, ACCURACY_METRICS].
 
     With t items to find, h hits in the top k, and hit number n at rank r:
     ndcg = Σ 1/log2(r + 1), over the same for min(k, t) hits at the top; map = Σ n/r / min(k, t); recall = h/t;

@@ -1,12 +1,12 @@
 """evaluate: score stored lists, ours or anyone's, against the horizon that followed them."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
 from pyspark.sql import DataFrame
 
 from alsolike import clock
+from alsolike.data.cleaning import TOO_LATE
 from alsolike.data.columns import ITEM, RANK, USER
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
@@ -21,9 +21,8 @@ from alsolike.pipeline.job import Job
 from alsolike.ranking.recipe import Recipe
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.user_lists import IdTypes, long_form
+from alsolike.store.inputs import Prepared
 from alsolike.store.workspace import Step
-
-logger = logging.getLogger(__name__)
 
 
 def evaluate(job: Job) -> None:
@@ -48,9 +47,9 @@ def judge_lists(job: Job, fit_vectors: bool) -> judging.Judged:
         name: source.read(job.spark, name, as_of, config.timezone) for name, source in config.evaluation.lists.items()
     }
     with job.stage("prepare", "Reading the log up to the end of the horizon"):
-        log = config.read(job.spark, as_of, config.limits.events_per_block, ahead=clock.micros(config.horizon)).log
-        _check_horizon(log, as_of)
-        past = log.before(as_of)
+        prepared = config.read(job.spark, as_of, config.limits.events_per_block, ahead=clock.micros(config.horizon))
+        _check_horizon(prepared, as_of)
+        log, past = prepared.log, prepared.log.before(as_of)
         goal = config.goal(past)
         judging.check_settings(job, past)
     with job.stage("evaluate", f"Scoring the lists for {clock.show(as_of)}"):
@@ -59,10 +58,8 @@ def judge_lists(job: Job, fit_vectors: bool) -> judging.Judged:
             cases, taken = _with_ours(job, step, cases, past, goal)
         else:
             popular = Recipe(model=Popular()).fit(past, goal)
-            cases, taken = (
-                with_recommender(cases, past, popular.name, popular, Rules.of(past, goal), depth),
-                {popular.name},
-            )
+            cases = with_recommender(cases, past, popular.name, popular, Rules.of(past, goal), depth)
+            taken = {popular.name}
         for name, rows in tables.items():
             if name in taken:
                 raise InputError(
@@ -94,15 +91,20 @@ def _time_and_lists(job: Job) -> tuple[int, Step | None]:
     return ended[-1], found[ended[-1]]
 
 
-def _check_horizon(log: Log, as_of: int) -> None:
-    newest, end = log.summary.newest, log.summary.as_of
+def _check_horizon(prepared: Prepared, as_of: int) -> None:
+    """Half a horizon's truth would give metrics that look right and are not."""
+    log, newest, end = prepared.log, prepared.log.summary.newest, prepared.log.summary.as_of
     if newest < as_of:
         raise InputError(
             f"The log has no events in the horizon from {clock.show(as_of)} to {clock.show(end)}, so there is nothing "
             "to score the lists against. Wait for them, or make lists for an earlier --as-of and evaluate those."
         )
-    if end - newest > (end - as_of) / 2:
-        logger.warning("The log ends at %s, before half of the horizon has passed.", clock.show(newest))
+    horizon, goes_on = end - as_of, TOO_LATE in prepared.dropped
+    if not goes_on and end - newest > horizon / 4 and end - newest > log.longest_silence(10 * horizon):
+        raise InputError(
+            f"The horizon has not passed in the log, which ends at {clock.show(newest)} rather than "
+            f"{clock.show(end)}. Wait for the later events, or shorten `horizon`."
+        )
 
 
 def _with_ours(job: Job, step: Step, cases: Shards[Cases], past: Log, goal: Goal) -> tuple[Shards[Cases], set[str]]:

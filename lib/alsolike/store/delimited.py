@@ -16,6 +16,7 @@ from alsolike.errors import InputError
 SAMPLE_BYTES = 256 << 10
 
 _OPTIONS: dict[str, Any] = {"escape": '"', "multiLine": True, "enforceSchema": False}
+_OPTIONS |= {"ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}
 
 
 def read_delimited(
@@ -34,13 +35,22 @@ def read_delimited(
     above = 0 if names else next((number for number, line in enumerate(lines) if has_id.search(line)), 0)
     separator = str(options.get("sep") or options.get("delimiter") or _sniff_separator(lines[above]))
     *titles, header = (_cells(line, separator) for line in lines[: above + 1])
-    reader = spark.read.options(**_OPTIONS | {"sep": separator, "header": not (names or titles)} | options)
-    rows = reader.schema(StructType([StructField(name, StringType()) for name in names or header])).csv(pattern)
-    rows = rows.toDF(*(name.strip() or f"_c{number}" for number, name in enumerate(rows.columns)))
+    # Spark would take one kind of line end for the whole file, and join rows at the other. A \r left over is trimmed.
+    found = {"sep": separator, "lineSep": "\n" if "\n" in text else "\r", "header": not (names or titles)}
+    names = names or [name.strip() for name in header]
+    if len(set(names)) < len(names):  # Spark cannot check a header with repeats, such as a spreadsheet's empty columns
+        names = [f"_c{number}" if name in names[:number] else name for number, name in enumerate(names)]
+        found["enforceSchema"] = True
+    reader = spark.read.options(**_OPTIONS | found | options)
+    rows = reader.schema(StructType([StructField(name, StringType()) for name in names])).csv(pattern)
+    rows = rows.toDF(*(name or f"_c{number}" for number, name in enumerate(names)))
+    if (titles or "enforceSchema" in found) and len(rows.inputFiles()) > 1:
+        raise InputError(
+            f"The files at {pattern} have lines above their header, or columns of one name. "
+            "Remove those, or list each file as a source."
+        )
     if titles:  # Spark cannot skip lines, so they and the header are read as rows and then dropped
-        if len(rows.inputFiles()) > 1:
-            raise InputError(f"The files at {pattern} have lines above their header. Remove those, or list each file.")
-        rows = rows.where(~F.concat_ws("", "*").isin(["".join(cells) for cells in [*titles, header]]))
+        rows = rows.where(~F.concat_ws("", "*").isin(["".join(map(str.strip, cells)) for cells in [*titles, header]]))
     return rows
 
 

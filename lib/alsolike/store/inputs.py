@@ -38,7 +38,7 @@ class EventSource(Source):
     time: str = TIME
     """The column of times: timestamps, dates, ISO text or epoch numbers."""
     time_format: str | None = None
-    """A Spark pattern such as `dd/MM/yy HH:mm`, for times whose form the column itself does not settle."""
+    """A Spark pattern such as `dd/MM/yy HH:mm`, `epoch` or `spreadsheet`, for times that could be read in two ways."""
     event: str | None = None
     """The column with each event's kind. Defaults to `event`, if there is one."""
     kind: str | None = Field(None, min_length=1)

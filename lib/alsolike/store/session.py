@@ -16,6 +16,7 @@ from alsolike.errors import InputError
 from alsolike.store.jars import delta_jars, delta_package, spark_home
 
 _OLDEST_JAVA = 17
+_QUIET_LOGGING = Path(__file__).with_name("quiet.log4j2.properties")
 _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 
 _REQUIRED = {
@@ -47,23 +48,20 @@ def launch_settings(own: dict[str, str], verbose: bool, properties: Path | None 
     """All that Spark's launcher has to be told, given the user's own settings."""
     check_java()
     cluster = _cluster_settings(properties)
-    master = (cluster | own).get("spark.master", "local[*]")
+    given = cluster | own
+    master = given.get("spark.master", "local[*]")
     defaults = {"spark.master": master, **_SESSION_DEFAULTS}
     defaults |= _LOCAL_DEFAULTS if master.startswith("local") else _CLUSTER_DEFAULTS
     if master.startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         defaults["spark.python.daemon.module"] = "alsolike.engine.daemon"
-    java_options = (
-        ["-XX:+UseParallelGC"] if "GC" not in (cluster | own).get("spark.driver.extraJavaOptions", "") else []
-    )
-    if not verbose and (cluster | own).get("spark.submit.deployMode") != "cluster":
-        java_options.append(
-            f"-Dlog4j2.configurationFile={Path(__file__).with_name('quiet.log4j2.properties').as_uri()}"
-        )
+    java_options = [] if "GC" in given.get("spark.driver.extraJavaOptions", "") else ["-XX:+UseParallelGC"]
+    if not verbose and given.get("spark.submit.deployMode") != "cluster":
+        java_options.append(f"-Dlog4j2.configurationFile={_QUIET_LOGGING.as_uri()}")
     defaults["spark.driver.defaultJavaOptions"] = " ".join(java_options)
     settings = {key: value for key, value in defaults.items() if key not in cluster} | own
-    if jars := delta_jars(cluster | own):
-        settings["spark.jars"] = _listed((cluster | own).get("spark.jars"), *(jar.as_uri() for jar in jars))
+    if jars := delta_jars(given):
+        settings["spark.jars"] = _listed(given.get("spark.jars"), *(jar.as_uri() for jar in jars))
     return settings
 
 
