@@ -26,8 +26,8 @@ PAIR = ["user_id", "item_id"]
 def lists_in(run: Path) -> pa.Table:
     """Ours, or a peer's."""
     files = DeltaTable(run / "out/recommendations").file_uris() if (run / "out").exists() else run / "lists"
-    lists = pq.read_table(files, columns=[*PAIR, "rank", "score"])
-    return lists.cast(pa.schema({"user_id": "int64", "item_id": "int64", "rank": "int32", "score": "float64"}))
+    types = {"user_id": "int64", "item_id": "int64", "rank": "int32", "score": "float64"}
+    return pq.read_table(files, schema=pa.schema(types))  # null where a peer has no such column
 
 
 def unseen_truth(log: Path) -> pa.Table:
@@ -38,9 +38,10 @@ def unseen_truth(log: Path) -> pa.Table:
 
 def recall(lists: pa.Table, truth: pa.Table) -> float:
     """The mean over users."""
-    marked = lists.select([*PAIR, "rank"]).join(truth, PAIR, join_type="right outer")
-    per_user = marked.group_by("user_id").aggregate([("rank", "count"), ("item_id", "count")])
-    return float(np.mean(per_user["rank_count"].to_numpy() / per_user["item_id_count"].to_numpy()))
+    hits = lists.select(PAIR).join(truth, PAIR, join_type="inner").group_by("user_id").aggregate([([], "count_all")])
+    wanted = truth.group_by("user_id").aggregate([("item_id", "count")])
+    both = hits.join(wanted, "user_id")
+    return float(np.sum(both["count_all"].to_numpy() / both["item_id_count"].to_numpy()) / len(wanted))
 
 
 def share_of_equal_scores(ours: pa.Table, theirs: pa.Table) -> float:

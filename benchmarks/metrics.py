@@ -61,8 +61,8 @@ def timed(side: Callable[[DataFrame, DataFrame], Means]) -> tuple[float, Means]:
 spark = start_spark({"spark.driver.memory": "8g"})
 all_lists = spark.read.load(sys.argv[2], "delta").select("user_id", "item_id", "rank")
 later_events = spark.read.parquet(f"{sys.argv[1]}/held_out.parquet")
-for warmth in ("first", "second"):
+for round_name in ("warm-up", "round 1", "round 2", "round 3"):
     (my_seconds, mine), (their_seconds, expected) = timed(ours), timed(theirs)
     gap = max(abs(mine[key] - value) for key, value in expected.items())
-    print(f"{warmth} time: {my_seconds:.1f} s against {their_seconds:.1f} s, {their_seconds / my_seconds:.1f}x as fast")
+    print(f"{round_name}: {my_seconds:.1f} s against {their_seconds:.1f} s, {their_seconds / my_seconds:.1f}x as fast")
     print(f"  largest difference in a mean: {gap:.0e}")

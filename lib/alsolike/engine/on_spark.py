@@ -6,6 +6,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +22,9 @@ from alsolike.engine.transport import Scratch, SharedByBroadcast, SharedOnDisk, 
 T = TypeVar("T")
 U = TypeVar("U")
 Batches = Iterable[pa.RecordBatch]
+Read = Callable[[Batches], Iterable[tuple[int, T]]]
+Part = tuple[DataFrame, Read[T]]
+"""A frame, and the function that turns one of its partitions into (key, value)."""
 
 _PARCELS = "key long, sender long, parcel binary"
 _PARCEL_SCHEMA = pa.schema({"key": pa.int64(), "sender": pa.int64(), "parcel": pa.binary()})
@@ -31,49 +35,40 @@ _behind_frames: list[object] = []  # a DataFrame that was handed out may be comp
 
 
 class OnSpark(Shards[T]):
-    def __init__(
-        self,
-        frame: DataFrame,
-        read: Callable[[Batches], Iterable[tuple[int, T]]],
-        count: int | None = None,
-        needs: object = None,
-    ) -> None:
-        """`read` turns a partition of `frame` into (key, value). `needs` keeps the frame's files and handles alive."""
-        self._frame, self._read, self.count, self._needs = frame, read, count, needs
+    def __init__(self, *parts: Part[T], count: int | None = None, needs: object = None) -> None:
+        """`needs` keeps alive the files and handles that the parts' frames refer to."""
+        self._parts, self.count, self._needs = parts, count, needs
 
     @staticmethod
     def of_tables(frame: DataFrame) -> "OnSpark[pa.Table]":
         """The frame's rows, in tables of a few million."""
-        return OnSpark(frame, _tables)
+        return OnSpark((frame, _tables))
 
     @staticmethod
-    def of_parcels(frame: DataFrame, count: int | None) -> "OnSpark[Any]":
+    def of_parcels(frame: DataFrame, count: int | None, needs: object = None) -> "OnSpark[Any]":
         """The reverse of `parcels`."""
-        return OnSpark(frame, _values, count)
+        return OnSpark((frame, _values), count=count, needs=needs)
 
     @property
     def spark(self) -> SparkSession:
-        return self._frame.sparkSession
+        return self._parts[0][0].sparkSession
 
     def flat_map(self, function: Callable[[T], Iterable[U]]) -> "OnSpark[U]":
-        read = self._read
-        return OnSpark(
-            self._frame,
-            lambda batches: ((key, result) for key, value in read(batches) for result in function(value)),
-            needs=self._needs,
-        )
+        def then(read: Read[T]) -> Read[U]:
+            return lambda batches: ((key, result) for key, value in read(batches) for result in function(value))
+
+        return OnSpark(*((frame, then(read)) for frame, read in self._parts), needs=self._needs)
 
     def union(self, other: Shards[U]) -> Shards[T | U]:
-        scratch = self._scratch()
-        both = self._wrapped(scratch).union(on_spark(other)._wrapped(scratch))
-        return OnSpark(both, _values, needs=(self, other, scratch))
+        parts: list[Part[Any]] = [*self._parts, *on_spark(other)._parts]
+        return OnSpark(*parts, needs=(self, other))
 
     def keep(self) -> Shards[T]:
         if scratch := self._scratch():
-            return OnSpark(self._wrapped(scratch).localCheckpoint(), _values, self.count, scratch)
+            return self.of_parcels(self._wrapped(scratch).localCheckpoint(), self.count, scratch)
         # A cluster may lose an executor, so the lineage stays.
         cached = _Cached(self._wrapped(None))
-        return OnSpark(cached.frame, _values, self.count, cached)
+        return self.of_parcels(cached.frame, self.count, cached)
 
     def collect(self) -> list[T]:
         scratch = self._scratch()
@@ -89,21 +84,17 @@ class OnSpark(Shards[T]):
 
     def to_frame(self, rows: Callable[[T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
         """Ordinary rows. The batches' columns are matched to the schema by position."""
-        read = self._read
         _behind_frames.append((self, rows))
-        return self._frame.mapInArrow(lambda batches: (rows(value) for _, value in read(batches)), schema)
+        return self._frame(lambda _, value: rows(value), schema)
 
     def _gather(self: "OnSpark[tuple[int, U]]", count: int) -> Shards[tuple[int, list[U]]]:
-        read, scratch = self._read, self._scratch()
+        scratch = self._scratch()
         # A Python task has a fixed cost, so one machine gets one task a core. A cluster may grow.
         partitions = min(count, self.spark.sparkContext.defaultParallelism) if scratch else count
-        routed = self._frame.mapInArrow(
-            lambda batches: (_parcel(key, sender, wrap(message, scratch)) for sender, (key, message) in read(batches)),
-            _PARCELS,
-        )
+        routed = self._frame(lambda sender, sent: _parcel(sent[0], sender, wrap(sent[1], scratch)), _PARCELS)
         route = F.lit(_routes(partitions))[(F.col("key") % partitions).cast("int")]
         arrived = routed.repartition(partitions, route).sortWithinPartitions("key", "sender")
-        return OnSpark(arrived, _inboxes, count, needs=(self, scratch))
+        return OnSpark((arrived, _inboxes), count=count, needs=(self, scratch))
 
     @contextmanager
     def _cancelled_after(self, seconds: float) -> Iterator[None]:
@@ -126,10 +117,13 @@ class OnSpark(Shards[T]):
         return Scratch() if is_local(self.spark) else None
 
     def _wrapped(self, scratch: Scratch | None) -> DataFrame:
-        read = self._read
-        return self._frame.mapInArrow(
-            lambda batches: (_parcel(key, key, wrap(value, scratch)) for key, value in read(batches)), _PARCELS
-        )
+        return self._frame(lambda key, value: _parcel(key, key, wrap(value, scratch)), _PARCELS)
+
+    def _frame(self, batch_of: Callable[[int, T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
+        def mapped(frame: DataFrame, read: Read[T]) -> DataFrame:
+            return frame.mapInArrow(lambda batches: itertools.starmap(batch_of, read(batches)), schema)
+
+        return reduce(lambda first, second: first.union(second), itertools.starmap(mapped, self._parts))
 
 
 def on_spark(shards: Shards[T]) -> OnSpark[T]:

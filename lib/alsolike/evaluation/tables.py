@@ -25,63 +25,65 @@ from alsolike.kernels.sparse import group
 @packable("listed")
 @dataclass(frozen=True)
 class _Listed:
-    """Rows of a table of lists, for one block."""
+    """Rows of a table of lists, for one block. User u's are offsets[u]:offsets[u + 1]."""
 
     users: Ids
-    user: Array
+    offsets: Array
     rank: Array
     item: Array
-    """Numbers in the log's index, or -1."""
-    item_hash: Array
-    """Breaks ties in rank, and tells apart items that the log lacks."""
+    """Numbers in the log's index. Item n of `unknown` is the index's size plus n."""
+    unknown: Ids
 
 
 def with_table(cases: Shards[Cases], log: Log, model: str, rows: Shards[pa.Table], depth: int) -> Shards[Cases]:
     """Adds lists from rows of user, item and rank. A rank is any number that rises down a list."""
     count, index = len(log.summary.block_users), cases.share(log.catalogue.ids)
 
-    def split(table: pa.Table) -> Iterator[tuple[int, _Listed]]:
-        (users, user), (items, item) = Ids.encode(table[USER]), Ids.encode(table[ITEM])
-        numbers, rank = index.value.find(items), _sortable(table[RANK].to_numpy())
-        block_of = np.where(item >= 0, np.append(users.range_numbers(count), np.int32(count))[user], count)
-        offsets, order = group(block_of.astype(np.int32), count + 1)
-        for number, part in users.split(count):
-            here = order[offsets[number] : offsets[number + 1]]
-            listed = item[here]
-            yield (
-                number,
-                _Listed(users[part], user[here] - part.start, rank[here], numbers[listed], items.hashes[listed]),
-            )
+    def split(part: Cases | pa.Table) -> Iterator[tuple[int, Cases | _Listed]]:
+        if isinstance(part, Cases):
+            yield part.past.number, part
+        else:
+            yield from _by_block(part, index.value, count)
 
     def merge(_: int, inbox: list[Any]) -> list[Cases]:
         listed = [part for part in inbox if isinstance(part, _Listed)]
         return [part.with_lists(model, _aligned(listed, part.past, depth)) for part in inbox if isinstance(part, Cases)]
 
-    keyed = cases.map(lambda part: (part.past.number, part)).union(rows.flat_map(split))
-    joined = keyed.exchange(count, lambda message: [message], merge).flat_map(lambda merged: merged).keep()
+    joined = cases.union(rows).exchange(count, split, merge).flat_map(lambda merged: merged).keep()
     _check_ids_match(joined, log, model)
     return joined
 
 
-def _sortable(ranks: Array) -> Array:
-    """int64 in the order of the numbers, NaN last."""
-    bits = (np.nan_to_num(ranks.astype(np.float64), nan=np.inf) + 0.0).view(np.int64)
-    return bits ^ (bits >> 63 & np.iinfo(np.int64).max)
+def _by_block(table: pa.Table, index: Ids, count: int) -> Iterator[tuple[int, _Listed]]:
+    (users, user), (items, item) = Ids.encode(table[USER]), Ids.encode(table[ITEM])
+    numbers, rank = index.find(items), table[RANK].to_numpy()
+    unknown = np.flatnonzero(numbers < 0)
+    numbers[unknown] = len(index) + np.arange(len(unknown))
+    user[(user < 0) | (item < 0)] = len(users)
+    offsets, order = group(user, len(users) + 1)
+    for number, part in users.split(count):
+        starts = offsets[part.start : part.stop + 1]
+        here = order[starts[0] : starts[-1]]
+        yield (
+            number,
+            _Listed(users[part], starts - starts[0], rank.take(here), numbers.take(item.take(here)), items[unknown]),
+        )
 
 
 def _aligned(parts: list[_Listed], users: Block, depth: int) -> Array:
     if not parts:
         return np.full((len(users), depth), NO_ITEM, np.int32)
-    row = np.concatenate([users.users.find(part.users)[part.user] for part in parts])
-    offsets, order = group(np.where(row < 0, np.int32(len(users)), row), len(users) + 1)
+    unknown, new_numbers = Ids.merge([part.unknown for part in parts])
+    rows, items, known = [], [], np.arange(users.item_count, dtype=np.int32)
+    for part, new in zip(parts, new_numbers, strict=True):
+        row = users.users.find(part.users)
+        rows.append(np.repeat(np.where(row < 0, np.int32(len(users)), row), np.diff(part.offsets)))
+        items.append(np.r_[known, users.item_count + new].take(part.item) if len(new) else part.item)
+    offsets, order = group(np.concatenate(rows), len(users) + 1)
     offsets, order = offsets[:-1], order[: offsets[-2]]
-    rank, item, hashes = (np.concatenate([getattr(part, name) for part in parts])[order] for name in _COLUMNS)
-    unknown, numbers = np.unique(hashes[item < 0], return_inverse=True)
-    item[item < 0] = users.item_count + numbers
-    return first_distinct(offsets, item[order_in_time(offsets, rank, hashes)], users.item_count + len(unknown), depth)
-
-
-_COLUMNS = ("rank", "item", "item_hash")
+    item, rank = np.concatenate(items).take(order), np.concatenate([part.rank for part in parts]).take(order)
+    in_order = order_in_time(offsets, rank, item)  # items are numbered by hash, which breaks ties in rank
+    return first_distinct(offsets, item.take(in_order), users.item_count + len(unknown), depth)
 
 
 def _check_ids_match(cases: Shards[Cases], log: Log, model: str) -> None:

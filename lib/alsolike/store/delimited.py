@@ -43,7 +43,7 @@ def read_delimited(
         found["enforceSchema"] = True
     reader = spark.read.options(**_OPTIONS | found | options)
     rows = reader.schema(StructType([StructField(name, StringType()) for name in names])).csv(pattern)
-    rows = rows.toDF(*(name or f"_c{number}" for number, name in enumerate(names)))
+    rows = rows.toDF(*(name or f"_c{number}" for number, name in enumerate(rows.columns)))
     if (titles or "enforceSchema" in found) and len(rows.inputFiles()) > 1:
         raise InputError(
             f"The files at {pattern} have lines above their header, or columns of one name. "

@@ -45,9 +45,9 @@ class ListSource(Source):
             wide, _ = self.select(frame, {USER: column("user"), ITEM: F.array(*_of_one_type(frame, places))})
             return wide.select(USER, F.posexplode(ITEM).alias(RANK, ITEM))
         by_score = "score" in self.model_fields_set or (has("score") and not has("rank"))
-        columns = {USER: column("user"), ITEM: column("item")}
+        columns, last = {USER: column("user"), ITEM: column("item")}, F.lit(float("inf"))
         rank = -column("score").cast("double") if by_score else column("rank").cast("double")
-        return self.select(frame, columns | {RANK: rank})[0]
+        return self.select(frame, columns | {RANK: F.nanvl(F.coalesce(rank, last), last)})[0]
 
 
 def _of_one_type(frame: DataFrame, names: list[str]) -> list[Column]:

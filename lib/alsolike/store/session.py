@@ -30,7 +30,7 @@ _SESSION_DEFAULTS = {
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.driver.maxResultSize": "0",  # limits.model_size bounds what is collected
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "30000",
     "spark.sql.execution.arrow.maxBytesPerBatch": "32m",
     "spark.ui.showConsoleProgress": "false",
 }
@@ -55,6 +55,10 @@ def launch_settings(own: dict[str, str], verbose: bool, properties: Path | None 
     if master.startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         defaults["spark.python.daemon.module"] = "alsolike.engine.daemon"
+    if master.partition("[")[0] == "local":
+        # Under any lower limit Spark measures its batch after every row, which triples the cost of reading. Here
+        # large values travel as files, so batches stay small without one.
+        defaults["spark.sql.execution.arrow.maxBytesPerBatch"] = str(2**31 - 1)
     java_options = [] if "GC" in given.get("spark.driver.extraJavaOptions", "") else ["-XX:+UseParallelGC"]
     if not verbose and given.get("spark.submit.deployMode") != "cluster":
         java_options.append(f"-Dlog4j2.configurationFile={_QUIET_LOGGING.as_uri()}")
