@@ -35,13 +35,15 @@ class Report:
         metrics, summary = [row for row in self.measured.metrics if row.k == self.k], self.past.summary
         order = ranked(metrics, self.metric, self.k)
         users = {row.slice: row.users for row in metrics if row.metric == self.metric}
+        overall = by_model(row for row in metrics if row.slice == "all")
+        charted = list(dict.fromkeys([self.metric, "ndcg", "recall", "hit_rate"]))[:3]
         template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
             files("alsolike.evaluation").joinpath("report.html").read_text(encoding="utf-8")
         )
         return template.render(
             k=self.k,
             metric=self.metric,
-            as_of=clock.show(summary.as_of),
+            as_of=f"{clock.to_datetime(summary.as_of):%Y-%m-%d %H:%M} UTC",
             verdict=verdict(self.measured, self.metric, self.k),
             facts={
                 "events": f"{summary.events:,}",
@@ -52,12 +54,9 @@ class Report:
                 "of those were cold": f"{users.get('cold', 0) / users['all']:.0%}",
             },
             log_charts=log_charts(self.profile),
-            model_charts=[
-                model_chart(ranked(metrics, name, self.k))
-                for name in list(dict.fromkeys([self.metric, "ndcg", "recall", "hit_rate"]))[:3]
-            ],
+            model_charts=[model_chart([overall[name][row.model] for row in order]) for name in charted],
             models=[row.model for row in order],
-            overall=by_model(row for row in metrics if row.slice == "all"),
+            overall=overall,
             worst=_worst_slices([row for row in metrics if row.metric == self.metric], order[0].model),
             fewest_users=_FEWEST_USERS,
             examples=[self._example(example) for example in self.examples] if with_examples else None,
