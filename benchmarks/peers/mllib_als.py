@@ -3,6 +3,7 @@
 It cannot skip seen items, so it fetches 2k and filters. Lists that end up short are not held against it.
 """
 
+import os
 import sys
 import time
 
@@ -11,6 +12,7 @@ from pyspark.sql import functions as F
 
 from stock_spark import best_unseen, pair_weight, session
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Spark runs a task on each core already
 spark, k = session(), int(sys.argv[2])
 print("BLAS:", spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getName(), flush=True)
 pairs = spark.read.parquet(sys.argv[1]).groupBy("user_id", "item_id").agg(pair_weight().alias("rating")).cache()
