@@ -80,9 +80,9 @@ def test_evaluate_agrees_with_spark_and_a_backfill_displaces_nothing(project, sp
     assert mlflow_run(printed).data.metrics["cooccurrence.warm.ndcg_at_5"] == ndcg
 
     project.run("run")
-    newest = project.table("recommendations")
+    newest = project.lists()
     project.run("run", "--as-of", "1970-01-15")
-    assert project.table("recommendations") == newest
+    assert project.lists() == newest != {}
     project.run("evaluate", "--as-of", CUT)
     assert project.metrics() == metrics
     project.run("evaluate", "--as-of", "1970-01-15")
