@@ -29,6 +29,7 @@ setup(
         "ruamel.yaml>=0.18",
         "scipy>=1.13",
         "tabulate>=0.9",
+        "threadpoolctl>=3.5",
     ],
     extras_require={
         "dev": [
@@ -43,6 +44,6 @@ setup(
             "ruff",
             "types-tabulate",
         ],
-        "benchmarks": ["deltalake>=1.8", "implicit>=0.7.2", "psutil", "threadpoolctl"],
+        "benchmarks": ["deltalake>=1.8", "implicit>=0.7.2", "psutil"],
     },
 )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 from alsolike.data.limits import Limits
 from alsolike.errors import InputError
@@ -96,6 +97,14 @@ def test_the_fallback_sequence_is_followed_in_order():
     sources = [[source for _, _, source in rows] for rows in lists_of(recipe.fit(log, goal), log, 25, goal).values()]
     assert all(row == sorted(row, key=["buy_again", "near", "popular"].index) for row in sources)
     assert {source for row in sources for source in row} == {"buy_again", "near", "popular"}
+
+
+def test_als_does_not_depend_on_the_number_of_blas_threads():
+    log, found = log_of(random_events(0, users=3001, items=2000, events=30_000)), []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            found.append(fit(log, {"type": "als", "iterations": 2}).sources["als"].vectors)
+    assert np.array_equal(*found)
 
 
 def test_als_minimises_sparks_objective():

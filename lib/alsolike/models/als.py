@@ -1,10 +1,12 @@
 import logging
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
+from threadpoolctl import threadpool_limits
 
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
@@ -101,7 +103,8 @@ class Als(Model):
             if previous is None:
                 solutions = np.zeros((band.rows.height, self.rank), np.float32)
             else:
-                solutions = previous.value[band.first : band.first + band.rows.height] @ rotation
+                with _one_thread():
+                    solutions = previous.value[band.first : band.first + band.rows.height] @ rotation
             improve(solutions, band.rows, fixed.value, spectrum, self.regularisation, self.steps)
             return solutions, gram_of(solutions)
 
@@ -123,15 +126,21 @@ class Als(Model):
         return [(vectors, gram_of(vectors))]
 
 
+def _one_thread() -> AbstractContextManager[object]:
+    """BLAS rounds differently with another number of threads, which would make lists depend on a host's cores."""
+    return threadpool_limits(1, "blas")
+
+
 def _rotated(parts: list[Part]) -> tuple[Array, Array, Array]:
     """The vectors, joined and turned so that their Gram matrix is diagonal; the rotation; and that diagonal."""
     gram = sum(gram for _, gram in parts)
     if not np.isfinite(gram).all():
         raise InputError("ALS diverged. Lower `model.alpha` or the confidence weights, or raise `regularisation`.")
-    rotation, spectrum = eigenbasis(np.asarray(gram))
-    joined = np.empty((sum(len(vectors) for vectors, _ in parts), len(spectrum)), np.float32)
-    for start, vectors in _placed(parts):
-        np.matmul(vectors, rotation, out=joined[start : start + len(vectors)])
+    joined = np.empty((sum(len(vectors) for vectors, _ in parts), parts[0][0].shape[1]), np.float32)
+    with _one_thread():
+        rotation, spectrum = eigenbasis(np.asarray(gram))
+        for start, vectors in _placed(parts):
+            np.matmul(vectors, rotation, out=joined[start : start + len(vectors)])
     return joined, rotation, spectrum
 
 
