@@ -13,6 +13,7 @@ from alsolike.evaluation.carousels import judge_carousel
 from alsolike.pipeline.demo import write_demo
 from alsolike.ranking.carousels import Carousels
 from alsolike.ranking.related import carousel_lists
+from as_on_spark import as_on_spark
 from helpers import DAY, events_table, goal_of, items_only, log_of, random_events, unpacked
 
 CONF = Path(__file__).parents[1] / "conf"
@@ -106,7 +107,7 @@ def test_a_presets_parts_can_be_overridden():
 
 @pytest.mark.parametrize("model", ["cooccurrence", "ease", "rp3beta", "als"])
 def test_many_blocks_give_the_carousels_of_one(model):
-    one, many = (log_of(random_events(0), events_per_block=size) for size in (10_000, 100))
+    one, many = log_of(random_events(0)), as_on_spark(log_of(random_events(0), events_per_block=100))
     related = {"mine": {"model": model}}
     assert items_only(carousel(one, related, 5, goal_of(one))) == items_only(carousel(many, related, 5, goal_of(many)))
 
@@ -117,7 +118,7 @@ def test_neighbours_for_carousels_have_no_limit_on_their_size():
 
 
 def test_coverage_and_recall_by_step():
-    log = shop(days=(0, 10))
+    log = as_on_spark(shop(days=(0, 10)))
     past, goal = log.before(10 * DAY), goal_of(log, targets=["buy"])
     plan = plan_of("view_to_purchase", past, goal, 1)
     verdict = judge_carousel(

@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 import pytest
 
 from alsolike.data.confidence import Confidence
-from alsolike.engine import codec
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.sparse import Rows, offsets_of
 from alsolike.scoring.rules import Rules
+from as_on_spark import as_on_spark, stored
 from helpers import (
     DAY,
     MODELS_FOR_ANY_LOG,
@@ -69,8 +69,8 @@ def test_row_order_and_chunks_change_nothing(model):
 def test_many_blocks_give_the_lists_of_one(model):
     # Sums differ in their last digits, which would move the splits of trees.
     table, model = random_events(3), model | ({"rankers": []} if model["type"] == "two_stage" else {})
-    one, many = (items_only(recommend(log_of(table, events_per_block=size), model, 5)) for size in (10_000, 100))
-    assert one == many
+    one, many = log_of(table), as_on_spark(log_of(table, events_per_block=100))
+    assert items_only(recommend(one, model, 5)) == items_only(recommend(many, model, 5))
 
 
 def test_the_type_of_the_ids_changes_nothing(model):
@@ -95,15 +95,15 @@ def test_a_late_as_of_changes_nothing(model):
 
 def test_a_stored_model_scores_a_log_of_users_and_items_it_never_saw(model):
     old = log_of(random_events(5))
-    stored = codec.decode(np.frombuffer(bytearray().join(codec.encode(fit(old, model))), np.uint8))
-    assert lists_of(stored, old, 5) == recommend(old, model, 5)
+    loaded = stored(fit(old, model))
+    assert lists_of(loaded, old, 5) == recommend(old, model, 5)
     newcomers = events_table([(100, 100, 3), (101, 101, 3)])
-    lists = lists_of(stored, log_of(pa.concat_tables([random_events(5), newcomers])), 5)
+    lists = lists_of(loaded, log_of(pa.concat_tables([random_events(5), newcomers])), 5)
     # Two stages share a user's score among the candidates, which now hold the new items too.
     compared = items_only if model["type"] in ("auto", "two_stage") else dict
     assert compared({user: lists[user] for user in histories(old)}) == compared(recommend(old, model, 5))
     assert len(lists["100"]) == 5
-    assert items_only(lists_of(stored, log_of(newcomers), 5)) == {"100": ["101"], "101": ["100"]}
+    assert items_only(lists_of(loaded, log_of(newcomers), 5)) == {"100": ["101"], "101": ["100"]}
 
 
 def test_a_user_who_has_seen_nearly_everything_gets_a_short_list(model):

@@ -6,6 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from alsolike.data.limits import Limits
 from alsolike.errors import InputError
+from alsolike.models.base import MODELS
 from alsolike.ranking.recipe import Recipe
 from helpers import dense, events_table, fit, goal_of, items_only, lists_of, log_of, random_events, recommend
 
@@ -79,3 +80,10 @@ def test_a_model_past_the_limit_is_refused_before_it_is_fitted(model, key):
     log = log_of(random_events(0))
     with pytest.raises(InputError, match=rf"limits.model_size.*{key}"):
         Recipe(model=model).check(log, goal_of(log, limits=Limits(model_size="1KiB")))
+
+
+def test_a_subclass_cannot_take_another_models_place():
+    with pytest.raises(TypeError, match="needs a `type` of its own"):
+
+        class Mine(MODELS["als"]):
+            pass

@@ -19,6 +19,7 @@ from alsolike.pipeline.rating_settings import Ratings
 from alsolike.ratings.comparison import PREDICTORS, Comparison
 from alsolike.ratings.splits import RatingSplit
 from alsolike.settings import validated
+from as_on_spark import as_on_spark
 from helpers import DAY, events_table, goal_of, log_of
 from rated_logs import compare, predict, random_ratings, values_of
 
@@ -70,7 +71,7 @@ def test_biases_are_the_regularised_offsets():
 def test_knn_against_numpy(side, panel):
     table, predictor = random_ratings(1), {"type": f"{side}_knn", "neighbours": 5, "panel": panel}
     log = log_of(table, events_per_block=300)
-    ratings, found = matrices(table, predict(log, predictor, EVERY_PAIR))
+    ratings, found = matrices(table, predict(as_on_spark(log), predictor, EVERY_PAIR))
     base, spread, index = offsets_by_numpy(ratings), np.nanstd(ratings), log.catalogue.ids.text.to_pylist()
     if side == "user":
         index = [user for block in log.blocks.collect() for user in block.users.text.to_pylist()]
@@ -107,7 +108,7 @@ def test_row_order_and_blocks_change_nothing(split):
     table = random_ratings(3)
     shuffled = table.take(np.random.default_rng(0).permutation(len(table)))
     many = values_of(compare(log_of(table, events_per_block=100), split=split))
-    assert values_of(compare(log_of(shuffled, 7, events_per_block=100), split=split)) == many
+    assert values_of(compare(as_on_spark(log_of(shuffled, 7, events_per_block=100)), split=split)) == many
     assert values_of(compare(log_of(table), split=split)) == pytest.approx(many, abs=1e-5)
 
 

@@ -8,14 +8,16 @@ import pyarrow.compute as pc
 import pytest
 
 from alsolike.data.ratings import Layout, RatingMatrix
-from alsolike.engine import codec
 from alsolike.errors import InputError
 from alsolike.kernels.sparse import Rows, offsets_of
 from alsolike.models.mf import Factorisation, Mf
+from alsolike.ranking.carousels import Carousel
 from alsolike.ranking.recipe import Recipe
+from alsolike.ranking.related import carousel_lists
 from alsolike.scoring.rules import Rules
 from alsolike.settings import overridden, validated
-from helpers import DAY, dense, events_table, fit, goal_of, histories, items_only, lists_of, log_of, recommend
+from as_on_spark import stored
+from helpers import DAY, dense, events_table, fit, goal_of, histories, items_only, lists_of, log_of, recommend, unpacked
 from rated_logs import predict, random_ratings
 
 
@@ -56,9 +58,9 @@ def test_row_order_blocks_and_the_future_change_nothing():
 
 def test_a_stored_model_serves_new_users_from_their_ratings():
     table = random_ratings(3)
-    stored = codec.decode(np.frombuffer(bytearray().join(codec.encode(fit(log_of(table), "mf"))), np.uint8))
+    loaded = stored(fit(log_of(table), "mf"))
     newcomers = [(100, item, 3, 5.0 if item % 2 else 1.0) for item in range(10)] + [(101, 101, 3, 5.0)]
-    lists = lists_of(stored, log_of(pa.concat_tables([table, events_table(newcomers, "value")])), 5)
+    lists = lists_of(loaded, log_of(pa.concat_tables([table, events_table(newcomers, "value")])), 5)
     assert [(int(item) % 2, source) for item, _, source in lists.pop("100")] == [(1, "mf")] * 5
     assert [source for _, _, source in lists.pop("101")] == ["popular"] * 5
     assert lists == recommend(log_of(table), "mf", 5)
@@ -79,6 +81,20 @@ def test_extreme_values_give_full_finite_lists(values):
     scores = [[score for _, score, _ in rows] for rows in recommend(log, "mf", 3).values()]
     assert np.isfinite(scores).all()
     assert np.shape(scores) == (80, 3)
+
+
+def test_in_a_carousel_it_gives_items_of_the_same_taste():
+    log = log_of(random_ratings(8))
+    lists = unpacked(carousel_lists(Carousel(model="mf").plan("c", log, goal_of(log), 3), log, goal_of(log)), log)
+    found = {((int(trigger) + int(item)) % 2, source) for trigger, rows in lists.items() for item, _, source in rows}
+    assert found == {(0, "mf")}
+
+
+def test_as_a_candidate_it_bears_windows_from_before_the_first_rating():
+    table = random_ratings(9)
+    table = table.set_column(3, "value", pc.if_else(pc.less(table["timestamp"], 20 * DAY), None, table["value"]))
+    lists = recommend(log_of(table), {"type": "two_stage", "candidates": ["mf", "popular"], "rankers": []}, 3)
+    assert {source for rows in lists.values() for _, _, source in rows} == {"two_stage"}
 
 
 def test_it_refuses_a_log_without_ratings_and_confidence():

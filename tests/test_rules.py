@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from alsolike.data.exclusions import with_exclusions
 from alsolike.data.ids import Ids
 from alsolike.data.policy import Policy
+from alsolike.data.user_rows import UserRows, join_by_user
 from alsolike.engine.shards import InMemory
 from alsolike.errors import InputError
 from alsolike.scoring.rules import Rules
+from as_on_spark import as_on_spark
 from helpers import dense, events_table, fit, goal_of, items_only, lists_of, log_of, random_events, recommend
 
 CATALOGUE = {"item_id": list(range(38)), "seller": [n % 5 for n in range(38)], "taste": [n % 2 for n in range(38)]}
@@ -100,6 +102,23 @@ def test_exclusions_are_per_user(log):
     assert lists == {user: rows[1:] if user in ("0", "1") else rows[:10] for user, rows in plain.items()}
     with pytest.raises(InputError, match=r"rules\.exclude"):
         with_exclusions(log, InMemory([pa.table({"user_id": ["000"], "item_id": ["000"]})]))
+
+
+def test_a_table_in_pieces_reaches_its_users_and_unknown_items_stay_apart():
+    log = as_on_spark(log_of(random_events(0), events_per_block=100))
+    known, random = log.catalogue.ids.text.to_pylist(), np.random.default_rng(0)
+    user, item = random.integers(70, size=500), random.integers(50, size=500)
+    table = pa.table({"user_id": user, "item_id": pa.array(item, mask=item == 0), "row": np.arange(500)})
+
+    def as_ids(block, parts):
+        theirs = UserRows.of(block.users, parts, block.item_count)
+        items = known + theirs.unknown.text.to_pylist()
+        users = np.repeat(block.users.text.to_pylist(), np.diff(theirs.rows.offsets))
+        return [(row, int(user), int(items[item])) for user, item, row in zip(users, *theirs.rows[1:], strict=True)]
+
+    numbered, pieces = log.blocks.map(lambda block: (block.number, block)), InMemory([table[:0], table[:9], table[9:]])
+    found = [row for rows in join_by_user(log, numbered, pieces, as_ids, "row").collect() for row in rows]
+    assert sorted(found) == [(row, user[row], item[row]) for row in np.flatnonzero((user < 60) & (item > 0))]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,19 +11,20 @@ from ruamel.yaml import YAML
 from alsolike.data.columns import UNDATED
 from alsolike.data.limits import Limits
 from alsolike.data.policy import Policy
-from alsolike.engine import codec
 from alsolike.evaluation.carousels import judge_carousel
 from alsolike.kernels import dossiers as d
 from alsolike.kernels.sparse import Rows
 from alsolike.pipeline.demo import write_demo
+from alsolike.ranking.attribute_codes import MOST_CATEGORIES
 from alsolike.ranking.blend import fit_blend
 from alsolike.ranking.carousels import Carousel
 from alsolike.ranking.lessons import Lesson
 from alsolike.ranking.rankers import Ranker
-from alsolike.ranking.related import carousel_lists
+from alsolike.ranking.related import lists_and_findings
 from alsolike.ranking.second_stage import split
 from alsolike.ranking.two_stage import TwoStage
 from alsolike.scoring.rules import Rules
+from as_on_spark import stored
 from helpers import (
     DAY,
     events_table,
@@ -87,6 +89,26 @@ def test_the_blend_finds_planted_weights():
     assert fit_blend(lesson) == pytest.approx({"share.a": 1.5, "item.age": -0.7}, abs=0.06)
 
 
+@pytest.mark.parametrize(("leaves", "rows"), [(2, 3000), (16, 3000), (16, 150)])
+def test_trees_give_exactly_what_lightgbm_predicts(leaves, rows):
+    """150 rows are too few for any split."""
+    random, names = np.random.default_rng(0), ["item.category.colour", "item.age", "item.price", "blend"]
+    features = random.normal(size=(4, rows)).astype(np.float32)
+    features[0], features[3] = random.integers(MOST_CATEGORIES, size=rows), 0
+    features[:2][random.random((2, rows)) < 0.2] = np.nan
+    gain = np.float32((features[0] % 3 == 1) + np.nan_to_num(features[1], nan=-1) + features[2] > 1)
+    ones = np.ones(rows // 10)
+    lesson = Lesson(np.arange(0, rows + 1, 10), ones, ones, ones, names, features, gain, gain, gain, {})
+    trees = Ranker(objective="classifier", leaves=leaves).fit(lesson, 40)
+    booster = lightgbm.Booster(model_str=trees.stored.tobytes().decode())
+    assert (trees.importance[:3] > 0).all() == (rows > 150)
+    edges = np.float32(booster.trees_to_dataframe().query("decision_type == '<='").threshold.clip(-1e9, 1e9).tolist())
+    values = np.r_[edges, np.nextafter(edges, 9), np.nextafter(edges, -9), [np.nan, np.inf, -np.inf, 0] * 20]
+    values[np.abs(values) <= np.float32(1e-35)] = 0  # as LightGBM reads them
+    features[1:] = random.choice(values, (3, rows))
+    np.testing.assert_equal(trees(features), booster.predict(features.T, raw_score=True))
+
+
 def lesson_of(log, goal=None, **settings):
     model = TwoStage(**settings)
     return model.lesson(log, model.coded(log, goal or goal_of(log, True)))
@@ -147,8 +169,8 @@ def test_an_ensemble_learns_the_tastes_and_survives_storage(log):
     assert findings.quality["rankers"] > 1.2 * findings.quality["popular"]
     assert findings.recall["all sources"] == findings.recall["popular"] > 0.5
     assert sum(findings.importance.values()) == pytest.approx(1)
-    stored = codec.decode(np.frombuffer(bytearray().join(codec.encode(recommender)), np.uint8))
-    lists = lists_of(stored, log, 3, goal)
+    loaded = stored(recommender)
+    lists = lists_of(loaded, log, 3, goal)
     assert lists == lists_of(recommender, log, 3, goal)
     assert (
         np.mean([int(item) % 2 == int(user) % 2 for user, items in items_only(lists).items() for item in items]) > 0.9
@@ -236,9 +258,9 @@ def test_a_ranked_carousel_beats_a_sequence_whose_first_step_is_poor(log):
     past, goal, recalls = log.before(43 * DAY), goal_of(log, True), []
     for ranker in (None, {"rankers": FEW_TREES | {"negatives": "random"}, "windows": 3}):
         plan = Carousel(model="similar_price", fallback="cooccurrence", ranker=ranker).plan("c", past, goal, 4)
-        verdict = judge_carousel(
-            "c", carousel_lists(plan, past, goal), log.catalogue.ids, 4, plan.sequel, log, goal, 43 * DAY
-        )
+        lists, findings = lists_and_findings(plan, past, goal)
+        assert sum(findings.importance.values()) == pytest.approx(1 if ranker else 0)
+        verdict = judge_carousel("c", lists, log.catalogue.ids, 4, plan.sequel, log, goal, 43 * DAY)
         recalls += [row.value for row in verdict.metrics if (row.metric, row.slice) == ("recall", "all")]
     assert recalls[1] > 1.1 * recalls[0]
 

@@ -1,17 +1,14 @@
 """A table of (user, item) pairs that must never be recommended, joined to the blocks."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from alsolike.data.block import Block
-from alsolike.data.columns import ITEM, USER
-from alsolike.data.ids import Ids
 from alsolike.data.log import Log
+from alsolike.data.user_rows import UserRows, join_by_user
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
 from alsolike.kernels.sparse import row_numbers, sorted_sets
@@ -20,24 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def with_exclusions(log: Log, pairs: Shards[pa.Table]) -> Log:
-    count, index = len(log.summary.block_users), log.blocks.share(log.catalogue.ids)
-
-    def split(part: Block | pa.Table) -> Iterator[tuple[int, Any]]:
-        if isinstance(part, Block):
-            yield part.number, part
-            return
-        (users, user), (items, item) = Ids.encode(part[USER]), Ids.encode(part[ITEM])
-        item = np.append(index.value.find(items), -1)[item]
-        usable = (user >= 0) & (item >= 0)
-        sets = sorted_sets(user[usable], item[usable], len(users))
-        for number, some in users.split(count):
-            yield number, (users[some], sets.take(np.arange(some.start, some.stop)))
-
-    def merge(_: int, inbox: list[Any]) -> list[tuple[Block, list[bool]]]:
-        parts = [part for part in inbox if not isinstance(part, Block)]
-        return [(_excluding(block, parts), _matches(block, parts)) for block in inbox if isinstance(block, Block)]
-
-    joined = log.blocks.union(pairs).exchange(count, split, merge).flat_map(lambda merged: merged).keep()
+    joined = join_by_user(log, log.blocks.map(lambda block: (block.number, block)), pairs, _excluding)
     offered, a_user, an_item = np.any(joined.map(lambda pair: pair[1]).collect(), axis=0)
     remedy = "Check its id columns and their types: a number loses the zeros of 007."
     if offered and not (a_user or an_item):
@@ -47,14 +27,10 @@ def with_exclusions(log: Log, pairs: Shards[pa.Table]) -> Log:
     return replace(log, blocks=joined.map(lambda pair: pair[0]))
 
 
-def _matches(block: Block, parts: list[Any]) -> list[bool]:
-    """Whether the table has rows for this block, one of its users, and a known item."""
-    a_user = any((block.users.find(users) >= 0).any() for users, _ in parts)
-    return [bool(parts), a_user, any(len(sets.columns) for _, sets in parts)]
-
-
-def _excluding(block: Block, parts: list[Any]) -> Block:
-    none = np.empty(0, np.int32)
-    user = np.concatenate([none, *(block.users.find(users)[row_numbers(sets.offsets)] for users, sets in parts)])
-    item = np.concatenate([none, *(sets.columns for _, sets in parts)])
-    return replace(block, excluded=sorted_sets(user[user >= 0], item[user >= 0], len(block)))
+def _excluding(block: Block, parts: list[UserRows]) -> tuple[Block, list[bool]]:
+    """Also whether the table has rows for this block, for one of its users, and with a known item."""
+    theirs = UserRows.of(block.users, parts, block.item_count).rows
+    known = theirs.where(theirs.columns < block.item_count)
+    an_item = any((part.rows.columns < block.item_count).any() for part in parts)
+    excluded = sorted_sets(row_numbers(known.offsets), known.columns, len(block))
+    return replace(block, excluded=excluded), [bool(parts), len(theirs.columns) > 0, an_item]

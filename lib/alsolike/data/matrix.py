@@ -26,7 +26,7 @@ class Band(NamedTuple):
 
 
 class Ranges(NamedTuple):
-    """Items cut into consecutive ranges: range r is edges[r]..edges[r + 1] - 1."""
+    """Items, or users, cut into consecutive ranges: range r is edges[r]..edges[r + 1] - 1."""
 
     edges: Array
 
@@ -72,9 +72,8 @@ def user_bands(log: Log, rows: Callable[[Block], Rows]) -> Shards[Band]:
     return log.blocks.map(lambda block: Band(int(firsts[block.number]), rows(block)))
 
 
-def transposed(bands: Shards[Band], column_costs: Array, count: int) -> Shards[Band]:
-    """The matrix by columns, in up to `count` bands that cover them all."""
-    ranges = Ranges.balanced(column_costs, count)
+def transposed(bands: Shards[Band], ranges: Ranges) -> Shards[Band]:
+    """The matrix by columns, in one band for each of their ranges."""
 
     def split(band: Band) -> Iterator[tuple[int, Entries]]:
         rows = row_numbers(band.rows.offsets) + np.int32(band.first)

@@ -94,10 +94,10 @@ class Side:
 
     def beside(self, *others: Shards[tuple[int, Any]]) -> Shards[list[Any]]:
         """For each band's rows, the value that each of the others has for them. Those come as (first row, value)."""
-        edges, tagged = self.ranges.edges, [part.map(partial(_tagged, tag)) for tag, part in enumerate(others)]
+        ranges, tagged = self.ranges, [part.map(partial(_tagged, tag)) for tag, part in enumerate(others)]
         return reduce(lambda first, second: first.union(second), tagged).exchange(
-            self.ranges.size,
-            lambda sent: [(int(np.searchsorted(edges, sent[1])), sent)],
+            ranges.size,
+            lambda sent: [(ranges.number_of(sent[1]), sent)],
             lambda _, inbox: [value for _, _, value in sorted(inbox, key=lambda sent: sent[0])],
         )
 
@@ -117,7 +117,7 @@ class RatingMatrix:
 
     @staticmethod
     def of(log: Log, bands: Shards[Band]) -> "RatingMatrix":
-        """From kept bands in the log's `Layout`, with at least one rating."""
+        """From kept bands in the log's `Layout`."""
         width = log.item_count + 1
 
         def survey(band: Band) -> tuple[Array, Array, Array, float, float]:
@@ -127,8 +127,9 @@ class RatingMatrix:
 
         lengths, items, counts, means, squares = zip(*bands.map(survey).collect(), strict=True)
         sizes = [part.sum() for part in lengths]
-        mean = float(np.average(means, weights=sizes))
-        variance = (sum(squares) + np.dot(sizes, np.square(np.subtract(means, mean)))) / sum(sizes)
+        total = max(sum(sizes), 1)
+        mean = float(np.dot(sizes, means) / total)
+        variance = (sum(squares) + np.dot(sizes, np.square(np.subtract(means, mean)))) / total
         return RatingMatrix(
             Side(bands, Layout.of(log).ranges, np.concatenate(lengths)),
             np.bincount(np.concatenate(items), np.concatenate(counts), width).astype(np.int64),
@@ -140,17 +141,7 @@ class RatingMatrix:
     @cached_property
     def items(self) -> Side:
         ranges = Ranges.balanced(self.item_counts, self.users.ranges.size)
-        return Side(self.by_item(self.users.bands).keep(), ranges, self.item_counts)
-
-    def by_item(self, by_user: Shards[Band]) -> Shards[Band]:
-        """Any matrix of this shape, in the bands of `items`."""
-        return transposed(by_user, self.item_counts, self.users.ranges.size)
-
-    def by_user(self, by_item: Shards[Band]) -> Shards[Band]:
-        """The reverse of `by_item`."""
-        # One cost where each later band starts, and one at the very end, balance into exactly these bands.
-        edges = self.users.ranges.edges
-        return transposed(by_item, np.bincount(np.r_[edges[1:-1], edges[-1] - 1]), self.users.ranges.size)
+        return Side(transposed(self.users.bands, ranges).keep(), ranges, self.item_counts)
 
 
 def with_values(band: Band, values: Array) -> Band:

@@ -1,23 +1,21 @@
 import logging
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
-from threadpoolctl import threadpool_limits
 
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
-from alsolike.data.matrix import Band, transposed, user_bands
+from alsolike.data.matrix import Band, Ranges, transposed, user_bands
+from alsolike.engine.blas import one_thread
 from alsolike.engine.on_spark import on_spark
 from alsolike.engine.shards import Shards, Shared
 from alsolike.errors import InputError
 from alsolike.kernels.hashing import hashed_vectors
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import eigenbasis, gram_of, improve
-from alsolike.kernels.sparse import positions_in, row_numbers
+from alsolike.kernels.sparse import offsets_of, positions_in, row_numbers
 from alsolike.models.base import Model
 from alsolike.models.space import Range, Space
 from alsolike.scoring.factors import Factors, LeastSquares
@@ -66,8 +64,11 @@ class Als(Model):
 
     def starting_from(self, earlier: object) -> Self:
         """`earlier` is a scorer on the item index of the log to be fitted. Any but ALS of this rank is of no use."""
-        is_als = isinstance(earlier, Factors) and isinstance(earlier.fold_in, LeastSquares)
-        if not (is_als and isinstance(earlier, Factors) and earlier.vectors.shape[1] == self.rank):
+        if not (
+            isinstance(earlier, Factors)
+            and isinstance(earlier.fold_in, LeastSquares)
+            and earlier.vectors.shape[1] == self.rank
+        ):
             logger.info("No earlier %s of rank %d is stored, so it starts afresh", self.label, self.rank)
             return self
         logger.info("%s starts from the stored vectors of %s items", self.label, f"{len(earlier.items):,}")
@@ -100,7 +101,8 @@ class Als(Model):
         return Factors.of(items, vectors, weigher, LeastSquares(spectrum, self.alpha, self.regularisation))
 
     def _alternate(self, by_user: Shards[Band], log: Log, items: Array) -> list[Part]:
-        by_item = transposed(by_user, log.summary.item_events[items], len(log.summary.block_users)).keep()
+        ranges = Ranges.balanced(log.summary.item_events[items], len(log.summary.block_users))
+        by_item = transposed(by_user, ranges).keep()
         initial = hashed_vectors(log.catalogue.ids.hashes[items], self.rank, self.seed)
         initial *= np.float32(0.1 / np.sqrt(self.rank))
         if self._earlier:
@@ -127,7 +129,7 @@ class Als(Model):
             if previous is None:
                 solutions = np.zeros((band.rows.height, rank), np.float32)
             else:
-                with _one_thread():
+                with one_thread():
                     solutions = previous.value[band.first : band.first + band.rows.height] @ rotation
             improve(solutions, band.rows, fixed.value, spectrum, regularisation, steps)
             return solutions, gram_of(solutions)
@@ -150,26 +152,15 @@ class Als(Model):
         return [(vectors, gram_of(vectors))]
 
 
-def _one_thread() -> AbstractContextManager[object]:
-    """BLAS rounds differently with another number of threads, which would make lists depend on a host's cores."""
-    return threadpool_limits(1, "blas")
-
-
 def _rotated(parts: list[Part]) -> tuple[Array, Array, Array]:
     """The vectors, joined and turned so that their Gram matrix is diagonal; the rotation; and that diagonal."""
     gram = sum(gram for _, gram in parts)
     if not np.isfinite(gram).all():
         raise InputError("ALS diverged. Lower `model.alpha` or the confidence weights, or raise `regularisation`.")
-    joined = np.empty((sum(len(vectors) for vectors, _ in parts), parts[0][0].shape[1]), np.float32)
-    with _one_thread():
+    starts = offsets_of(np.array([len(vectors) for vectors, _ in parts]))
+    joined = np.empty((starts[-1], parts[0][0].shape[1]), np.float32)
+    with one_thread():
         rotation, spectrum = eigenbasis(np.asarray(gram))
-        for start, vectors in _placed(parts):
+        for start, (vectors, _) in zip(starts, parts, strict=False):
             np.matmul(vectors, rotation, out=joined[start : start + len(vectors)])
     return joined, rotation, spectrum
-
-
-def _placed(parts: list[Part]) -> Iterator[tuple[int, Array]]:
-    start = 0
-    for vectors, _ in parts:
-        yield start, vectors
-        start += len(vectors)

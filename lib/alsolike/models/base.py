@@ -1,9 +1,9 @@
 """A model is its settings and a way to fit them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
@@ -16,7 +16,10 @@ from alsolike.scoring.rules import PINNED
 from alsolike.scoring.scorer import Scorer
 from alsolike.settings import Settings
 
+Typed = TypeVar("Typed", bound=Settings)
+
 MODELS: "dict[str, type[Model]]" = {}
+"""By `type`. A subclass enters itself."""
 
 
 class Model(Settings, ABC):
@@ -30,16 +33,23 @@ class Model(Settings, ABC):
     """Among the `candidates` of a `two_stage`, or in a ranked carousel: how many items it proposes."""
 
     half_life_in_horizons: ClassVar[float | None] = None
+    """What `confidence.half_life: auto` is for this model. With None, events do not age."""
     weight_of_other_kinds: ClassVar[float] = 0.5
+    """The default weight of an event that is not a target."""
     tunable: ClassVar[Space] = {}
+    """What `tune` tries for the model's own keys."""
 
     @classmethod
-    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
         if not (field := cls.model_fields["type"]).is_required():
+            taken = MODELS.get(field.default, cls)
+            if (taken.__module__, taken.__name__) != (cls.__module__, cls.__name__):  # a notebook's cell may run again
+                raise TypeError(f"{cls.__name__} needs a `type` of its own: {field.default!r} is {taken.__name__}'s.")
             MODELS[field.default] = cls
 
     @abstractmethod
-    def fit(self, log: Log, goal: Goal) -> Scorer: ...
+    def fit(self, log: Log, goal: Goal) -> Scorer:
+        """Every weight of an event must come from `weigher`. The scorer must be packable: see `engine.codec`."""
 
     def check(self, log: Log, goal: Goal) -> None:
         """Refuse what cannot work, before any model is fitted."""
@@ -74,10 +84,16 @@ class Model(Settings, ABC):
         return False
 
     @property
+    def grouped_by(self) -> str | None:
+        """The column of `items` within whose values its lists stay, if any."""
+        return None
+
+    @property
     def label(self) -> str:
         return self.name or self.type
 
     def weigher(self, log: Log, goal: Goal) -> Weigher:
+        """The config's `confidence`, with this model's defaults."""
         return goal.weigher(log, self.confidence, self.half_life_in_horizons, self.weight_of_other_kinds)
 
 
@@ -87,16 +103,18 @@ def check_labels(models: Sequence[Model]) -> None:
         raise ValueError(f"the models {labels} need different labels, and not {PINNED!r}. Give one of them a `name`.")
 
 
-def _choose(given: Any) -> Any:
-    """`als` is short for `{type: als}`."""
-    if isinstance(given, Model):
-        return given
-    settings = dict(given) if isinstance(given, dict) else {"type": given}
+def of_type(given: Any, classes: Mapping[str, type[Typed]], noun: str) -> Typed:
+    """Settings as the class that their `type` names. `als` is short for `{type: als}`."""
+    settings = given if isinstance(given, dict) else {"type": given}
     if "type" not in settings:
-        raise ValueError(f"a model needs a `type`. Choose from: {', '.join(MODELS)}.")
-    if str(settings["type"]) not in MODELS:
-        raise ValueError(f"unknown model {settings['type']!r}. {suggest(str(settings['type']), MODELS)}")
-    return MODELS[settings["type"]].model_validate(settings)
+        raise ValueError(f"a {noun} needs a `type`. Choose from: {', '.join(classes)}.")
+    if (name := str(settings["type"])) not in classes:
+        raise ValueError(f"unknown {noun} {name!r}. {suggest(name, classes)}")
+    return classes[name].model_validate(settings)
+
+
+def _choose(given: Any) -> Model:
+    return given if isinstance(given, Model) else of_type(given, MODELS, "model")
 
 
 AnyModel = Annotated[SerializeAsAny[Model], BeforeValidator(_choose)]

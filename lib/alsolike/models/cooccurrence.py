@@ -80,6 +80,10 @@ class Cooccurrence(Scope, NeighbourModel):
             raise ValueError(f"`distance_decay` needs a window of positions or of time, not `{self.window}`.")
         return self
 
+    @property
+    def grouped_by(self) -> str | None:
+        return self.same
+
     def check(self, log: Log, goal: Goal) -> None:
         super().check(log, goal)
         if self._on(log).needs_time or self.pair_half_life:

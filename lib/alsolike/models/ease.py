@@ -3,7 +3,6 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 from scipy.linalg import lapack
-from threadpoolctl import threadpool_limits
 
 from alsolike.data.block import Block
 from alsolike.data.goal import Goal
@@ -11,6 +10,7 @@ from alsolike.data.log import Log
 from alsolike.data.matrix import Band, Ranges
 from alsolike.data.pair_counts import most_similar, set_margins
 from alsolike.data.scopes import Pairing, Scope
+from alsolike.engine.blas import one_thread
 from alsolike.engine.shards import Shards
 from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import Counting
@@ -84,7 +84,7 @@ class Ease(NeighbourModel):
         matrix[place[row_numbers(gram.offsets)], place[gram.columns]] = gram.values
         columns, values = np.empty((len(items), kept), np.int32), np.empty((len(items), kept), np.float32)
         if kept:
-            with threadpool_limits(1, "blas"):  # another number of threads would round differently
+            with one_thread():
                 upper = lapack.dpotri(lapack.dpotrf(matrix.T, overwrite_a=True)[0], overwrite_c=True)[0]
             for row in range(len(items)):
                 weights = (-np.r_[upper[:row, row], 0, upper[row, row + 1 :]] / np.diag(upper)).astype(np.float32)

@@ -65,7 +65,7 @@ class Factorisation(Offsets):
     def step(self, ratings: RatingMatrix, offset: int, others: Array) -> RatingStep:
         """For the side whose offset is in this dimension."""
         counts = ratings.item_counts if offset == USER_OFFSET else ratings.users.counts
-        stiffness = np.einsum("i,id,id->d", (counts / counts.sum()).astype(np.float32), others, others)
+        stiffness = np.einsum("i,id,id->d", (counts / max(counts.sum(), 1)).astype(np.float32), others, others)
         stiffness[ITEM_OFFSET if offset == USER_OFFSET else USER_OFFSET] = np.inf
         fixed = np.r_[self.user_regularisation, self.item_regularisation, [self.regularisation] * self.rank]
         per_rating = np.r_[np.zeros(OFFSETS), [self.regularisation_per_rating] * self.rank]

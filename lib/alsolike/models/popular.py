@@ -62,6 +62,10 @@ class Popular(Model):
     def lists_everything(self) -> bool:
         return not (self.segment or self.within)
 
+    @property
+    def grouped_by(self) -> str | None:
+        return self.within
+
     def check(self, log: Log, goal: Goal) -> None:
         super().check(log, goal)
         for name in self.segment:

@@ -25,6 +25,10 @@ class SimilarPrice(NeighbourModel):
     same: str | None = None
     """A column of `items`: only items with the same value are neighbours."""
 
+    @property
+    def grouped_by(self) -> str | None:
+        return self.same
+
     def check(self, log: Log, goal: Goal) -> None:
         super().check(log, goal)
         if not has_prices(log):

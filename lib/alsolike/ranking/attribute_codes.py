@@ -15,6 +15,7 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, moved
 
 MOST_CATEGORIES = 32
+"""As many as a split of `kernels.trees` tells apart."""
 _MOST_COLUMNS = 12
 
 

@@ -13,7 +13,7 @@ from alsolike.errors import InputError
 from alsolike.models.base import Model
 from alsolike.models.space import Space
 from alsolike.ranking.blend import fit_blend, spreads
-from alsolike.ranking.features import Coded
+from alsolike.ranking.first_stage import Coded
 from alsolike.ranking.half_lives import best_half_lives
 from alsolike.ranking.learning import Labelling, Learning, can_teach
 from alsolike.ranking.lessons import Lesson

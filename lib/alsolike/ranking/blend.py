@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from alsolike.engine.blas import one_thread
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers
 from alsolike.ranking.lessons import Lesson
@@ -59,7 +59,8 @@ def prior(features: Iterable[str]) -> Weights:
 def blended(weights: Weights, column: Callable[[str], Array], rows: int) -> Array:
     total = np.zeros(rows, np.float32)
     for name, weight in weights.items():
-        total += np.float32(weight) * np.nan_to_num(column(name))
+        values = column(name)  # few have a NaN, and nan_to_num is slow
+        total += np.float32(weight) * (values if np.isfinite(values).all() else np.nan_to_num(values))
     return total
 
 
@@ -83,11 +84,10 @@ def fit_blend(lesson: Lesson, guess: Weights | None = None) -> Weights:
 
     def loss(weights: Array) -> tuple[float, Array]:
         shares = log_shares(weights.astype(np.float32) @ features, lesson.offsets)
-        return _DOUBT / 2 * np.square(weights - centre).sum() - np.dot(lesson.gain, shares.astype(np.float64)), np.exp(
-            shares
-        )
+        penalty = _DOUBT / 2 * np.square(weights - centre).sum()
+        return penalty - np.dot(lesson.gain, shares.astype(np.float64)), np.exp(shares)
 
-    with threadpool_limits(1, "blas"):  # another number of threads would round differently
+    with one_thread():
         weights = np.array([guess[name] for name in start]) if guess else centre
         value, shares = loss(weights)
         for _ in range(_NEWTON_STEPS):

@@ -9,9 +9,10 @@ from alsolike.data.block import Block
 from alsolike.data.ids import Ids
 from alsolike.engine.codec import packable
 from alsolike.kernels.hashing import draws
+from alsolike.kernels.histories import order_in_time
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, entries_of, look_up, offsets_of, row_numbers
-from alsolike.ranking.features import Candidates, FirstStage, matrix
+from alsolike.ranking.first_stage import Candidates
 
 JUDGED_DEPTH = 10
 """Not `k`, which must change no choice."""
@@ -46,7 +47,6 @@ class Lesson:
 
     @staticmethod
     def of(
-        stage: FirstStage,
         items: Ids,
         block: Block,
         candidates: Candidates,
@@ -55,12 +55,12 @@ class Lesson:
         wanted: Array,
         drawn: Sequence[Rows],
     ) -> "Lesson":
-        pairs, features = candidates.pairs, stage.features(block, candidates)
+        pairs, features = candidates.pairs, candidates.features
         queries, names = (block.users.hashes, np.full(len(block), window), wanted), list(features)
         draw = draws(block.users.hashes[row_numbers(pairs.offsets)] + items.hashes[pairs.columns], window)
         listed = {name: ranks > 0 for name, ranks in candidates.ranks.items()}
         rows = (
-            matrix(features, names),
+            np.array([column() for column in features.values()], np.float32),
             gain.astype(np.float32),
             draw.astype(np.float32),
             look_up(drawn[0], pairs, len(items)) > 0 if drawn else np.zeros(len(gain), bool),
@@ -135,6 +135,6 @@ class Lesson:
 
 def places_by(scores: Array, offsets: Array) -> Array:
     """Each row's place among those of its query, from 0 for the highest score."""
-    query, places = row_numbers(offsets), np.empty(len(scores), np.int64)
-    places[np.lexsort((-scores, query))] = np.arange(len(scores)) - offsets[query]
+    positions, places = np.arange(len(scores)), np.empty(len(scores), np.int64)
+    places[order_in_time(offsets, -scores, positions)] = positions - offsets[:-1].repeat(np.diff(offsets))
     return places

@@ -2,52 +2,24 @@
 
 import importlib.util
 import tempfile
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from alsolike.engine.codec import packable
 from alsolike.kernels.jit import Array
 from alsolike.ranking.blend import log_shares
 from alsolike.ranking.lessons import Lesson
+from alsolike.ranking.trees import Trees
 from alsolike.settings import Settings
 
 BASE = "blend"
 """The feature from which boosting starts."""
+RANDOM_RATIO = 20
+_CATEGORIES = ("item.category.", "user.category.")
 _PATIENCE = 30
 _LONGEST_QUERY = 10_000  # LightGBM's limit
-
-
-@packable("trees")
-@dataclass(frozen=True)
-class Trees:
-    learner: str
-    stored: Array
-    """uint8: the learner's own format, which is no pickle."""
-    count: int
-    weight: float
-    importance: Array
-    """Each feature's share of the gain."""
-
-    @cached_property
-    def _model(self) -> Any:
-        if self.learner == "catboost":
-            from catboost import CatBoost
-
-            return CatBoost().load_model(blob=self.stored.tobytes())
-        from lightgbm import Booster
-
-        return Booster(model_str=self.stored.tobytes().decode())
-
-    def __call__(self, features: Array) -> Array:
-        """float32[rows, names] -> what the trees add to the blend. A task has one core."""
-        if self.learner == "catboost":
-            return self._model.predict(features, prediction_type="RawFormulaVal", thread_count=1)
-        return self._model.predict(features, raw_score=True, num_threads=1)
 
 
 class Ranker(Settings):
@@ -97,9 +69,6 @@ class Ranker(Settings):
         return Trees(self.learner, np.frombuffer(stored, np.uint8), count, self.weight, importance)
 
 
-RANDOM_RATIO = 20
-
-
 def _start(lesson: Lesson) -> Array:
     """The blend's log-odds, given how many of a query's rows were had, so that no tree is spent on predicting that."""
     chances = np.exp(log_shares(lesson.column(BASE), lesson.offsets)) * lesson.per_query(lesson.gain > 0)[lesson.query]
@@ -125,7 +94,7 @@ def _train_lightgbm(ranker: Ranker, examples: Lesson, trees: int, held_out: Less
             weight=None if ranks else _row_weights(lesson),
             group=np.diff(lesson.offsets),
             init_score=lesson.column(BASE) if ranks else _start(lesson),
-            categorical_feature=[number for number, name in enumerate(lesson.names) if ".category." in name],
+            categorical_feature=[number for number, name in enumerate(lesson.names) if name.startswith(_CATEGORIES)],
             reference=reference,
         )
 

@@ -20,11 +20,10 @@ from alsolike.kernels.hashing import draws
 from alsolike.kernels.pairs import Stretches, count_listed
 from alsolike.models.neighbour_model import NeighbourModel
 from alsolike.ranking.carousels import Plan
-from alsolike.ranking.features import Coded, FirstStage
-from alsolike.ranking.learning import Learning
+from alsolike.ranking.first_stage import Coded, FirstStage
+from alsolike.ranking.learning import Learning, Learnt
 from alsolike.ranking.lessons import Lesson
-from alsolike.ranking.reranking import Reranking
-from alsolike.ranking.second_stage import SecondStage
+from alsolike.ranking.reranking import Findings, Reranking
 from alsolike.ranking.windows import Window, random_rows, rules_for_learning, windows_of
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.rules import Rules
@@ -39,6 +38,11 @@ RANKED = "ranked"
 
 def carousel_lists(plan: Plan, log: Log, goal: Goal) -> Shards[UserLists]:
     """The lists' users are the trigger items."""
+    return lists_and_findings(plan, log, goal)[0]
+
+
+def lists_and_findings(plan: Plan, log: Log, goal: Goal) -> tuple[Shards[UserLists], Findings]:
+    """Also what was measured while its ranker learnt, if it has one."""
     goal = replace(goal, policy=plan.policy)
     for step in plan.steps:
         if not isinstance(step, NeighbourModel):
@@ -46,7 +50,8 @@ def carousel_lists(plan: Plan, log: Log, goal: Goal) -> Shards[UserLists]:
 
     log, in_tasks = goal.for_fitting(log), not any(step.needs_spark for step in plan.steps)
     coded = Coded.of(log, goal, plan.ranker.left_out(log, goal)) if plan.ranker else None
-    second = _learn(plan, plan.ranker, log, coded, in_tasks) if plan.ranker and coded else None
+    learnt = _learn(plan, plan.ranker, log, coded, in_tasks) if plan.ranker and coded else None
+    second, findings = (learnt.second, learnt.findings) if learnt else (None, Findings())
     vectors = log.blocks.share(plan.alike.vectors(log, goal)) if plan.alike else None
 
     def lists_of(shelf: Shelf) -> Iterator[UserLists]:
@@ -60,10 +65,10 @@ def carousel_lists(plan: Plan, log: Log, goal: Goal) -> Shards[UserLists]:
     def lists(log: Log) -> Shards[UserLists]:
         return _shelves(plan, log, goal, Rules.of(log, goal), coded).flat_map(lists_of)
 
-    return log.flat_apply(lists) if in_tasks else lists(log)
+    return log.flat_apply(lists) if in_tasks else lists(log), findings
 
 
-def _learn(plan: Plan, learning: Learning, log: Log, coded: Coded, in_tasks: bool) -> SecondStage:
+def _learn(plan: Plan, learning: Learning, log: Log, coded: Coded, in_tasks: bool) -> Learnt:
     windows, goal = windows_of(log, coded.goal, learning.windows if learning.needs_labels else 0), coded.goal
 
     def lessons(log: Log, window: Window) -> Shards[Lesson]:
@@ -82,7 +87,7 @@ def _learn(plan: Plan, learning: Learning, log: Log, coded: Coded, in_tasks: boo
         logger.info(
             "  Recall of the candidates: %s. Leading features: %s", recall, ", ".join(learnt.findings.leading(5))
         )
-    return learnt.second
+    return learnt
 
 
 def _lesson(shelf: "Shelf", window: Window, most: int, random_items: int) -> Iterator[Lesson]:
@@ -95,13 +100,12 @@ def _lesson(shelf: "Shelf", window: Window, most: int, random_items: int) -> Ite
     led_on = np.flatnonzero(np.diff(offsets)[place])
     chosen = np.sort(led_on[np.argsort(draws(block.users.hashes[led_on], window.number))[:most]])
     if len(chosen):
-        block, allowed = block.take(chosen), shelf.rules.allowed(block.take(chosen))
+        block = block.take(chosen)
+        allowed = shelf.rules.allowed(block)
         drawn = [random_rows(block, allowed, random_items, window)] if random_items else []
         candidates = shelf.first.candidates(block, allowed, drawn)
         gain, wanted = count_listed(pairs, offsets, candidates.pairs.moved(place[chosen], len(offsets) - 1), items)
-        lesson = Lesson.of(
-            shelf.first, shelf.items, block, candidates, window.number, gain, wanted[place[chosen]], drawn
-        )
+        lesson = Lesson.of(shelf.items, block, candidates, window.number, gain, wanted[place[chosen]], drawn)
         yield lesson.take(lesson.wanted > 0)
 
 
@@ -136,7 +140,7 @@ def _shelves(
             links = step.links(seen[step.label], goal)
             weighers[step.label] = [link.weigher for link in links]
             for place, link in enumerate(links):
-                pieces = pieces.union(link.bands.map(_Tagger(ranges, step.label, place)))
+                pieces = pieces.union(link.bands.map(partial(_addressed, ranges, step.label, place)))
     has_list = log.catalogue.listed if plan.policy.listed_only and log.catalogue.listed is not None else log.known_items
     same = group_numbers(column_of(log.catalogue.attributes, plan.same, "items", "same")) if plan.same else None
     rules = replace(rules, barring_kinds=[TRIGGER], same=same)
@@ -163,11 +167,5 @@ def _shelves(
     return pieces.exchange(ranges.size, lambda piece: [piece], shelf)
 
 
-@dataclass(frozen=True)
-class _Tagger:
-    ranges: Ranges
-    label: str
-    place: int
-
-    def __call__(self, band: Band) -> tuple[int, tuple[str, int, Band]]:
-        return self.ranges.number_of(band.first), (self.label, self.place, band)
+def _addressed(ranges: Ranges, label: str, place: int, band: Band) -> tuple[int, tuple[str, int, Band]]:
+    return ranges.number_of(band.first), (label, place, band)

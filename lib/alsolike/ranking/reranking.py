@@ -8,12 +8,12 @@ import numpy as np
 
 from alsolike.data.block import Block
 from alsolike.engine.codec import packable
-from alsolike.kernels.heaps import NO_ITEM, Ranked, drain, empty_heaps
+from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.lists import top_from_own_lists
 from alsolike.kernels.sparse import Rows, look_up, stack
-from alsolike.ranking.features import FirstStage
+from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.second_stage import SecondStage
+from alsolike.scoring.lists import top_of_rows
 from alsolike.scoring.reasons import reasons
 from alsolike.scoring.scorer import Allowed
 
@@ -47,10 +47,7 @@ class Reranking:
     """The config of a `two_stage` that gives this scorer."""
 
     def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
-        heaps = empty_heaps(len(block), depth)
-        scored = stack(list(self._scored(block, allowed)))
-        top_from_own_lists(scored, allowed.boost, allowed.barred, heaps)
-        return drain(heaps)
+        return top_of_rows(stack(list(self._scored(block, allowed))), depth, allowed)
 
     def score(self, block: Block, pairs: Rows) -> Array:
         """Ranks among the candidates are those of a user who may have any item."""
@@ -67,9 +64,8 @@ class Reranking:
             part = block.take(users)
             own = Allowed(allowed.boost, allowed.barred.take(users))
             candidates = self.first.candidates(part, own, [rows.take(users) for rows in also])
-            pairs, features = candidates.pairs, self.first.features(part, candidates)
-            second = self.second.among(features)
-            exponents = second.scores(lambda name: features[name](), pairs.offsets, candidates.proposed)  # noqa: B023
+            pairs, second = candidates.pairs, self.second.among(candidates.features)
+            exponents = second.scores(candidates.column, pairs.offsets, candidates.proposed)
             scores = np.exp(np.clip(exponents, -_LARGEST_EXPONENT, _LARGEST_EXPONENT / 2)).astype(np.float32)
             yield pairs._replace(values=scores).where(np.repeat(np.diff(part.offsets) > 0, np.diff(pairs.offsets)))
 

@@ -11,7 +11,8 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers
 from alsolike.ranking.blend import Weights, blended, log_shares, prior
 from alsolike.ranking.lessons import Lesson, places_by
-from alsolike.ranking.rankers import BASE, Ranker, Trees
+from alsolike.ranking.rankers import BASE, Ranker
+from alsolike.ranking.trees import Trees
 
 _PLACE = "blend_place"
 FOLDS = 3
@@ -40,9 +41,9 @@ class SecondStage:
         if not self.rankers or not len(rows):
             return base
         own = {BASE: base, _PLACE: places}
-        features = np.array(
-            [(own[name] if name in own else column(name))[rows] for name in self.names], np.float32
-        ).T.copy()
+        features = np.empty((len(self.names), len(rows)), np.float32)
+        for number, name in enumerate(self.names):
+            features[number] = (own[name] if name in own else column(name)).take(rows)
         say = sum(trees.weight for trees in self.rankers)
         added = sum(trees.weight / say * trees(features) for trees in self.rankers)
         # The rest stay behind, in the blend's order.

@@ -8,7 +8,7 @@ from alsolike.data.goal import Goal
 from alsolike.data.log import Log
 from alsolike.models.base import AnyModel, Model, check_labels
 from alsolike.models.space import Space
-from alsolike.ranking.features import Coded, FirstStage
+from alsolike.ranking.first_stage import Coded, FirstStage
 from alsolike.ranking.item_stats import BYTES_PER_ITEM
 from alsolike.ranking.learning import Learning, Learnt
 from alsolike.ranking.lessons import Lesson

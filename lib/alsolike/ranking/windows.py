@@ -14,7 +14,7 @@ from alsolike.engine.shards import Shards
 from alsolike.evaluation.cases import Cases, cases_at
 from alsolike.kernels.hashing import draws, hashed_vectors
 from alsolike.kernels.sparse import Rows, look_up, row_numbers
-from alsolike.ranking.features import FirstStage
+from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.lessons import DISCOUNTS, JUDGED_DEPTH, Lesson
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.scorer import Allowed
@@ -79,6 +79,6 @@ def user_lessons(
         pairs, to_find = candidates.pairs, np.diff(truth.offsets)
         user, worth = row_numbers(pairs.offsets), 1 / np.cumsum(DISCOUNTS)[np.minimum(to_find, JUDGED_DEPTH) - 1]
         gain = look_up(truth, pairs, block.item_count) * worth[user]
-        yield Lesson.of(stage, ids, block, candidates, window.number, gain, worth * to_find, drawn)
+        yield Lesson.of(ids, block, candidates, window.number, gain, worth * to_find, drawn)
 
     return cases.flat_map(lessons)

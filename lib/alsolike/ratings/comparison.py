@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
 from alsolike.engine.codec import packable
-from alsolike.errors import suggest
 from alsolike.evaluation.metrics import Metric
+from alsolike.models.base import of_type
 from alsolike.ratings.accuracy import Errors
 from alsolike.ratings.baselines import Constant, ItemMedian, UserAdjusted, UserMedian
 from alsolike.ratings.factorised import Biases, MfPredictor
@@ -27,16 +27,8 @@ _ALL: list[type[Predictor]] = [Constant, UserMedian, ItemMedian, UserAdjusted, B
 PREDICTORS = {str(predictor.model_fields["type"].default): predictor for predictor in _ALL}
 
 
-def _choose(given: Any) -> Any:
-    """`mf` is short for `{type: mf}`."""
-    if isinstance(given, Predictor):
-        return given
-    settings = given if isinstance(given, dict) else {"type": given}
-    if "type" not in settings:
-        raise ValueError(f"a predictor needs a `type`. Choose from: {', '.join(PREDICTORS)}.")
-    if (name := str(settings["type"])) not in PREDICTORS:
-        raise ValueError(f"unknown predictor {name!r}. {suggest(name, PREDICTORS)}")
-    return PREDICTORS[name].model_validate(settings)
+def _choose(given: Any) -> Predictor:
+    return given if isinstance(given, Predictor) else of_type(given, PREDICTORS, "predictor")
 
 
 AnyPredictor = Annotated[SerializeAsAny[Predictor], BeforeValidator(_choose)]

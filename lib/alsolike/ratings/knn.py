@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from alsolike.data.limits import Limits
-from alsolike.data.matrix import Band
+from alsolike.data.matrix import Band, transposed
 from alsolike.data.ratings import RatingMatrix, Side, with_values
 from alsolike.engine.shards import Shards
 from alsolike.kernels.jit import Array
@@ -45,7 +45,9 @@ class Knn(WithOffsets):
         users, items = self.offsets.solve(known)
         if self.of_users:
             return self._predict_rows(known, known.users, known.items, (users, items), asked)
-        return known.by_user(self._predict_rows(known, known.items, known.users, (items, users), known.by_item(asked)))
+        by_item = transposed(asked, known.items.ranges)
+        predicted = self._predict_rows(known, known.items, known.users, (items, users), by_item)
+        return transposed(predicted, known.users.ranges)
 
     def _predict_rows(
         self, known: RatingMatrix, rows: Side, columns: Side, offsets: tuple[Array, Array], asked: Shards[Band]
@@ -57,7 +59,7 @@ class Knn(WithOffsets):
 
         own = replace(rows, bands=from_model(rows.bands, offsets, centred))
         norms = np.sqrt(own.per_row(lambda band: _squares(band.rows)) + self.shrinkage).astype(np.float32)
-        shared, edges = asked.share((offsets, norms, _places(rows.counts))), rows.ranges.edges
+        shared, ranges = asked.share((offsets, norms, _places(rows.counts))), rows.ranges
 
         def to_panel(band: Band) -> Iterator[tuple[int, tuple[str, Band]]]:
             _, norms, places = shared.value
@@ -66,7 +68,7 @@ class Knn(WithOffsets):
             return ((number, ("panel", part)) for number in range(count))
 
         def sent(role: str, bands: Shards[Band]) -> Shards[tuple[int, tuple[str, Band]]]:
-            return bands.map(lambda band: (int(np.searchsorted(edges, band.first)), (role, band)))
+            return bands.map(lambda band: (ranges.number_of(band.first), (role, band)))
 
         def merge(_number: int, inbox: list[Any]) -> Band:
             offsets, norms, _ = shared.value

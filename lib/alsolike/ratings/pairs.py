@@ -14,10 +14,11 @@ from alsolike.data.ids import Ids
 from alsolike.data.log import Log
 from alsolike.data.matrix import Band
 from alsolike.data.ratings import Layout, RatingMatrix, rated_blocks
+from alsolike.data.user_rows import UserRows
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import InMemory, Shards
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, group, offsets_of, row_numbers, sorted_sets
+from alsolike.kernels.sparse import Rows, offsets_of, row_numbers, sorted_sets
 from alsolike.ratings.predictor import Predictor
 
 RATING = "rating"
@@ -64,19 +65,19 @@ def questions(log: Log, goal: Goal, tables: Shards[pa.Table]) -> Shards[Question
     users = np.array(log.summary.block_users)
     homes = np.where(users > 0, np.arange(len(users)), users.argmax())  # any block can answer for a stranger
 
-    def split(part: Block | pa.Table) -> Iterator[tuple[int, Block | Pairs | int]]:
+    def split(part: Block | pa.Table) -> Iterator[tuple[int, Block | UserRows | int]]:
         if isinstance(part, Block):
             yield part.number, part
             return
         complete = 0
-        for number, pairs in _by_block(part, len(homes)):
-            complete += len(pairs.user)
-            yield int(homes[number]), pairs
+        for number, some in UserRows.by_block(part, index.value, len(homes)):
+            complete += len(some.rows.columns)
+            yield int(homes[number]), some
         yield int(homes[0]), len(part) - complete
 
     def merge(_: int, inbox: list[Any]) -> Questions:
         (block,) = (part for part in inbox if isinstance(part, Block))
-        pairs = _distinct([part for part in inbox if isinstance(part, Pairs)], index.value[:0])
+        pairs = _distinct([part for part in inbox if isinstance(part, UserRows)], index.value)
         row, column = block.users.find(pairs.users)[pairs.user], index.value.find(pairs.items)[pairs.item]
         unknown = int((row < 0).sum()), int((column < 0).sum())
         row[row < 0], column[column < 0] = len(block), block.item_count
@@ -107,21 +108,11 @@ def answers(
     return answer(asked).keep()
 
 
-def _by_block(table: pa.Table, count: int) -> Iterator[tuple[int, Pairs]]:
-    (users, user), (items, item) = Ids.encode(table[USER]), Ids.encode(table[ITEM])
-    whole = (user >= 0) & (item >= 0)
-    user, item = user[whole], item[whole]
-    offsets, order = group(user, len(users))
-    for number, part in users.split(count):
-        here = order[offsets[part.start] : offsets[part.stop]]
-        present, renumbered = np.unique(item[here], return_inverse=True)
-        yield number, Pairs(users[part], items[present], user[here] - part.start, renumbered.astype(np.int32))
-
-
-def _distinct(parts: list[Pairs], no_ids: Ids) -> Pairs:
-    parts = parts or [Pairs(no_ids, no_ids, np.empty(0, np.int32), np.empty(0, np.int32))]
-    (users, new_users), (items, new_items) = Ids.merge([p.users for p in parts]), Ids.merge([p.items for p in parts])
-    user = np.concatenate([new[part.user] for new, part in zip(new_users, parts, strict=True)])
-    item = np.concatenate([new[part.item] for new, part in zip(new_items, parts, strict=True)])
-    rows = sorted_sets(user, item, len(users))
-    return Pairs(users, items, row_numbers(rows.offsets), rows.columns)
+def _distinct(parts: list[UserRows], index: Ids) -> Pairs:
+    users, _ = Ids.merge([index[:0], *(part.users for part in parts)])
+    asked = UserRows.of(users, parts, len(index))
+    rows = sorted_sets(row_numbers(asked.rows.offsets), asked.rows.columns, len(users))
+    present, item = np.unique(rows.columns, return_inverse=True)
+    known = present < len(index)
+    items, new_numbers = Ids.merge([index[present[known]], asked.unknown[present[~known] - len(index)]])
+    return Pairs(users, items, row_numbers(rows.offsets), np.concatenate(new_numbers)[item])

@@ -13,7 +13,7 @@ from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import improve
 from alsolike.kernels.sparse import Rows, positions_in
-from alsolike.scoring.scorer import Allowed
+from alsolike.scoring.scorer import Allowed, Bound, Personal
 
 _MOST_STEPS = 32
 
@@ -41,7 +41,7 @@ class LeastSquares:
 
 @packable("factors")
 @dataclass(frozen=True)
-class Factors:
+class Factors(Personal):
     items: Array
     """int32[n]: the items that have a vector, in order of falling norm."""
     vectors: Array
@@ -60,14 +60,18 @@ class Factors:
         histories = self.weigher.histories(block).renumbered(positions_in(self.items, block.item_count))
         return self.fold_in(histories, self.vectors)
 
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
-        heaps, users = empty_heaps(len(block), depth), self.user_vectors(block)
-        top_by_dot_product(users, self.vectors, self.norms, self.items, allowed.boost, allowed.barred, heaps)
-        return drain(heaps)
+    def bound(self, block: Block) -> Bound:
+        users = self.user_vectors(block)
 
-    def score(self, block: Block, pairs: Rows) -> Array:
-        row_of = positions_in(self.items, block.item_count)
-        return score_by_dot_product(self.user_vectors(block), self.vectors, row_of, pairs)
+        def top(depth: int, allowed: Allowed) -> Ranked:
+            heaps = empty_heaps(len(block), depth)
+            top_by_dot_product(users, self.vectors, self.norms, self.items, allowed.boost, allowed.barred, heaps)
+            return drain(heaps)
+
+        def score(pairs: Rows) -> Array:
+            return score_by_dot_product(users, self.vectors, positions_in(self.items, block.item_count), pairs)
+
+        return Bound(top, score)
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         items = new_numbers[self.items]

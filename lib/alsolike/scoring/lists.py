@@ -1,6 +1,7 @@
 """Lists: one that everybody shares, or each user's own history."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from alsolike.kernels.histories import latest_items
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lists import boosted_keys, top_from_common_list, top_from_own_lists
 from alsolike.kernels.sparse import Rows, look_up, moved
-from alsolike.scoring.scorer import Allowed
+from alsolike.scoring.scorer import Allowed, Bound, Personal
 
 
 @packable("common_list")
@@ -37,7 +38,7 @@ class CommonList:
 
 @packable("own_list")
 @dataclass(frozen=True)
-class OwnList:
+class OwnList(Personal):
     weigher: Weigher
     intervals: Array | None = None
     """float64[items] microseconds: if given, an item counts less until its usual interval has passed."""
@@ -53,14 +54,17 @@ class OwnList:
         due = np.nan_to_num(-np.expm1(-waited / self.intervals[own.columns]), nan=1)
         return own._replace(values=(own.values * due).astype(np.float32))
 
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
-        heaps = empty_heaps(len(block), depth)
-        top_from_own_lists(self.entries(block), allowed.boost, allowed.barred, heaps)
-        return drain(heaps)
-
-    def score(self, block: Block, pairs: Rows) -> Array:
-        return look_up(self.entries(block), pairs, block.item_count)
+    def bound(self, block: Block) -> Bound:
+        entries = self.entries(block)
+        return Bound(partial(top_of_rows, entries), lambda pairs: look_up(entries, pairs, block.item_count))
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         intervals = None if self.intervals is None else moved(self.intervals, new_numbers, item_count, np.nan)
         return replace(self, weigher=self.weigher.renumbered(new_numbers, item_count), intervals=intervals)
+
+
+def top_of_rows(scored: Rows, depth: int, allowed: Allowed) -> Ranked:
+    """Each user's best allowed entries."""
+    heaps = empty_heaps(scored.height, depth)
+    top_from_own_lists(scored, allowed.boost, allowed.barred, heaps)
+    return drain(heaps)

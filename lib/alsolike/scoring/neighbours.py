@@ -12,14 +12,14 @@ from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.neighbours import score_from_neighbours, top_from_neighbours
 from alsolike.kernels.sparse import Rows, offsets_of, row_numbers
-from alsolike.scoring.scorer import Allowed
+from alsolike.scoring.scorer import Allowed, Bound, Personal
 
 BYTES_PER_NEIGHBOUR = 8
 
 
 @packable("neighbours")
 @dataclass(frozen=True)
-class Neighbours:
+class Neighbours(Personal):
     table: Rows
     """For each weigher in turn, one row per item."""
     weighers: list[Weigher]
@@ -46,13 +46,15 @@ class Neighbours:
         entry = row_numbers(tokens.offsets)
         return Rows(tokens.offsets[offsets], tokens.columns, tokens.values * weights[entry]), items[entry]
 
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
-        heaps = empty_heaps(len(block), depth)
-        top_from_neighbours(self.triggers(block)[0], self.table, allowed.boost, allowed.barred, heaps)
-        return drain(heaps)
+    def bound(self, block: Block) -> Bound:
+        triggers, _ = self.triggers(block)
 
-    def score(self, block: Block, pairs: Rows) -> Array:
-        return score_from_neighbours(self.triggers(block)[0], self.table, pairs, block.item_count)
+        def top(depth: int, allowed: Allowed) -> Ranked:
+            heaps = empty_heaps(len(block), depth)
+            top_from_neighbours(triggers, self.table, allowed.boost, allowed.barred, heaps)
+            return drain(heaps)
+
+        return Bound(top, lambda pairs: score_from_neighbours(triggers, self.table, pairs, block.item_count))
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         weighers = [weigher.renumbered(new_numbers, item_count) for weigher in self.weighers]

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alsolike.data.block import Block
+from alsolike.data.block import TRIGGER, Block
 from alsolike.data.ratings import latest_ratings, only_ratings
 from alsolike.engine.codec import packable
+from alsolike.kernels.dot_products import weighted_sums
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import Ridge, descend
 from alsolike.kernels.sparse import Rows, positions_in
@@ -54,5 +55,10 @@ class RatedFactors(Factors):
     """A history is the user's ratings, in events of the weigher's kinds."""
 
     def user_vectors(self, block: Block) -> Array:
+        row_of = positions_in(self.items, block.item_count)
+        if block.kinds == [TRIGGER]:  # a carousel's stand-in has no rating, so it gets its item's taste
+            tastes = weighted_sums(self.weigher.histories(block).renumbered(row_of), self.vectors)
+            tastes[:, :OFFSETS] = 0
+            return tastes
         ratings = latest_ratings(only_ratings(block, self.weigher.kinds))
-        return self.fold_in(ratings.renumbered(positions_in(self.items, block.item_count)), self.vectors)
+        return self.fold_in(ratings.renumbered(row_of), self.vectors)

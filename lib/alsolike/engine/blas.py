@@ -1,0 +1,17 @@
+"""BLAS rounds differently with another number of threads, which would make lists depend on a host's cores."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+
+import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be found.
+from threadpoolctl import ThreadpoolController
+
+
+def one_thread() -> AbstractContextManager[object]:
+    return _libraries().limit(limits=1, user_api="blas")
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    """Finding them takes longer than a step of ALS on a small log."""
+    return ThreadpoolController()

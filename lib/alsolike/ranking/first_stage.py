@@ -1,0 +1,97 @@
+"""The first stage: candidates from several models, with their features. Training and scoring share this code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from alsolike.data.block import Block
+from alsolike.data.goal import Goal
+from alsolike.data.log import Log
+from alsolike.data.traits import find_name
+from alsolike.engine.codec import packable
+from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import Rows, look_up, row_numbers, sorted_sets
+from alsolike.models.base import Model
+from alsolike.ranking.attribute_codes import AttributeCodes
+from alsolike.ranking.features import Column, of_histories, of_source
+from alsolike.ranking.item_stats import ItemStats, Reader
+from alsolike.scoring.scorer import Allowed, Bound, Scorer
+
+
+@dataclass(frozen=True)
+class Coded:
+    """What is settled once, so that all windows have the same features."""
+
+    goal: Goal
+    reader: Reader
+    codes: AttributeCodes
+    left_out: list[str]
+
+    @staticmethod
+    def of(log: Log, goal: Goal, left_out: list[str]) -> "Coded":
+        return Coded(goal, Reader.of(log, goal), AttributeCodes.of(log, left_out), left_out)
+
+    def as_seen_by(self, model: Model | None, log: Log) -> Log:
+        """With the columns of today emptied, except one by which the model groups items."""
+        table, grouping = log.catalogue.attributes, [model.grouped_by] if model and model.grouped_by else []
+        for number, name in enumerate(log.catalogue.names):
+            if table is not None and find_name(self.left_out, name) and not find_name(grouping, name):
+                table = table.set_column(number, name, pa.nulls(len(table)))
+        return replace(log, catalogue=replace(log.catalogue, attributes=table))
+
+    def context(self, past: Log) -> tuple[Reader, AttributeCodes, ItemStats]:
+        return self.reader, self.codes, ItemStats.of(self.as_seen_by(None, past), self.reader, self.codes)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    pairs: Rows
+    ranks: dict[str, Array]
+    """Each entry's place in each source's list, from 1; or 0."""
+    features: dict[str, Column]
+
+    @property
+    def proposed(self) -> Array:
+        """bool[entries]: those that some source lists."""
+        return np.any(list(self.ranks.values()), axis=0)
+
+    def column(self, name: str) -> Array:
+        return self.features[name]()
+
+
+@packable("first_stage")
+@dataclass(frozen=True)
+class FirstStage:
+    sources: dict[str, Scorer]
+    depths: dict[str, int]
+    reader: Reader
+    codes: AttributeCodes
+    stats: ItemStats
+
+    def renumbered(self, new_numbers: Array, item_count: int) -> "FirstStage":
+        change = new_numbers, item_count
+        return FirstStage(
+            {name: scorer.renumbered(*change) for name, scorer in self.sources.items()},
+            self.depths,
+            replace(self.reader, weigher=self.reader.weigher.renumbered(*change)),
+            self.codes.renumbered(*change),
+            self.stats.renumbered(*change),
+        )
+
+    def candidates(self, block: Block, allowed: Allowed, also: Sequence[Rows] = ()) -> Candidates:
+        """What the sources list for each user, and the entries of `also`."""
+        sources, lists = {name: Bound.of(scorer, block) for name, scorer in self.sources.items()}, {}
+        for name, source in sources.items():
+            listed = source.top(min(self.depths[name], block.item_count), allowed).rows()
+            places = np.arange(len(listed.columns)) - listed.offsets[row_numbers(listed.offsets)] + 1
+            lists[name] = listed._replace(values=places.astype(np.float32))
+        parts = [*lists.values(), *also]
+        users, items = zip(*((row_numbers(part.offsets), part.columns) for part in parts), strict=True)
+        pairs = sorted_sets(np.concatenate(users), np.concatenate(items), len(block))
+        ranks = {name: look_up(listed, pairs, block.item_count) for name, listed in lists.items()}
+        features: dict[str, Column] = {}
+        for name, source in sources.items():
+            features |= of_source(name, source, pairs, ranks[name], self.depths[name])
+        return Candidates(pairs, ranks, features | of_histories(block, pairs, self.reader, self.codes, self.stats))
