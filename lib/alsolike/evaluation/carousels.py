@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,16 @@ from alsolike.data.log import Log
 from alsolike.data.matrix import Ranges
 from alsolike.data.pair_counts import by_trigger, scattered
 from alsolike.data.scopes import Kinds, Scope
+from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards
 from alsolike.evaluation.metrics import Metric
-from alsolike.kernels.heaps import NO_ITEM
+from alsolike.kernels.heaps import NO_ITEM, Ranked
+from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import Stretches, count_listed
-from alsolike.kernels.sparse import Rows
 from alsolike.scoring.user_lists import UserLists
 
 _SAMPLES = 4
+_METRICS = ("coverage", "coverage_by_traffic", "recall")
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,16 @@ class Sequel:
 
     def pairs(self, block: Block, goal: Goal, as_of: int) -> Stretches:
         """Those in the horizon after `as_of`."""
-        ahead = block.where((block.time >= as_of) & (block.time < as_of + clock.micros(goal.horizon)))
-        return self.scope.pairing(ahead, self.triggers, goal.targets).stretches()
+        return self.scope.pairing(_ahead(block, goal, as_of), self.triggers, goal.targets).stretches()
+
+    def visits(self, block: Block, goal: Goal, as_of: int) -> Array:
+        """The item of each trigger event in that horizon."""
+        ahead = _ahead(block, goal, as_of)
+        return ahead.item if self.triggers is None else ahead.item[ahead.is_kind(self.triggers)]
+
+
+def _ahead(block: Block, goal: Goal, as_of: int) -> Block:
+    return block.where((block.time >= as_of) & (block.time < as_of + clock.micros(goal.horizon)))
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,40 @@ class Verdict:
     metrics: list[Metric]
     samples: list[tuple[int, list[tuple[int, str]]]]
     """Some triggers, each with its (item, source). Items are numbers in the log's index."""
+
+
+@packable("carousel_traffic")
+class _Traffic(NamedTuple):
+    pairs: Stretches
+    visits: Array
+
+
+@packable("carousel_rows")
+class _Listed(NamedTuple):
+    triggers: Array
+    items: Array
+    sources: Array
+    steps: list[str]
+
+
+@packable("carousel_sample")
+class _Sample(NamedTuple):
+    visits: int
+    trigger: int
+    related: list[tuple[int, str]]
+
+
+@packable("carousel_tally")
+class _Tally(NamedTuple):
+    """Of one range of triggers."""
+
+    steps: list[str]
+    """Empty if the range has no lists."""
+    totals: Array
+    """What each of the metrics is a share of: the triggers, their events and their pairs."""
+    reached: Array
+    """float64[steps, metrics]: how many of those the lists serve, as far as each step."""
+    samples: list[_Sample]
 
 
 def judge_carousel(
@@ -56,71 +100,66 @@ def judge_carousel(
     found = log.catalogue.ids.find(items)  # an item that has left the log gets the number after the last
     shared = log.blocks.share((log.catalogue.ids, np.where(found < 0, log.item_count, found)))
 
-    def split(part: Block | UserLists) -> Iterator[tuple[int, Any]]:
+    def split(part: Block | UserLists) -> Iterator[tuple[int, _Traffic | _Listed]]:
         if isinstance(part, Block):
-            ahead = (part.time >= as_of) & (part.time < as_of + clock.micros(goal.horizon))
-            visited = part.item[ahead if sequel.triggers is None else ahead & part.is_kind(sequel.triggers)]
-            visits = dict(ranges.split(visited))
+            visits = sequel.visits(part, goal, as_of)
+            in_range = dict(ranges.split(visits))
             for number, pairs in scattered(sequel.pairs(part, goal, as_of), ranges):
-                yield number, ("events", pairs, visited[visits[number]])
+                yield number, _Traffic(pairs, visits[in_range[number]])
             return
         index, new_numbers = shared.value
         triggers = index.find(part.users)
-        listed = np.where(part.items == NO_ITEM, NO_ITEM, new_numbers[part.items])
+        listed = np.where(part.items == NO_ITEM, NO_ITEM, new_numbers[part.items]).astype(np.int32)
         known = np.flatnonzero(triggers >= 0)
         for number, rows in ranges.split(triggers[known]):
             rows = known[rows]
-            yield (
-                number,
-                ("lists", triggers[rows], listed[rows, :k].astype(np.int32), part.sources[rows, :k], part.source_names),
-            )
+            yield number, _Listed(triggers[rows], listed[rows, :k], part.sources[rows, :k], part.source_names)
 
-    def merge(number: int, inbox: list[Any]) -> Any:
+    def merge(number: int, inbox: list[Any]) -> _Tally:
         return _tally(inbox, *ranges.bounds(number), k, len(shared.value[0]))
 
     tallies = log.blocks.union(lists).exchange(ranges.size, split, merge).collect()
-    steps: list[str] = next((names for names, *_ in tallies if names), [])
-    totals = np.sum([total for _, total, _, _ in tallies], axis=0)
-    reached = np.sum([by_step for names, _, by_step, _ in tallies if names], axis=0)
-    metrics = []
-    for label, step in [("all", len(steps) - 1), *((f"step={label}", step) for step, label in enumerate(steps))]:
-        for column, metric in enumerate(["coverage", "coverage_by_traffic", "recall"]):
-            if steps and totals[column]:
-                share = float(reached[step, column] / totals[column])
-                metrics.append(Metric(f"related.{name}", metric, k, label, share, None, None, int(totals[column])))
-    return Verdict(name, metrics, _spread([sample for *_, samples in tallies for sample in samples]))
+    steps = next((tally.steps for tally in tallies if tally.steps), [])
+    totals = np.sum([tally.totals for tally in tallies], axis=0)
+    reached = np.sum([tally.reached for tally in tallies if tally.steps], axis=0)
+    slices = {"all": len(steps) - 1} | {f"step={label}": step for step, label in enumerate(steps)}
+    metrics = [
+        Metric(f"related.{name}", metric, k, label, float(count / total), None, None, int(total))
+        for label, step in (slices.items() if steps else ())
+        for metric, count, total in zip(_METRICS, reached[step], totals, strict=True)
+        if total
+    ]
+    return Verdict(name, metrics, _spread([sample for tally in tallies for sample in tally.samples]))
 
 
-def _tally(inbox: list[Any], first: int, end: int, k: int, items: int) -> tuple[Any, ...]:
-    """The steps' names; the triggers, their events and their pairs; the same as reached up to each step; samples."""
-    _, pairs, visited = zip(*(part for part in inbox if part[0] == "events"), strict=True)
-    traffic = np.bincount(np.concatenate(visited) - first, minlength=end - first)
+def _tally(inbox: list[_Traffic | _Listed], first: int, end: int, k: int, items: int) -> _Tally:
+    pairs, visited = zip(*(part for part in inbox if isinstance(part, _Traffic)), strict=True)
+    visits = np.bincount(np.concatenate(visited) - first, minlength=end - first)
     listed, sources = np.full((end - first, k), NO_ITEM, np.int32), np.zeros((end - first, k), np.uint8)
     is_trigger, steps = np.zeros(end - first, bool), []
-    for _, triggers, related, source, names in (part for part in inbox if part[0] == "lists"):
-        listed[triggers - first, : related.shape[1]], sources[triggers - first, : related.shape[1]] = related, source
-        is_trigger[triggers - first], steps = True, names
-    present = listed != NO_ITEM
-    rows = Rows(np.r_[0, np.cumsum(present.sum(axis=1))], listed[present], np.empty(0, np.float32))
-    hits, wanted = count_listed(*by_trigger(list(pairs), first, end), rows, items + 1)
-    by_step = []
+    for part in inbox:
+        if isinstance(part, _Listed):
+            rows, width, steps = part.triggers - first, part.items.shape[1], part.steps
+            listed[rows, :width], sources[rows, :width], is_trigger[rows] = part.items, part.sources, True
+    present, entries = listed != NO_ITEM, Ranked(listed, np.zeros(listed.shape, np.float32)).rows()
+    hits, wanted = count_listed(*by_trigger(list(pairs), first, end), entries, items + 1)
+    reached = []
     for step in range(len(steps)):
         full = (present & (sources <= step)).all(axis=1)
-        by_step.append([full.sum(), traffic[full].sum(), hits[sources[present] <= step].sum()])
-    busiest = np.flatnonzero(is_trigger)[np.argsort(-traffic[is_trigger], kind="stable")]
-    samples = [
-        (
-            traffic[row],
-            first + row,
-            [(item, steps[source]) for item, source in zip(listed[row], sources[row], strict=True) if item != NO_ITEM],
-        )
-        for row in dict.fromkeys([*busiest[:_SAMPLES], *np.flatnonzero(is_trigger)[:_SAMPLES]])
-    ]
-    return steps, np.array([is_trigger.sum(), traffic.sum(), wanted.sum()]), np.array(by_step, np.float64), samples
+        reached.append([full.sum(), visits[full].sum(), hits[sources[present] <= step].sum()])
+
+    def sample(row: int) -> _Sample:
+        related = zip(listed[row][present[row]], sources[row][present[row]], strict=True)
+        return _Sample(visits[row], first + row, [(item, steps[source]) for item, source in related])
+
+    triggers = np.flatnonzero(is_trigger)
+    busiest = triggers[np.argsort(-visits[triggers], kind="stable")]
+    samples = [sample(row) for row in dict.fromkeys([*busiest[:_SAMPLES], *triggers[:_SAMPLES]])]
+    return _Tally(steps, np.array([len(triggers), visits.sum(), wanted.sum()]), np.array(reached, np.float64), samples)
 
 
-def _spread(samples: list[Any]) -> list[tuple[int, list[tuple[int, str]]]]:
+def _spread(samples: list[_Sample]) -> list[tuple[int, list[tuple[int, str]]]]:
     """The busiest triggers, then those with the lowest numbers, which are random."""
-    busiest = sorted(samples, key=lambda sample: -sample[0])[:_SAMPLES]
-    others = sorted((sample for sample in samples if sample not in busiest), key=lambda sample: sample[1])
-    return [(trigger, related) for _, trigger, related in [*busiest, *others[:_SAMPLES]]]
+    busiest = sorted(samples, key=lambda sample: -sample.visits)[:_SAMPLES]
+    others = sorted((sample for sample in samples if sample not in busiest), key=lambda sample: sample.trigger)
+    return [(sample.trigger, sample.related) for sample in [*busiest, *others[:_SAMPLES]]]

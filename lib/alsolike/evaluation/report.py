@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from alsolike import clock
 from alsolike.data.log import Catalogue, Log
-from alsolike.errors import InputError, suggest
+from alsolike.data.traits import find_name, require_name
 from alsolike.evaluation.carousels import Verdict
 from alsolike.evaluation.charts import log_charts, model_chart
 from alsolike.evaluation.metrics import Measured, Metric
@@ -115,8 +115,7 @@ def _worst_slices(metrics: list[Metric], model: str) -> dict[str, dict[str, Metr
 
 
 def titles_of(catalogue: Catalogue, column: str | None) -> pa.ChunkedArray | None:
-    names = [] if catalogue.attributes is None else catalogue.attributes.column_names
-    if column is not None and column not in names:
-        raise InputError(f"`items` has no column {column!r} to take titles from. {suggest(column, names)}")
-    column = column or next((name for usual in _TITLE_COLUMNS for name in names if name.lower() == usual), None)
-    return None if column is None or catalogue.attributes is None else catalogue.attributes[column]
+    """From this column of `items`, or else from the first with a usual name."""
+    column = column or next((usual for usual in _TITLE_COLUMNS if find_name(catalogue.names, usual)), None)
+    name = column and require_name(catalogue.names, column, "items", "report.title")
+    return catalogue.attributes[name] if name and catalogue.attributes is not None else None

@@ -19,8 +19,11 @@ from alsolike.pipeline import choices, judging, prepare, related, rules
 from alsolike.pipeline.job import Job
 from alsolike.ranking.carousels import Plan
 from alsolike.ranking.recipe import Recipe
-from alsolike.ranking.related import carousel_lists
+from alsolike.ranking.related import lists_and_findings
 from alsolike.scoring.recommender import Recommender
+
+Importance = dict[str, dict[str, float]]
+"""By model and feature."""
 
 
 def backtest(job: Job) -> None:
@@ -58,15 +61,14 @@ def judge_folds(job: Job, log: Log, goal: Goal, folds: Iterable[Fold]) -> Iterat
     plans += [replace(plan, name=f"{plan.name} unranked", ranker=None) for plan in plans if plan.ranker]
     for number, fold in enumerate(folds, start=1):
         with job.stage(f"fold_{number}", f"Fold {number}, as of {clock.show(fold.past.summary.as_of)}"):
-            importance: dict[str, dict[str, float]] = {}
+            importance: Importance = {}
             fits = {name: partial(_fit, recipe=recipe, importance=importance) for name, recipe in recipes.items()}
             result = contest(fold, fits, max(ks), budgets)
             recipes = {name: recipes[name] for name in result.seconds}
             budgets = {name: left - result.seconds[name] for name, left in budgets.items() if name in recipes}
             judged = judging.judge(job, fold.past, fold.goal, result.cases, fit_vectors=True)
-            judged = replace(
-                judged, carousels=[_judge_carousel(plan, log, fold) for plan in plans], importance=importance
-            )
+            carousels = [_judge_carousel(plan, log, fold, importance) for plan in plans]
+            judged = replace(judged, carousels=carousels, importance=importance)
         users = judged.measured.metrics[0].users
         times = [
             Metric(name, "seconds", k, "all", took, None, None, users)
@@ -76,12 +78,13 @@ def judge_folds(job: Job, log: Log, goal: Goal, folds: Iterable[Fold]) -> Iterat
         yield replace(judged, measured=replace(judged.measured, metrics=[*judged.measured.metrics, *times]))
 
 
-def _fit(log: Log, goal: Goal, recipe: Recipe, importance: dict[str, dict[str, float]]) -> Recommender:
+def _fit(log: Log, goal: Goal, recipe: Recipe, importance: Importance) -> Recommender:
     recommender = recipe.fit(log, goal)
     importance[recommender.name] = choices.findings_of(recommender).importance
     return recommender
 
 
-def _judge_carousel(plan: Plan, log: Log, fold: Fold) -> Verdict:
-    lists, as_of = carousel_lists(plan, fold.past, fold.goal), fold.past.summary.as_of
+def _judge_carousel(plan: Plan, log: Log, fold: Fold, importance: Importance) -> Verdict:
+    (lists, findings), as_of = lists_and_findings(plan, fold.past, fold.goal), fold.past.summary.as_of
+    importance[f"related.{plan.name}"] = findings.importance
     return judge_carousel(plan.name, lists, log.catalogue.ids, plan.k, plan.sequel, log, fold.goal, as_of)

@@ -13,7 +13,7 @@ from alsolike.data.log import Log
 from alsolike.engine.on_spark import OnSpark
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
-from alsolike.evaluation.carousels import Verdict, judge_carousel
+from alsolike.evaluation.carousels import judge_carousel
 from alsolike.evaluation.cases import Cases, cases_at, with_recommender
 from alsolike.evaluation.tables import with_table
 from alsolike.models.popular import Popular
@@ -69,20 +69,21 @@ def judge_lists(job: Job, fit_vectors: bool) -> judging.Judged:
                 )
             cases = with_table(cases, log, name, OnSpark.of_tables(rows), depth)
         judged = judging.judge(job, past, goal, cases, fit_vectors)
-        importance = {manifest["model"]: manifest["importance"] for manifest in ([step.manifest()] if step else [])}
-        return replace(judged, carousels=_judge_carousels(job, log, past, goal), importance=importance)
+        importance = {step.manifest()["model"]: step.manifest()["importance"]} if step else {}
+        return _with_carousels(job, replace(judged, importance=importance), log)
 
 
-def _judge_carousels(job: Job, log: Log, past: Log, goal: Goal) -> list[Verdict]:
+def _with_carousels(job: Job, judged: judging.Judged, log: Log) -> judging.Judged:
     """Those that were stored for this time and are still in the config."""
-    as_of, verdicts = past.summary.as_of, []
+    as_of, goal, verdicts, importance = judged.past.summary.as_of, judged.goal, [], dict(judged.importance)
     for step in [step for step in job.workspace.steps("carousels") if step.as_of == as_of][-1:]:
-        plans, items = {plan.name: plan for plan in related.plans(job, past, goal)}, step.read_value("items")
+        plans, items = {plan.name: plan for plan in related.plans(job, judged.past, goal)}, step.read_value("items")
         for number, stored in enumerate(step.manifest()["carousels"]):
             if plan := plans.get(stored["name"]):
                 lists = step.read_shards(f"lists-{number}")
                 verdicts.append(judge_carousel(plan.name, lists, items, stored["k"], plan.sequel, log, goal, as_of))
-    return verdicts
+                importance[f"related.{plan.name}"] = stored.get("importance", {})
+    return replace(judged, carousels=verdicts, importance=importance)
 
 
 def _time_and_lists(job: Job) -> tuple[int, Step | None]:

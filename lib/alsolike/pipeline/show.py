@@ -33,14 +33,17 @@ def show(job: Job, user: str | None = None, item: str | None = None) -> None:
         raise InputError(f"Nothing is published at {job.config.output}/{table}. Run `alsolike run` first.")
     if job.as_of not in (None, as_of):
         raise InputError(f"`show` prints the published lists, which are for {clock.show(as_of)}. Leave --as-of out.")
-    if user is not None:  # their list may have been refreshed since
-        stamps = [row[AS_OF] for row in _published(job, table, USER, user)]
-        as_of = clock.parse(stamps[0].isoformat()) if stamps else as_of
-    log = prepare.load(replace(job, as_of=as_of))[0].log
     if user is None:
-        _show_item(job, log, str(item))
+        _show_item(job, _log_at(job, as_of), str(item))
+    elif rows := _published(job, table, USER, user):  # their list may have been refreshed since
+        _show_user(job, _log_at(job, clock.parse(rows[0][AS_OF].isoformat())), rows)
     else:
-        _show_user(job, log, user)
+        lines = _lines(job, _log_at(job, as_of), _published(job, "popular", SEGMENT, EVERYONE), ITEM)
+        print_table(f"The user {user!r} has no list of their own. Users who are not in the log get:", lines)
+
+
+def _log_at(job: Job, as_of: int) -> Log:
+    return prepare.load(replace(job, as_of=as_of))[0].log
 
 
 def _show_item(job: Job, log: Log, item: str) -> None:
@@ -54,30 +57,24 @@ def _show_item(job: Job, log: Log, item: str) -> None:
         )
 
 
-def _show_user(job: Job, log: Log, user: str) -> None:
-    if not (rows := _published(job, "recommendations", USER, user)):
-        lines = _lines(job, log, _published(job, "popular", SEGMENT, EVERYONE), ITEM)
-        print_table(f"The user {user!r} has no list of their own. Users who are not in the log get:", lines)
-        return
-    names = list(dict.fromkeys(row[SOURCE] for row in rows))
+def _show_user(job: Job, log: Log, rows: list[Row]) -> None:
+    user, names = str(rows[0][USER]), list(dict.fromkeys(row[SOURCE] for row in rows))
+    wanted, _ = Ids.encode(pa.array([user]))
     items = numbers_of([str(row[ITEM]) for row in rows], log).astype(np.int32)[None]
     sources = np.array([[names.index(row[SOURCE]) for row in rows]], np.uint8)
-    lists = UserLists(
-        wanted := Ids.encode(pa.array([user]))[0], items, np.zeros(items.shape, np.float32), sources, names
-    )
+    lists = UserLists(wanted, items, np.zeros(items.shape, np.float32), sources, names)
 
     def theirs(block: Block) -> list[Block]:
-        return [block.take(found) for found in [block.users.find(wanted)] if found[0] >= 0]
+        found = block.users.find(wanted)
+        return [block.take(found)] if found[0] >= 0 else []
 
     lines, ids = _lines(job, log, rows, ITEM), log.catalogue.ids
     for block in log.blocks.flat_map(theirs).collect():
-        for line, because in zip(
-            lines, train.load(job, log.summary.as_of).on(ids).reasons(block, lists).items[0], strict=True
-        ):
+        reasons = train.load(job, log.summary.as_of).on(ids).reasons(block, lists).items[0]
+        for line, because in zip(lines, reasons, strict=True):
             had = ids.text.take(because[because != NO_ITEM]).to_pylist()
-            line["because of"] = "; ".join(
-                title or item for item, title in zip(had, _titles(job, log, had), strict=True)
-            )
+            titled = zip(had, _titles(job, log, had), strict=True)
+            line["because of"] = "; ".join(title or item for item, title in titled)
     print_table(f"The list of {user}, as of {clock.show(log.summary.as_of)}", lines)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from alsolike.pipeline import judging, prepare, rules
 from alsolike.pipeline.job import Config, Job
 from alsolike.pipeline.trials import search, value_of
 from alsolike.ranking.recipe import Recipe
+from alsolike.scoring.recommender import Recommender
 from alsolike.settings import overridden, validated
 
 _TUNABLE = ("model", "fallback", "confidence")
@@ -48,13 +50,14 @@ def tune(job: Job) -> None:
     with job.stage("search", f"Searching {', '.join(space)}"):
         trials = search(job, space, prepared.log, lambda changes: _score(_changed(config, changes), folds))
     best = max((trial for trial in trials if trial["value"] is not None), key=lambda trial: trial["value"])["changes"]
+    tuned = _changed(config, best)
     with best_file.open("w", encoding="utf-8") as file:
         file.write(_HEADER)
-        YAML().dump(_changed(config, best).model_dump(mode="json", exclude_unset=True), file)
+        YAML().dump(tuned.model_dump(mode="json", exclude_unset=True), file)
     job.tracker.tags["alsolike.best"] = json.dumps(best)
 
     with job.stage("final", f"Scoring the best on the horizon after {clock.show(last.past.summary.as_of)}"):
-        fits = {f"{config.model.label} tuned": _fit_of(_changed(config, best)), config.model.label: config.fit}
+        fits: dict[str, Fit] = {f"{config.model.label} tuned": partial(_fit, tuned), config.model.label: config.fit}
         fits.setdefault("popular", Recipe(model=Popular()).fit)
         judged = judging.judge(job, last.past, goal, contest(last, fits, max(config.ks)).cases, fit_vectors=True)
     judging.write(job, "tune", goal, {last.past.summary.as_of: judged.measured})
@@ -84,16 +87,15 @@ def _keys_of(confidence: Confidence) -> set[str]:
     return confidence.model_fields_set | {f"weights.{kind}" for kind in confidence.weights}
 
 
-def _fit_of(config: Config) -> Fit:
-    def fit(log: Log, goal: Goal) -> Any:
-        return config.fit(log, replace(goal, confidence=config.confidence))
-
-    return fit
+def _fit(config: Config, log: Log, goal: Goal) -> Recommender:
+    """The folds' goal has the confidence of the config as it was given."""
+    return config.fit(log, replace(goal, confidence=config.confidence))
 
 
 def _score(config: Config, folds: list[Fold]) -> float:
     k, results = config.ks[0], []
     for fold in folds:
-        results.append(measure(contest(fold, {"": _fit_of(config)}, k).cases, Yardstick([k]), fold.past.known_items))
+        cases = contest(fold, {"": partial(_fit, config)}, k).cases
+        results.append(measure(cases, Yardstick([k]), fold.past.known_items))
         judging.check_truth(results[-1], fold.past, fold.goal)
     return ranked(pooled(results).metrics, config.evaluation.metric, k)[0].value
