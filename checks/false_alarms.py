@@ -8,7 +8,7 @@ from pathlib import Path
 
 from alsolike import clock
 from alsolike.config import load_config
-from alsolike.data.volume import DAY, daily_events, shortfall
+from alsolike.data.volume import DAY, Calendar, daily_events, shortfall
 from alsolike.store.session import start_spark
 
 if __name__ == "__main__":
@@ -17,7 +17,8 @@ if __name__ == "__main__":
     until = log.summary.newest // DAY * DAY
     events, share = daily_events(log, until, [])[0], config.guards.events
     nights = range(min(365, len(events) - 7))
-    refused = [night for night in nights if shortfall(events[night:], 1, (), share)]
+    calendars = [Calendar(until - night * DAY, config.timezone, config.guards.closed) for night in nights]
+    refused = [night for night in nights if shortfall(events[night:], 1, calendars[night], share)]
     print(f"{len(refused)} of {len(nights)} nights refused:", *(clock.show(until - n * DAY)[:10] for n in refused))
     for kept in (0.5, 0.1):
         open_nights = [night for night in nights if events[night]]
@@ -25,5 +26,5 @@ if __name__ == "__main__":
         for night in open_nights:
             thinned = events[night:].copy()
             thinned[0] *= kept
-            caught += bool(shortfall(thinned, 1, (), share))
+            caught += bool(shortfall(thinned, 1, calendars[night], share))
         print(f"With {kept:.0%} of the last day's events, {caught} of {len(open_nights)} are refused")

@@ -6,6 +6,7 @@ Once a format has been released its file must stay as it is. Raise `FORMAT` inst
 import contextlib
 import gzip
 import os
+import random
 import tarfile
 import tempfile
 from pathlib import Path
@@ -13,15 +14,45 @@ from pathlib import Path
 from alsolike.cli import main
 from alsolike.store.workspace import FORMAT
 
+# Between them, the models store every kind of scorer.
 CONFIG = """\
 events: {path: events.csv}
+items: {path: items.csv}
+users: {path: users.csv}
 output: out
 k: 4
 repeats: false
-model: {type: als, rank: 2, iterations: 3}
-fallback: [cooccurrence]
+model: auto
+fallback:
+- type: two_stage
+  windows: 2
+  rankers: [{trees: 2, stop_early: false}]
+  weights: {share.popular: 1}
+  candidates:
+  - popular
+  - buy_again
+  - cooccurrence
+  - {type: als, rank: 2, iterations: 2}
+  - {type: mf, rank: 2}
+  - {type: prod2vec, rank: 2, epochs: 2}
+  - {type: hybrid, rank: 2, epochs: 2}
+  - {type: popular, segment: side}
+  - {type: popular, within: kind}
 related: {bought_together: {}}
+vectors: {model: {type: prod2vec, rank: 2, epochs: 2}}
 """
+
+
+def write_sources() -> None:
+    draw, users, items = random.Random(0), range(60), range(30)
+    events = [
+        f"u{user},{int(draw.random() ** 2 * len(items))},2024-01-{draw.randint(1, 28):02},{draw.randint(1, 5)}"
+        for user in users
+        for _ in range(8)
+    ]
+    Path("events.csv").write_text("\n".join(["user_id,item_id,timestamp,value", *events]))
+    Path("items.csv").write_text("\n".join(["item_id,kind", *(f"{item},{'abc'[item % 3]}" for item in items)]))
+    Path("users.csv").write_text("\n".join(["user_id,side", *(f"u{user},{'lr'[user % 2]}" for user in users)]))
 
 
 def without_checksums(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
@@ -32,14 +63,11 @@ if __name__ == "__main__":
     target = Path(__file__).resolve().parents[1] / f"tests/stored/format-{FORMAT}.tar.gz"
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ.pop("MLFLOW_TRACKING_URI", None)
-        events = (
-            f"u{user},{user * n % 11},2024-01-0{1 + user % 9}T0{n}:00:00" for user in range(12) for n in (1, 2, 4)
-        )
-        Path("events.csv").write_text("\n".join(["user_id,item_id,timestamp", *events]))
+        write_sources()
         Path("conf.yaml").write_text(CONFIG)
-        if status := main(["run", "conf.yaml"]):
+        if status := main(["run", "conf.yaml"]) or main(["vectors", "conf.yaml"]):
             raise SystemExit(status)
         with gzip.open(target, "wb") as file, tarfile.open(fileobj=file, mode="w") as archive:
-            for name in ("conf.yaml", "events.csv", "out"):
+            for name in ("conf.yaml", "events.csv", "items.csv", "users.csv", "out"):
                 archive.add(name, filter=without_checksums)
     print(f"Wrote {target}: {target.stat().st_size:,} bytes")

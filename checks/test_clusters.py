@@ -116,5 +116,5 @@ def test_the_log_and_the_output_on_s3(project, local_rows, endpoint, monkeypatch
     job("erase", "--user", "7")
     assert published() == [row for row in local_rows if row[0] != 7]
     stored = store.get_file_info(pyarrow.fs.FileSelector("shop/out/_alsolike", recursive=True))
-    assert {entry.path.split("/")[3] for entry in stored if entry.is_file} == {"lists", "models"}
+    assert {entry.path.split("/")[3] for entry in stored if entry.is_file} == {"erasures", "lists", "models"}
     assert SECRET.encode() not in (project.folder / "mlflow.db").read_bytes()

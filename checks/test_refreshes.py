@@ -8,6 +8,7 @@ import pytest
 from deltalake import DeltaTable
 from mlflow import MlflowClient
 
+from alsolike.data.ids import Ids
 from helpers import events_table, mlflow_run, random_events, write_events
 
 CUT = "1970-01-21"
@@ -104,15 +105,17 @@ def test_rollback_takes_back_one_night_of_separate_jobs(project):
 
 
 def test_a_user_who_left_the_source_is_gone_once_keep_has_passed(project):
-    rows = [(f"user-{user}-end", (user * n) % 23, n) for user in range(1, 9) for n in range(1, 12)]
+    rows = [(f"user-{user}-end", (user * n) % 23, n, 1.0 + n % 5) for user in range(1, 9) for n in range(1, 12)]
+    (project.folder / "pairs.csv").write_text("user_id,item_id\nuser-1-end,1\nuser-2-end,1\n")
     keep = dict.fromkeys(["logs", "models", "lists", "versions", "report"], "1s")
-    settings = {"model": "popular", "horizon": "1s", "keep": keep}
-    write_events(project, events_table(rows), **settings)
+    settings = {"model": "popular", "horizon": "1s", "keep": keep, "ratings": {"pairs": {"path": "pairs.csv"}}}
+    write_events(project, events_table(rows, "value"), **settings, wide=True)
     project.run("run")
+    project.run("ratings")
     theirs = [project.output / name for name in ("recommendations/notes.txt", "report.html", "_alsolike/lists/x")]
     for path in theirs:
         path.write_text("mine")
-    write_events(project, events_table([row for row in rows if row[0] != "user-1-end"]), **settings)
+    write_events(project, events_table([row for row in rows if row[0] != "user-1-end"], "value"), **settings)
     project.run("run")
     time.sleep(2)
     project.run("clean")
@@ -121,7 +124,8 @@ def test_a_user_who_left_the_source_is_gone_once_keep_has_passed(project):
     assert all(path.read_text() == "mine" for path in theirs)
     live = DeltaTable(project.output / "recommendations").file_uris()
     assert len(list(project.output.glob("recommendations/*.parquet"))) == len(live)
-    assert len(project.lists()) == 7
+    assert len(project.lists()) == len(project.table("recommendations_wide")) == 7
+    assert project.table("predicted_ratings")["user_id"].to_pylist() == ["user-2-end"]
     assert "no earlier version" in project.refusal("rollback")
 
 
@@ -137,6 +141,31 @@ def test_erase_reaches_predicted_ratings_and_the_report_and_spares_evaluate(proj
     assert (7 in project.lists(), 8 in project.lists()) == (False, True)
     assert not (project.output / "report.html").exists()
     assert "ndcg" in project.run("evaluate", "--as-of", CUT)
+
+
+def test_erase_reaches_a_models_user_vectors_and_it_can_still_be_chosen(project):
+    write_events(project, random_events(9), model={"type": "hybrid", "rank": 2, "epochs": 1})
+    run = mlflow_run(project.run("run")).info.run_id
+    others = {user: items for user, items in project.lists().items() if user != 7}
+    project.run("erase", "--user", "7")
+    (model,) = project.output.glob("_alsolike/models/*/recommender*")
+    hashes = (Ids.encode(pa.array([user]))[0].hashes.tobytes() for user in ("7", "8"))
+    assert [user in model.read_bytes() for user in hashes] == [False, True]
+    without = "--set", "events.where=user_id != 7", f"refresh.model=runs:/{run}"
+    project.run("prepare", *without)
+    project.run("recommend", *without)
+    assert project.lists() == others
+
+
+def test_a_refresh_of_auto_shows_an_item_that_has_just_become_popular(project):
+    write_events(project, table := random_events(10, items=200), model="auto")
+    project.run("run")
+    newer = events_table([(user, 777, 30) for user in range(50)])
+    write_events(project, pa.concat_tables([table, newer]), model="auto")
+    project.run("prepare")
+    project.run("recommend")
+    assert [row["item_id"] for row in project.table("popular").to_pylist() if row["rank"] == 1] == [777]
+    assert {user for user, items in project.lists().items() if 777 in items} == set(range(50, 60))
 
 
 def test_tables_are_registered_in_a_catalog_but_never_over_another(project, spark):

@@ -1,11 +1,18 @@
 """What counts as a stalled or half-loaded source, and what is masked in messages. No Spark is needed."""
 
+from datetime import date
+
 import numpy as np
 import pytest
 
-from alsolike.data.volume import daily_events, shortfall
-from alsolike.errors import conceal, redacted
+from alsolike import clock
+from alsolike.data.volume import Calendar, daily_events, shortfall
+from alsolike.errors import InputError, conceal, redacted
+from alsolike.pipeline.nightly_settings import Guards
+from alsolike.settings import validated
 from helpers import DAY, events_table, log_of
+
+AUTUMN = Calendar(clock.parse("2023-10-11"))
 
 
 def shop(latest=(), days=100, closed_weekday=None, noise=0.05, usual=1000):
@@ -37,7 +44,7 @@ def with_days(events, changes):
     ],
 )
 def test_a_shortfall_is_found(events, new_days, days):
-    found = shortfall(events, new_days, (), 0.6)
+    found = shortfall(events, new_days, AUTUMN, 0.6)
     assert (found.days, found.events) == (days, events[days.start])
 
 
@@ -55,12 +62,40 @@ def test_a_shortfall_is_found(events, new_days, days):
     ],
 )
 def test_ordinary_days_pass(events):
-    assert shortfall(events, 1, (), 0.6) is None
+    assert shortfall(events, 1, AUTUMN, 0.6) is None
+
+
+@pytest.mark.parametrize(
+    ("last_year", "this_year"),
+    [
+        pytest.param("2023-12-25", "2024-12-25", id="a date, across a leap day"),
+        pytest.param("2022-11-24", "2023-11-23", id="the fourth Thursday"),
+        pytest.param("2023-11-23", "2024-11-28", id="the fourth Thursday, 53 weeks on"),
+        pytest.param("2024-03-29", "2025-04-18", id="Good Friday"),
+    ],
+)
+def test_a_holiday_is_known_from_last_year_and_excuses_no_other_day(last_year, this_year):
+    def found(days_later):
+        until = clock.parse(this_year) + (1 + days_later) * DAY
+        events = with_days(shop([0], days=500), {(until - 1 - clock.parse(last_year)) // DAY: 0})
+        return shortfall(events, 1, Calendar(until), 0.6)
+
+    assert found(0) is None
+    assert found(9).days == found(-9).days == range(1)
 
 
 def test_named_days_pass():
-    assert shortfall(shop([0, 0, 10]), 3, {0, 1, 2}, 0.6) is None
-    assert shortfall(shop([0, 0, 10]), 3, {0, 1}, 0.6).days == range(2, 3)
+    def found(closed):
+        return shortfall(shop([0, 0, 10]), 3, Calendar(AUTUMN.until, "UTC", Guards(closed=closed).closed), 0.6)
+
+    assert found("2023-10-08..2023-10-10") is None
+    assert found([date(2023, 10, 9), "2023-10-10"]).days == range(2, 3)
+
+
+@pytest.mark.parametrize("closed", ["2024-01-02..2023-12-24", "2023-12-24..", "0001-01-01..9999-01-01", "Easter"])
+def test_a_bad_span_of_closed_days_is_refused(closed):
+    with pytest.raises(InputError, match="in `closed`"):
+        validated(Guards, {"closed": closed}, "conf.yaml")
 
 
 def test_days_are_counted_back_from_the_cut_off():

@@ -9,14 +9,34 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pytest
 
+from alsolike.data.ids import Ids
+from alsolike.engine import codec
+from alsolike.errors import InputError
 from alsolike.models.als import Als
+from alsolike.models.popular import Popular
+from alsolike.pipeline.erase import without_vectors_of
+from alsolike.pipeline.refresh import recounted
+from alsolike.ranking.recipe import Recipe
 from alsolike.store import locks, tracking
 from alsolike.store.files import Files
-from helpers import as_text, goal_of, items_only, log_of, random_events, recommend, write_events
+from alsolike.store.workspace import Workspace, new_run_id
+from helpers import (
+    as_text,
+    events_table,
+    fit,
+    goal_of,
+    items_only,
+    lists_of,
+    log_of,
+    random_events,
+    recommend,
+    write_events,
+)
 
 
-def test_guards_refresh_rollback_and_erasure(project):
+def test_guards_refresh_rollback_and_erasure(project, spark):
     table = random_events(0, users=80, items=200, events=3000)
     names = pc.binary_join_element_wise("user", table["user_id"].cast(pa.string()), "end", "-")
     table = table.set_column(0, "user_id", names)
@@ -36,10 +56,36 @@ def test_guards_refresh_rollback_and_erasure(project):
     assert "no earlier version" in project.refusal("rollback")
 
     (theirs := project.output / "recommendations/part-of-mine.parquet").write_text("mine")
+    under_way = Workspace(spark, str(project.output)).begin("models", new_run_id(), 0)
     project.run("erase", "--user", "user-7-end")
+    under_way.write_value("recommender", "user-7-end")
+    with pytest.raises(InputError, match="erased while this job ran"):
+        under_way.complete({})
     assert project.lists() == {user: items for user, items in first.items() if user != "user-7-end"}
     stored = b"".join(path.read_bytes() for path in project.output.rglob("*") if path.is_file())
     assert (b"user-7-end" in stored, b"user-8-end" in stored, theirs.exists()) == (False, True, True)
+
+
+def test_a_refresh_counts_again_inside_two_stages():
+    """Where nothing else is fitted or learnt, it therefore equals training, also for users without events."""
+    candidates = [{"type": "popular", "name": "recent", "confidence": {"half_life": "2d"}}, "trending"]
+    weights = {"share.recent": 1, "share.trending": 0.3, "item.users_half_life_1": 0.5}
+    model = {"type": "two_stage", "candidates": candidates, "weights": weights, "rankers": []}
+    table = random_events(0, items=200)
+    newer = log_of(pa.concat_tables([table, events_table([(user, 777, 31) for user in range(30)])]))
+    stored, trained = fit(log_of(table), model).on(newer.catalogue.ids), fit(newer, model)
+    refreshed = recounted(stored, [Popular()], newer, goal_of(newer))
+    assert lists_of(refreshed, newer, 5) == lists_of(trained, newer, 5) != lists_of(stored, newer, 5)
+    assert lists_of(refreshed.for_newcomers, newer, 5) == lists_of(trained.for_newcomers, newer, 5)
+
+
+def test_erasing_reaches_the_vectors_that_models_hold_for_each_user():
+    log, hybrid = log_of(random_events(0)), {"type": "hybrid", "rank": 2, "epochs": 1}
+    stages = {"type": "two_stage", "candidates": [hybrid], "weights": {"share.hybrid": 1}, "rankers": []}
+    sources = Recipe(model=stages, fallback=[hybrid]).fit(log, goal_of(log)).sources
+    erased, other = (Ids.encode(pa.array([user]))[0] for user in ("7", "8"))
+    stored = b"".join(codec.encode(sources | without_vectors_of(erased, sources)))
+    assert (stored.count(erased.hashes.tobytes()), stored.count(other.hashes.tobytes())) == (0, 2)
 
 
 def test_writers_take_turns_and_a_dead_one_is_passed(spark, tmp_path):

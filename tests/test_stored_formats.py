@@ -15,6 +15,7 @@ def test_the_stored_log_and_model_give_the_stored_lists(project, version):
     shutil.unpack_archive(STORED / f"format-{version}.tar.gz", project.folder, filter="data")
     published = project.lists()
     assert "bought_together, beside 0" in project.run("show", "--item", "0")
+    assert "cosine" in project.run("search", "--item", "0")
     project.run("recommend")
     assert project.lists() == published != {}
 

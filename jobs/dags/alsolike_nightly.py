@@ -15,6 +15,8 @@ SCRIPTS = Path(os.environ.get("ALSOLIKE_SCRIPTS") or Path(__file__).resolve().pa
 CONNECTION = os.environ.get("ALSOLIKE_CONNECTION", "spark_default")
 SCHEDULE = os.environ.get("ALSOLIKE_SCHEDULE", "0 0 * * *")
 DEPLOY_MODE = os.environ.get("ALSOLIKE_DEPLOY_MODE", "client")
+RETRIES = int(os.environ.get("ALSOLIKE_RETRIES", "2"))
+RETRY_DELAY = timedelta(seconds=int(os.environ.get("ALSOLIKE_RETRY_SECONDS", "600")))
 
 # A manual run may have no data interval. `run_after` is the same in each of its tasks and retries.
 AS_OF = "{{ params.as_of or (dag_run.data_interval_end or dag_run.run_after).isoformat() }}"
@@ -68,7 +70,7 @@ def nightly(conf: Path) -> DAG:
         catchup=False,
         max_active_runs=1,
         max_active_tasks=1,
-        default_args={"retries": int(os.environ.get("ALSOLIKE_RETRIES", "2")), "retry_delay": timedelta(minutes=10)},
+        default_args={"retries": RETRIES, "retry_delay": RETRY_DELAY},
         params={
             "as_of": Param(None, type=["null", "string"], description="Instead of the data interval's end"),
             "force": Param(False, type="boolean", description="Publish even if users or events have fallen sharply"),
@@ -82,8 +84,10 @@ def nightly(conf: Path) -> DAG:
 
 
 _by_output: dict[str, Path] = {}
+_by_name: dict[str, Path] = {}
 for _conf in (Path(path).resolve() for path in os.environ.get("ALSOLIKE_CONF", "").split(os.pathsep) if path):
     _output = str(yaml.safe_load(_conf.read_bytes())["output"]).rstrip("/")
     if _by_output.setdefault(_output, _conf) != _conf:
         raise ValueError(f"{_conf} and {_by_output[_output]} have the same `output`. Give each its own.")
-    nightly(_conf)
+    if _by_name.setdefault(nightly(_conf).dag_id, _conf) != _conf:
+        raise ValueError(f"{_conf} has the same name as another config, and so would its DAG. Rename it.")

@@ -5,9 +5,14 @@ Days are counted back from a cut-off in steps of 24 hours, so one at midday is c
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 
+from alsolike import clock
 from alsolike.data.block import Block
 from alsolike.data.log import Log
 from alsolike.kernels.jit import Array
@@ -15,7 +20,8 @@ from alsolike.kernels.jit import Array
 DAY = 86_400_000_000
 
 _WEEKS = 8
-_YEARS = (364, 365)  # the same weekday, and the same date
+_YEAR, _LONGEST_YEAR = 365, 385  # the second is from an early Easter to a late one
+_DAYS_AROUND_EASTER = 3
 _FEWEST_EVENTS = 50
 _SPREADS = 4
 
@@ -28,10 +34,41 @@ class Shortfall:
     usual: int
 
 
+@dataclass(frozen=True)
+class Calendar:
+    """The dates of the days before a cut-off."""
+
+    until: int
+    zone: str = "UTC"
+    closed_dates: Collection[date] = ()
+
+    def closed(self) -> set[int]:
+        """The days that overlap a closed date."""
+        zone = ZoneInfo(self.zone)
+        edges = (datetime.combine(day, edge, zone) for day in self.closed_dates for edge in (time.min, time.max))
+        return {(self.until - 1 - clock.parse(edge.isoformat())) // DAY for edge in edges}
+
+    def a_year_before(self, day: int) -> set[int]:
+        """Where a holiday on this day was last year: it keeps its date, its weekday, or its distance from Easter."""
+        today = clock.to_datetime(self.until - day * DAY - DAY // 2).astimezone(ZoneInfo(self.zone)).date()
+        same_weekday = today - timedelta(weeks=52)
+        dates = {same_weekday, date(today.year - 1, today.month, 1) + timedelta(today.day - 1)}
+        if (same_weekday.day - 1) // 7 != (today.day - 1) // 7 or same_weekday.month != today.month:
+            dates.add(today - timedelta(weeks=53))  # as the fourth Thursday of a month is in some years
+        if abs((after_easter := today - _easter(today.year)).days) <= _DAYS_AROUND_EASTER:
+            dates.add(_easter(today.year - 1) + after_easter)
+        return {day + (today - then).days for then in dates}
+
+
+@cache
+def _easter(year: int) -> date:
+    return (datetime(year, 1, 1) + pd.offsets.Easter()).date()
+
+
 def daily_events(log: Log, until: int, kinds: Collection[str]) -> Array:
     """int64[2, days]: all events, and those of these kinds, on the log's whole days. The latest comes first."""
     idle = (until - 1 - log.summary.newest) // DAY
-    days = min((until - log.summary.oldest) // DAY, idle + max(_YEARS) + 14 * _WEEKS)
+    days = min((until - log.summary.oldest) // DAY, idle + _LONGEST_YEAR + 14 * _WEEKS)
 
     def count(block: Block) -> Array:
         day = np.minimum((until - 1 - block.time) // DAY, days)
@@ -40,7 +77,7 @@ def daily_events(log: Log, until: int, kinds: Collection[str]) -> Array:
     return np.sum(log.blocks.map(count).collect(), axis=0)
 
 
-def shortfall(events: Array, new_days: int, closed: Collection[int], share: float) -> Shortfall | None:
+def shortfall(events: Array, new_days: int, calendar: Calendar, share: float) -> Shortfall | None:
     """`events` are by day, the latest first. The `new_days`, up to a week, never count towards what is usual."""
     silent = int(np.argmax(events > 0))
     judged = max(silent, min(new_days, 7), 1)
@@ -50,12 +87,13 @@ def shortfall(events: Array, new_days: int, closed: Collection[int], share: floa
     # A lull that was published already is the new level.
     lately = [count / weekly[day % 7] for day, count in enumerate(past[:7]) if count and weekly[day % 7]][:2]
     usual = weekly[(np.arange(judged) - judged) % 7] * min([1, *lately])
+    closed = calendar.closed()
     for day in range(judged):
-        last_year = min(_against_its_weekday(events, day + year) for year in _YEARS)
+        last_year = min(_against_its_weekday(events, then) for then in calendar.a_year_before(day))
         usual[day] *= 0 if day in closed else last_year if last_year < share else 1
 
     if (missed := usual[:silent]).sum() >= _FEWEST_EVENTS and silent > _longest_silence(past):
-        holidays = sum(_against_its_weekday(events, day) == 0 for day in range(judged, judged + max(_YEARS)))
+        holidays = sum(_against_its_weekday(events, day) == 0 for day in range(judged, judged + _YEAR))
         if np.count_nonzero(missed) > (holidays > 1):  # a log that closes for holidays may miss one day
             return Shortfall(range(silent), 0, round(missed.sum()))
     least = min(share, np.exp(-_SPREADS * _spread(past)))

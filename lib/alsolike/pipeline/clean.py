@@ -4,17 +4,18 @@ import logging
 from datetime import timedelta
 
 from alsolike import clock
+from alsolike.data.columns import USER
 from alsolike.evaluation.report import REPORT_MARK
 from alsolike.pipeline.job import Job
 from alsolike.store.files import Files, literal
-from alsolike.store.tables import Table, our_tables
-from alsolike.store.workspace import Kind
+from alsolike.store.tables import Table, of_users, our_tables
+from alsolike.store.workspace import Kind, new_run_id
 
 logger = logging.getLogger(__name__)
 
 
 def clean(job: Job, now: bool = False) -> None:
-    """With `now`, all goes but the current tables and the newest steps."""
+    """With `now`, all goes but the current tables, the newest steps, and those that may still be being written."""
     keep = job.config.keep
 
     def kept_for(duration: timedelta) -> timedelta:
@@ -32,8 +33,22 @@ def clean(job: Job, now: bool = False) -> None:
         for kind, duration in durations.items():
             job.workspace.clean_up(kind, kept_for(duration))
         for name in our_tables(job.spark, job.config.output):
+            _drop_departed_users(job, name)
             delete_versions(job, name, kept_for(keep.versions))
         delete_report(job, kept_for(keep.report))
+
+
+def _drop_departed_users(job: Job, name: str) -> None:
+    """A table that is no longer written would otherwise keep them for ever."""
+    table, current = (Table.under(job.spark, job.config.output, each) for each in (name, "recommendations"))
+    note = table.note()
+    if note["run"] >= min(new_run_id(_before(job.config.keep.lists)), current.note().get("run", "")):
+        return
+    if (rows := table.read()) is None or USER not in rows.columns or (lists := current.read()) is None:
+        return
+    if departed := of_users(rows, lists, wanted=False).count():
+        job.table(name).rewrite(of_users(rows, lists), {"run": note["run"], "as_of": note["as_of"]})
+        logger.info("Removed %s rows from %s, which is old, as their users have no list", f"{departed:,}", name)
 
 
 def delete_versions(job: Job, table: str, after: timedelta) -> None:

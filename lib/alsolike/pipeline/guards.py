@@ -1,12 +1,9 @@
 """Refusing a log or lists that look like an accident, while there are published tables to protect."""
 
-from datetime import datetime, time
-from zoneinfo import ZoneInfo
-
 from alsolike import clock
 from alsolike.data.cleaning import TOO_LATE
 from alsolike.data.goal import Goal
-from alsolike.data.volume import DAY, daily_events, shortfall
+from alsolike.data.volume import DAY, Calendar, daily_events, shortfall
 from alsolike.errors import InputError
 from alsolike.pipeline.job import Job
 from alsolike.store.inputs import Prepared
@@ -40,9 +37,9 @@ def _was_accepted(job: Job, prepared: Prepared, until: int) -> bool:
 
 def _check_events(job: Job, prepared: Prepared, goal: Goal, until: int, new_days: int) -> None:
     everything, targets = daily_events(prepared.log, until, goal.targets)
-    closed = _closed_days(job, until)
+    calendar = Calendar(until, job.config.timezone, job.config.guards.closed)
     for what, events in {"events": everything, f"{' or '.join(goal.targets)} events": targets}.items():
-        found = shortfall(events, new_days, closed, job.config.guards.events) if len(events) else None
+        found = shortfall(events, new_days, calendar, job.config.guards.events) if len(events) else None
         # A source that goes on for a day or more after `as_of` was loaded, and those days were quiet.
         if found and prepared.dropped.get(TOO_LATE, 0) < everything.sum() / max(1, (everything > 0).sum()):
             start, end = (clock.show(until - day * DAY) for day in (found.days.stop, found.days.start))
@@ -51,10 +48,3 @@ def _check_events(job: Job, prepared: Prepared, goal: Goal, until: int, new_days
                 f"from {start} to {end}, where about {found.usual:,} are usual. {_REMEDY}, or name closed days in "
                 "`guards.closed`."
             )
-
-
-def _closed_days(job: Job, until: int) -> set[int]:
-    """The stretches of 24 hours, counted back, that overlap a closed date."""
-    zone = ZoneInfo(job.config.timezone)
-    edges = (datetime.combine(day, edge, zone) for day in job.config.guards.closed for edge in (time.min, time.max))
-    return {(until - 1 - clock.parse(edge.isoformat())) // DAY for edge in edges}

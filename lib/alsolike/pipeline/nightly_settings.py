@@ -1,12 +1,27 @@
 """The config sections for unattended runs."""
 
-from datetime import date
-from typing import Annotated
+from datetime import date, timedelta
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from alsolike.settings import OneOrMore, Settings
+from alsolike.settings import Settings, as_list
 from alsolike.store.inputs import UserSource
+
+_MOST_CLOSED_DAYS = 366
+
+
+def _each_date(given: Any) -> Any:
+    dates = []
+    for part in as_list(given) or []:
+        if not isinstance(part, str) or ".." not in part:
+            dates.append(part)
+            continue
+        first, last = (date.fromisoformat(end.strip()) for end in part.split("..", 1))
+        if not 0 <= (last - first).days < _MOST_CLOSED_DAYS:
+            raise ValueError(f"{part} must run forwards, over at most {_MOST_CLOSED_DAYS} days.")
+        dates += [first + timedelta(days) for days in range((last - first).days + 1)]
+    return dates
 
 
 class Guards(Settings):
@@ -14,8 +29,8 @@ class Guards(Settings):
     """The least share of the published number of users that a run must have. 0 turns this guard off."""
     events: float = Field(0.6, ge=0, lt=1)
     """The least share of its usual events that the latest day must have; less if the log is erratic. 0 is off."""
-    closed: Annotated[list[date], OneOrMore] = []
-    """Dates on which few events or none are to be expected, beyond those that the log shows."""
+    closed: Annotated[list[date], BeforeValidator(_each_date)] = []
+    """Dates, or spans such as `2025-12-24..2026-01-02`, that will be quiet although the log does not show it."""
 
 
 class Refresh(Settings):

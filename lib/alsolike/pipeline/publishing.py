@@ -73,15 +73,13 @@ def count(job: Job, lists: Shards[UserLists], metric: str) -> tuple[int, int]:
 def publish(job: Job, as_of: int, *groups: Tables, only: Ids | None = None) -> None:
     """A group stays as it is if its first table is newer. With `only`, other users' rows stay."""
     with job.writing():
+        job.workspace.check_no_erasure(job.run)
         tables: Tables = {}
         for group in filter(None, groups):
             span = job.table(first := next(iter(group))).span()
             if span and span[0] > as_of:
-                logger.info(
-                    "The published %s are newer (%s) and stay. These are kept for `evaluate`.",
-                    {"recommendations": "lists", "related": "carousels"}.get(first, first),
-                    clock.show(span[0]),
-                )
+                what = {"recommendations": "lists", "related": "carousels"}.get(first, first)
+                logger.info("The published %s are newer (%s) and stay.", what, clock.show(span[0]))
             elif only is not None or (span and span[1] > as_of):
                 tables |= {name: _merged(job, name, rows, as_of, only) for name, rows in group.items()}
             else:

@@ -1,6 +1,7 @@
 """Bringing a stored model up to a newer log, and limiting the work to some users."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +11,15 @@ from alsolike.data.columns import USER
 from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
+from alsolike.engine import codec
 from alsolike.errors import InputError
-from alsolike.models.base import MODELS
+from alsolike.models.base import MODELS, Model
 from alsolike.pipeline import train
 from alsolike.pipeline.job import Job
+from alsolike.ranking.reranking import Reranking
+from alsolike.ranking.two_stage import TwoStage
 from alsolike.scoring.recommender import Recommender
+from alsolike.scoring.scorer import Scorer
 from alsolike.store.sources import quoted, require_column
 
 logger = logging.getLogger(__name__)
@@ -31,10 +36,47 @@ def current_model(job: Job, log: Log, goal: Goal) -> Recommender:
         return recommender
     models = [MODELS[given["type"]].model_validate(given) for given in manifest["models"] if given["type"] in _COUNTED]
     with job.stage("count", "Counting popularity in the newer log"):
-        for model in models:
-            model.check(log, goal)
-        fresh = goal.for_fitting(log).apply(lambda log: {model.label: model.fit(log, goal) for model in models})
+        return recounted(recommender, models, goal.for_fitting(log), goal)
+
+
+def recounted(recommender: Recommender, models: Sequence[Model], log: Log, goal: Goal) -> Recommender:
+    """With these of its models fitted again, and likewise the counts inside a model of two stages."""
+    fresh: dict[str, Scorer] = {}
+    for name, scorer in recommender.sources.items():
+        if isinstance(scorer, Reranking):
+            fresh[name] = newer = _with_new_counts(scorer, log, goal)
+            fresh |= _copies(recommender, scorer, newer)
+    fresh |= {model.label: _fitted(model, log, goal) for model in models if model.label not in fresh}
     return replace(recommender, sources=recommender.sources | fresh)
+
+
+def _with_new_counts(scorer: Reranking, log: Log, goal: Goal) -> Reranking:
+    """The second stage learnt from counts that were current. The coding of the features must stay the stored one."""
+    first, settings = scorer.first, TwoStage.model_validate(scorer.settings)
+    coded = replace(settings.coded(log, goal), reader=first.reader, codes=first.codes)
+    counted = (model for model in settings.candidates if model.type in _COUNTED)
+    sources = {model.label: _fitted(model, coded.as_seen_by(model, log), coded.goal) for model in counted}
+    *_, stats = coded.context(log)
+    stats = replace(stats, columns={name: stats.columns.get(name, old) for name, old in first.stats.columns.items()})
+    return replace(scorer, first=replace(first, sources=first.sources | sources, stats=stats))
+
+
+def _copies(recommender: Recommender, stored: Reranking, newer: Reranking) -> dict[str, Scorer]:
+    """Users without events are served copies of some candidates, which follow their originals."""
+
+    def content(scorer: Scorer) -> bytes:
+        return b"".join(codec.encode(scorer))
+
+    changed = [name for name, scorer in stored.first.sources.items() if newer.first.sources[name] is not scorer]
+    successors = {content(stored.first.sources[name]): newer.first.sources[name] for name in reversed(changed)}
+    kinds = tuple(map(type, successors.values()))
+    similar = {name: content(scorer) for name, scorer in recommender.sources.items() if isinstance(scorer, kinds)}
+    return {name: successors[held] for name, held in similar.items() if held in successors}
+
+
+def _fitted(model: Model, log: Log, goal: Goal) -> Scorer:
+    model.check(log, goal)
+    return model.fit(log, goal)
 
 
 def chosen_users(job: Job) -> Ids | None:

@@ -13,14 +13,16 @@ from alsolike.store.tables import Table, our_tables
 
 Note = dict[str, Any]
 
+_NIGHTLY = {"recommendations", "recommendations_wide", "popular", "related"}
+
 
 def rollback(job: Job, table: str | None = None) -> None:
     """Each table gets a new commit with its earlier rows and their note, so another rollback goes further back."""
     if job.as_of is not None:
         raise InputError("`rollback` goes back one publishing at a time. Leave --as-of out.")
     with job.writing():
-        commits = {name: job.table(name).last_commit() for name in our_tables(job.spark, job.config.output)}
-        notes = {name: commit.note for name, commit in commits.items() if commit and "as_of" in commit.note}
+        names = our_tables(job.spark, job.config.output)
+        notes = {name: note for name in names if "as_of" in (note := job.table(name).note())}
         if not notes:
             raise InputError(f"Nothing is published under {job.config.output}, so there is nothing to roll back.")
         lead = table or ("recommendations" if "recommendations" in notes else next(iter(notes)))
@@ -31,7 +33,7 @@ def rollback(job: Job, table: str | None = None) -> None:
         # One night's tables may come from separate jobs, and a retry may have written some of them twice.
         night = undone["as_of"] if earlier[1]["as_of"] != undone["as_of"] else None
         for name, note in ({} if table else notes).items():
-            belongs = note["run"] == undone["run"] or (note["as_of"] == night and name != "predicted_ratings")
+            belongs = note["run"] == undone["run"] or (note["as_of"] == night and {lead, name} <= _NIGHTLY)
             if belongs and note["before"] is not None:
                 found = _earlier(job.table(name), note, night)
                 if night is not None or found[1]["as_of"] == undone["as_of"]:

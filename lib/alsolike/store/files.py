@@ -76,8 +76,13 @@ class Files:
         stream = system.create(partial)
         stream.write(bytearray(text.encode()))
         stream.close()
-        if not system.rename(partial, self._path_class(path)):
-            raise OSError(f"Could not write {path}")
+        self.rename(f"{path}.partial", path)
+
+    def rename(self, path: str, new_path: str) -> None:
+        """To a name that is free."""
+        system, hadoop_path = self._locate(path)
+        if not system.rename(hadoop_path, self._path_class(new_path)):
+            raise OSError(f"Could not write {new_path}")
 
     def read_text(self, path: str) -> str:
         system, hadoop_path = self._locate(path)

@@ -49,15 +49,16 @@ def writing(files: Files, output: str) -> Iterator[None]:
                     files.touch(claim)
 
     renewal = threading.Thread(target=renew, daemon=True)
-    renewal.start()
     try:
         _wait_for_turn(files, claim, output)
+        renewal.start()
         _held[key] = claim
         yield
     finally:
         _held.pop(key, None)
         done.set()
-        renewal.join()
+        if renewal.is_alive():
+            renewal.join()
         with suppress(Exception):  # it lapses, and the job's own error matters more
             files.delete(claim)
 
@@ -82,7 +83,7 @@ def _is_contested(files: Files, claim: str) -> bool:
     now = claims.pop(own)
     for name, renewed in claims.items():
         if found := _CLAIM.fullmatch(name):
-            has_ended = found["machine"] == _machine() and not Path("/proc", found["process"]).exists()
+            has_ended = found["machine"] == _machine() and not _is_running(int(found["process"]))
             if has_ended or now - renewed > LEASE_SECONDS * 1_000_000:
                 files.delete(f"{folder}/{name}")
             else:
@@ -90,8 +91,17 @@ def _is_contested(files: Files, claim: str) -> bool:
     return contested
 
 
+def _is_running(process: int) -> bool:
+    """/proc may hide other users' processes. Signal 0 is never delivered."""
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
 def _machine() -> str:
-    """The same only for processes that see each other in /proc."""
+    """The same only for processes that share their process ids."""
     try:
         place = socket.gethostname() + Path("/proc/sys/kernel/random/boot_id").read_text()
         return hashlib.sha256((place + os.readlink("/proc/self/ns/pid")).encode()).hexdigest()[:12]

@@ -69,10 +69,14 @@ class Table:
         """Of ours."""
         return next((c for c in versions.commits(self._files, self.path) if c.note and c.version <= up_to), None)
 
+    def note(self) -> dict[str, Any]:
+        """Of our last commit, or empty."""
+        return commit.note if (commit := self.last_commit()) else {}
+
     def as_written_by(self, run: str, as_of: int) -> DataFrame | None:
         """The current version, fixed, if it holds that run's rows. Commits by other programs do not count."""
         newest = next(versions.commits(self._files, self.path), None)
-        if not newest or self.span() != (as_of, as_of) or not (ours := self.last_commit()) or ours.note["run"] != run:
+        if not newest or self.span() != (as_of, as_of) or self.note().get("run") != run:
             return None
         return self.version(newest.version)
 
@@ -126,7 +130,7 @@ def our_tables(spark: SparkSession, output: str) -> list[str]:
     for log in files.glob(f"{literal(files.absolute(output))}/*/_delta_log"):
         table = Table(spark, log.rpartition("/")[0])
         try:
-            if table.last_commit() and table.read() is not None:
+            if table.note() and table.read() is not None:
                 names.append(log.split("/")[-2])
         except InputError:
             continue  # somebody else's, or a newer alsolike's
@@ -137,13 +141,17 @@ def stamped(rows: DataFrame, as_of: int) -> DataFrame:
     return rows.select("*", _stamp(F.lit(as_of)))
 
 
-def of_users(rows: DataFrame, users: Ids, wanted: bool = True) -> DataFrame:
+def of_users(rows: DataFrame, users: Ids | DataFrame, wanted: bool = True) -> DataFrame:
     """The rows of these users, or else those of all others. Ids are compared as text, so 007 is not 7."""
+    if isinstance(users, Ids):
+        users = rows.sparkSession.createDataFrame(pa.table({USER: users.text.cast(pa.string())}))
+    named = users.select(_user_as_text(users).alias("named"))
+    return rows.join(named, _user_as_text(rows) == F.col("named"), "left_semi" if wanted else "left_anti")
+
+
+def _user_as_text(rows: DataFrame) -> Column:
     text = F.col(USER).cast("string")
-    if isinstance(rows.schema[USER].dataType, DecimalType):
-        text = F.regexp_replace(text, r"\.0+$", "")
-    named = rows.sparkSession.createDataFrame(pa.table({"named": users.text.cast(pa.string())}))
-    return rows.join(named, text == F.col("named"), "left_semi" if wanted else "left_anti")
+    return F.regexp_replace(text, r"\.0+$", "") if isinstance(rows.schema[USER].dataType, DecimalType) else text
 
 
 def _sql_literal(column: str, value: Any) -> str:

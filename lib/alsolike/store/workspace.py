@@ -25,14 +25,17 @@ FORMAT = 1
 Kind = Literal["logs", "models", "lists", "carousels", "choices", "trials"]
 
 _MANIFEST = "manifest.json"
+_ERASURES = "erasures"
 _LONGEST_JOB = timedelta(days=1)
-_FOLDER_NAME = re.compile(r"(?P<run>\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6})_(?P<as_of>-?\d+)")
+_RUN = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
+_FOLDER_NAME = re.compile(rf"(?P<run>{_RUN.pattern})_(?P<as_of>-?\d+)")
 _ONE_PARCEL_A_FILE = {"maxRecordsPerFile": "1", "compression": "none", "parquet.enable.dictionary": "false"}
 
 
 class Retention(Settings):
     lists: Duration = timedelta(days=30)
-    """How long after their horizon earlier lists stay available to `evaluate`, counted from when they were made."""
+    """How long after their horizon earlier lists stay available to `evaluate`, counted from when they were made.
+    A table that has not been written for this long, such as `predicted_ratings`, loses the users who have no list."""
     models: Duration = timedelta(days=30)
     """How long earlier models and `tune`'s trials stay. For a model, from when `refresh.model` last chose it."""
     choice: Duration = timedelta(days=30)
@@ -55,6 +58,18 @@ def new_run_id(started: int | None = None) -> str:
     return f"{clock.to_datetime(started or clock.now()):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(3)}"
 
 
+def _erasures(files: Files, root: str) -> list[str]:
+    return list(filter(_RUN.fullmatch, files.changed_at(f"{literal(root)}/{_ERASURES}/*")))
+
+
+def _check_no_erasure(files: Files, root: str, run: str) -> None:
+    if any(erasure > run for erasure in _erasures(files, root)):
+        raise InputError(
+            "Users were erased while this job ran, and it may have read their events, so it published nothing. "
+            "Run it again, starting with `prepare`."
+        )
+
+
 @dataclass(frozen=True)
 class Step:
     spark: SparkSession
@@ -67,7 +82,18 @@ class Step:
         self.files.write_value(f"{self.folder}/{name}.bin", value)
 
     def read_value(self, name: str) -> Any:
-        return self.files.read_value(f"{self.folder}/{name}.bin")
+        return self.files.read_value(max(self._editions(name), default=f"{self.folder}/{name}.bin"))
+
+    def replace_value(self, name: str, value: Any) -> None:
+        """In a complete step. The new file has a later name, so there is a whole one at every moment."""
+        earlier = self._editions(name)
+        self.files.write_value(partial := f"{self.folder}/{name}.partial", value)
+        self.files.rename(partial, f"{self.folder}/{name}.bin-{new_run_id()}")
+        for path in earlier:
+            self.files.delete(path)
+
+    def _editions(self, name: str) -> list[str]:
+        return list(self.files.glob(f"{literal(self.folder)}/{name}.bin*"))
 
     def write_shards(self, name: str, shards: Shards[Any]) -> None:
         on_spark(shards).parcels().write.options(**_ONE_PARCEL_A_FILE).parquet(f"{self.folder}/{name}")
@@ -79,6 +105,14 @@ class Step:
     def complete(self, manifest: dict[str, Any]) -> None:
         text = json.dumps({"format": FORMAT, "as_of": clock.show(self.as_of), **manifest}, indent=1)
         self.files.write_text(f"{self.folder}/{_MANIFEST}", text)
+        try:  # only now, as an erasure that begins later finds a complete step
+            _check_no_erasure(self.files, self.folder.rsplit("/", 2)[0], self.run)
+        except InputError:
+            self.delete()
+            raise
+
+    def complete_as(self, original: "Step") -> None:
+        self.files.write_text(f"{self.folder}/{_MANIFEST}", json.dumps(original.manifest(), indent=1))
 
     def manifest(self) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads(self.files.read_text(f"{self.folder}/{_MANIFEST}"))
@@ -131,14 +165,25 @@ class Workspace:
     def clean_up(self, kind: Kind, after: timedelta) -> None:
         """Deletes steps that were started and chosen longer ago. The last one and the one newest in time stay.
 
-        An incomplete one may be a running job's, and stays for at least a day unless `after` is zero.
+        An incomplete one may be a running job's, and stays for at least a day.
         """
         complete = self.steps(kind)
         needed = complete[-1:] + sorted(complete, key=lambda step: step.as_of)[-1:]
         for step in self.begun(kind):
-            before = clock.now() - clock.micros(after if step in complete or not after else max(after, _LONGEST_JOB))
+            before = clock.now() - clock.micros(after if step in complete else max(after, _LONGEST_JOB))
             if step not in needed and step.started < before and step.last_chosen() < before:
                 step.delete()
+
+    def begin_erasure(self) -> str:
+        """From now on, runs that started before the returned id can neither complete a step nor publish."""
+        earlier = _erasures(self._files, self._root)
+        self._files.touch(f"{self._root}/{_ERASURES}/{(erasure := new_run_id())}")
+        for name in earlier:
+            self._files.delete(f"{self._root}/{_ERASURES}/{name}")
+        return erasure
+
+    def check_no_erasure(self, run: str) -> None:
+        _check_no_erasure(self._files, self._root, run)
 
     def _parsed(self, kind: Kind, folder_names: list[str]) -> list[Step]:
         matches = filter(None, map(_FOLDER_NAME.fullmatch, sorted(folder_names)))
