@@ -11,12 +11,14 @@ from alsolike.config import load_config
 from alsolike.data.volume import DAY, Calendar, daily_events, shortfall
 from alsolike.store.session import start_spark
 
+NIGHTS = 365
+
 if __name__ == "__main__":
     config = load_config(Path(sys.argv[1]))
     log = config.read(start_spark(config.spark), None, config.limits.events_per_block).log
     until = log.summary.newest // DAY * DAY
-    events, share = daily_events(log, until, [])[0], config.guards.events
-    nights = range(min(365, len(events) - 7))
+    events, share = daily_events(log, until, [], NIGHTS)[0], config.guards.events
+    nights = range(min(NIGHTS, len(events) - 7))
     calendars = [Calendar(until - night * DAY, config.timezone, config.guards.closed) for night in nights]
     refused = [night for night in nights if shortfall(events[night:], 1, calendars[night], share)]
     print(f"{len(refused)} of {len(nights)} nights refused:", *(clock.show(until - n * DAY)[:10] for n in refused))

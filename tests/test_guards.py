@@ -102,6 +102,7 @@ def test_days_are_counted_back_from_the_cut_off():
     rows = [(1, 1, 0.2, "view"), (1, 1, 0.5, "buy"), (1, 2, 1.4, "view"), (2, 1, 2.5, "buy"), (2, 2, 3.49, "view")]
     log = log_of(events_table(rows, "event"))
     assert daily_events(log, round(4.5 * DAY), ["buy"]).tolist() == [[0, 2, 0, 2], [0, 1, 0, 1]]
+    assert daily_events(log, round(2.5 * DAY), ["buy"]).tolist() == [[0, 2], [0, 1]]
 
 
 @pytest.mark.parametrize(

@@ -65,13 +65,16 @@ def _easter(year: int) -> date:
     return (datetime(year, 1, 1) + pd.offsets.Easter()).date()
 
 
-def daily_events(log: Log, until: int, kinds: Collection[str]) -> Array:
-    """int64[2, days]: all events, and those of these kinds, on the log's whole days. The latest comes first."""
-    idle = (until - 1 - log.summary.newest) // DAY
-    days = min((until - log.summary.oldest) // DAY, idle + _LONGEST_YEAR + 14 * _WEEKS)
+def daily_events(log: Log, until: int, kinds: Collection[str], nights: int = 1) -> Array:
+    """int64[2, days]: all events, and those of these kinds, on the log's whole days. The latest comes first.
+
+    They go back as far as is needed to judge so many `nights`.
+    """
+    idle = max(0, (until - 1 - log.summary.newest) // DAY)
+    days = min((until - log.summary.oldest) // DAY, idle + nights + _LONGEST_YEAR + 14 * _WEEKS)
 
     def count(block: Block) -> Array:
-        day = np.minimum((until - 1 - block.time) // DAY, days)
+        day = np.where(block.time < until, np.minimum((until - 1 - block.time) // DAY, days), days)
         return np.stack([np.bincount(chosen, minlength=days + 1)[:days] for chosen in (day, day[block.is_kind(kinds)])])
 
     return np.sum(log.blocks.map(count).collect(), axis=0)
