@@ -57,7 +57,7 @@ class Airflow:
         command = [self.program, "dags", "test", DAG, *options]
         with running(command, self.folder / "dag.log", self.variables | changes) as process:
             process.wait()
-        return dict(self.rows("SELECT task_id, state FROM task_instance"))
+        return dict(self.rows("SELECT task_id, state FROM task_instance ORDER BY try_number"))
 
 
 @pytest.fixture(scope="module")
