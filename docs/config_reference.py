@@ -98,7 +98,7 @@ def lines() -> Iterator[str]:
             yield f"{section.__doc__}\n"
         if fields := {name: field for name, field in section.model_fields.items() if name not in base.model_fields}:
             yield "| Key | Default | Meaning |\n|---|---|---|"
-            for name, field in fields.items():
+            for name, field in sorted(fields.items(), key=lambda named: not named[1].is_required()):
                 most = "".join(f" At most {rule.le:,.0f}." for rule in field.metadata if hasattr(rule, "le"))
                 default = "required" if field.is_required() else shown(field.default)
                 yield f"| `{name}` | {default} | {' '.join(field.description.split())}{most} |"

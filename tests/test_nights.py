@@ -15,7 +15,6 @@ from alsolike.data.ids import Ids
 from alsolike.engine import codec
 from alsolike.errors import InputError
 from alsolike.models.als import Als
-from alsolike.models.popular import Popular
 from alsolike.pipeline.erase import without_vectors_of
 from alsolike.pipeline.refresh import recounted
 from alsolike.ranking.recipe import Recipe
@@ -74,7 +73,7 @@ def test_a_refresh_counts_again_inside_two_stages():
     table = random_events(0, items=200)
     newer = log_of(pa.concat_tables([table, events_table([(user, 777, 31) for user in range(30)])]))
     stored, trained = fit(log_of(table), model).on(newer.catalogue.ids), fit(newer, model)
-    refreshed = recounted(stored, [Popular()], newer, goal_of(newer))
+    refreshed = recounted(stored, [{"type": "popular"}], newer, goal_of(newer))
     assert lists_of(refreshed, newer, 5) == lists_of(trained, newer, 5) != lists_of(stored, newer, 5)
     assert lists_of(refreshed.for_newcomers, newer, 5) == lists_of(trained.for_newcomers, newer, 5)
 

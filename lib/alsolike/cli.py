@@ -59,11 +59,11 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="show Spark's own log and full stack traces")
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="alsolike", description="Recommendations from an event log, on Spark.")
-    parser.add_argument("--version", action="version", version=f"alsolike {version('alsolike')}")
-    parser.set_defaults(verbose=False, force=False)
-    commands = parser.add_subparsers(dest="job", required=True, metavar="JOB")
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="alsolike", description="Recommendations from an event log, on Spark.")
+    top.add_argument("--version", action="version", version=f"alsolike {version('alsolike')}")
+    top.set_defaults(verbose=False, force=False)
+    commands = top.add_subparsers(dest="job", required=True, metavar="JOB")
     for name, purpose in JOBS.items():
         job = commands.add_parser(name, help=purpose, description=purpose)
         add_job_arguments(job)
@@ -98,11 +98,11 @@ def _parser() -> argparse.ArgumentParser:
     jars = commands.add_parser("jars", help="fetch Delta's JARs into a folder, for a closed network")
     jars.add_argument("folder", type=Path)
     jars.set_defaults(command=_fetch_jars)
-    return parser
+    return top
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = parser().parse_args(argv)
     return reporting_errors(lambda: arguments.command(arguments), arguments.verbose)
 
 

@@ -19,7 +19,7 @@ from alsolike.kernels.jit import Array
 LONGEST_ID_BYTES = 10_000
 
 _TEXT = pa.large_string()
-_WHOLE_NUMBER_AS_FLOAT = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
+WHOLE_NUMBER_AS_FLOAT = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 
 
 @packable("ids")
@@ -113,7 +113,7 @@ def id_text(values: pa.Array) -> pa.Array:
         return text
     if not pc.any(pc.match_substring(text, ".")).as_py():
         return text
-    return pc.replace_substring_regex(text, _WHOLE_NUMBER_AS_FLOAT, r"\1")
+    return pc.replace_substring_regex(text, WHOLE_NUMBER_AS_FLOAT, r"\1")
 
 
 def _whole_numbers(floats: pa.Array) -> pa.Array:

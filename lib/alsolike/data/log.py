@@ -114,6 +114,16 @@ class Log:
         blocks = self.blocks.map(lambda block: block.where(block.time < as_of).without_idle_users())
         return Log.survey(blocks, len(self.summary.block_users), self.catalogue, as_of)
 
+    def of_users(self, users: Ids) -> "Log":
+        """Only their histories, for scoring. All that the summary says is still the whole log's."""
+        shared = self.blocks.share(users)
+
+        def theirs(block: Block) -> list[Block]:
+            numbers = block.users.find(shared.value)
+            return [block.take(np.sort(numbers[numbers >= 0]))] if (numbers >= 0).any() else []
+
+        return replace(self, blocks=self.blocks.flat_map(theirs))
+
     def sum_by_item(self, entries: Callable[[Block], tuple[Array, Array | None]]) -> Array:
         """float64[items], from each block's (items, amounts). No amounts means 1 each."""
         return self.by_item(lambda block: np.bincount(*entries(block), minlength=block.item_count))

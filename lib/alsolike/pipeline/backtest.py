@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from alsolike import clock
@@ -12,11 +12,12 @@ from alsolike.errors import InputError
 from alsolike.evaluation.backtest import contest
 from alsolike.evaluation.carousels import Verdict, judge_carousel
 from alsolike.evaluation.folds import Fold
-from alsolike.evaluation.metrics import Metric, pooled
+from alsolike.evaluation.metrics import Measured, Metric, pooled
 from alsolike.models.buy_again import BuyAgain
 from alsolike.models.popular import Popular
 from alsolike.pipeline import choices, judging, prepare, related, rules
 from alsolike.pipeline.job import Job
+from alsolike.pipeline.work import Work
 from alsolike.ranking.carousels import Plan
 from alsolike.ranking.recipe import Recipe
 from alsolike.ranking.related import lists_and_findings
@@ -26,24 +27,36 @@ Importance = dict[str, dict[str, float]]
 """By model and feature."""
 
 
+@dataclass(frozen=True)
+class Results:
+    goal: Goal
+    folds: list[Measured]
+    by_time: dict[int, Measured]
+    """Folds that share a time, as EvalRS's do, share their rows."""
+    carousels: dict[int, list[Metric]]
+
+
 def backtest(job: Job) -> None:
     judging.check_tables(job)
     prepared, goal = prepare.read(job)
-    settings, by_time = job.config.backtest, defaultdict(list)
-    carousels, goal = {}, rules.with_matches(job, goal)
-    for judged in judge_folds(job, prepared.log, goal, settings.folds_of(prepared.log, goal)):
+    results = results_of(job, prepared.log, goal)
+    judging.write(job, job.config.backtest.split, results.goal, results.by_time, results.carousels)
+    count = len(results.folds)
+    judging.show(job, f"over {count} folds" if count > 1 else "on one fold", pooled(results.folds))
+    judging.show_carousels(job, [row for rows in results.carousels.values() for row in rows])
+
+
+def results_of(job: Work, log: Log, goal: Goal) -> Results:
+    by_time, carousels, goal = defaultdict(list), {}, rules.with_matches(job, goal)
+    for judged in judge_folds(job, log, goal, job.config.backtest.folds_of(log, goal)):
         by_time[judged.past.summary.as_of].append(judged.measured)
         carousels[judged.past.summary.as_of] = judged.carousel_metrics
     finishers = {row.model for row in judged.measured.metrics}
-    # Folds that share a time, as EvalRS's do, share their rows.
-    results = {as_of: pooled(folds).only(finishers) for as_of, folds in by_time.items()}
-    judging.write(job, settings.split, judged.goal, results, carousels)
-    folds = [fold for folds in by_time.values() for fold in folds]
-    judging.show(job, f"over {len(folds)} folds" if len(folds) > 1 else "on one fold", pooled(folds))
-    judging.show_carousels(job, [row for rows in carousels.values() for row in rows])
+    pools = {as_of: pooled(folds).only(finishers) for as_of, folds in by_time.items()}
+    return Results(judged.goal, [fold for folds in by_time.values() for fold in folds], pools, carousels)
 
 
-def judge_folds(job: Job, log: Log, goal: Goal, folds: Iterable[Fold]) -> Iterator[judging.Judged]:
+def judge_folds(job: Work, log: Log, goal: Goal, folds: Iterable[Fold]) -> Iterator[judging.Judged]:
     settings, ks = job.config.backtest, job.config.ks
     chosen = [job.config.with_model(model) for model in settings.models or [job.config.model]]
     recipes = {recipe.model.label: recipe for recipe in chosen}

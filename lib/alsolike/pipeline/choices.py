@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import logging
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -73,11 +74,14 @@ def _announce(job: Job, scorer: Reranking) -> None:
     popularity = next((findings.quality[name] for name in ("recent", "popular") if findings.quality.get(name)), None)
     if popularity:
         logger.info("  That is %.2f times popularity's", findings.quality["rankers" if trees else "blend"] / popularity)
+    track_importance(job, findings)
+
+
+def track_importance(job: Job, findings: Findings, prefix: str = "") -> None:
     if findings.importance:
-        job.tracker.metrics |= {
-            f"importance.{name}": share for name, share in findings.leading(_SHOWN_FEATURES).items()
-        }
-        job.tracker.texts["importance.json"] = json.dumps(findings.leading(len(findings.importance)), indent=1)
+        leading, everything = findings.leading(_SHOWN_FEATURES), findings.leading(len(findings.importance))
+        job.tracker.metrics |= {f"{prefix}importance.{name}": share for name, share in leading.items()}
+        job.tracker.texts[re.sub(r"[^\w.-]", "_", f"{prefix}importance.json")] = json.dumps(everything, indent=1)
 
 
 def _save_as_config(job: Job, model: dict[str, Any]) -> None:

@@ -19,6 +19,7 @@ from alsolike.evaluation.tables import with_table
 from alsolike.models.popular import Popular
 from alsolike.pipeline import judging, related, rules
 from alsolike.pipeline.job import Job
+from alsolike.pipeline.work import Work
 from alsolike.ranking.recipe import Recipe
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.user_lists import IdTypes, long_form
@@ -45,32 +46,52 @@ def judge_lists(job: Job, fit_vectors: bool) -> judging.Judged:
     depth, job.tracker.tags["alsolike.as_of"] = max(config.ks), clock.show(as_of)
     if step and depth > (stored := step.manifest()["k"]):
         raise InputError(f"The lists for {clock.show(as_of)} have {stored} items. Lower `k` to that.")
-    tables = {
-        name: source.read(job.spark, name, as_of, config.timezone) for name, source in config.evaluation.lists.items()
-    }
+    tables = _open_tables(job, as_of)
     with job.stage("prepare", "Reading the log up to the end of the horizon"):
         prepared = config.read(job.spark, as_of, config.limits.events_per_block, ahead=clock.micros(config.horizon))
-        _check_horizon(prepared, as_of)
-        log, past = prepared.log, prepared.log.before(as_of)
-        goal = rules.with_matches(job, config.goal(past))
-        judging.check_settings(job, past)
+        log, (past, goal) = prepared.log, _past(job, prepared, as_of)
     with job.stage("evaluate", f"Scoring the lists for {clock.show(as_of)}"):
         cases = cases_at(log, as_of, goal)
-        if step:
-            cases, taken = _with_ours(job, step, cases, past, goal)
-        else:
-            popular = Recipe(model=Popular()).fit(past, goal)
-            cases = with_recommender(cases, past, popular.name, popular, Rules.of(past, goal), depth)
-            taken = {popular.name}
-        for name, rows in tables.items():
-            if name in taken:
-                raise InputError(
-                    f"{name!r} already names one of alsolike's own lists. Rename it in `evaluation.lists`."
-                )
-            cases = with_table(cases, log, name, OnSpark.of_tables(rows), depth)
-        judged = judging.judge(job, past, goal, cases, fit_vectors)
+        cases, taken = _with_ours(job, step, cases, past, goal) if step else _with_popular(cases, past, goal, depth)
+        judged = judging.judge(job, past, goal, _with_tables(cases, log, tables, taken, depth), fit_vectors)
         importance = {step.manifest()["model"]: step.manifest()["importance"]} if step else {}
         return _with_carousels(job, replace(judged, importance=importance), log)
+
+
+def judge_tables(job: Work, prepared: Prepared, as_of: int) -> judging.Judged:
+    """Only `evaluation.lists` and popularity, on a log that has been read."""
+    log, tables, depth = prepared.log, _open_tables(job, as_of), max(job.config.ks)
+    past, goal = _past(job, prepared, as_of)
+    cases, taken = _with_popular(cases_at(log, as_of, goal), past, goal, depth)
+    return judging.judge(job, past, goal, _with_tables(cases, log, tables, taken, depth), fit_vectors=False)
+
+
+def _open_tables(job: Work, as_of: int) -> dict[str, DataFrame]:
+    sources = job.config.evaluation.lists
+    return {name: source.read(job.spark, name, as_of, job.config.timezone) for name, source in sources.items()}
+
+
+def _past(job: Work, prepared: Prepared, as_of: int) -> tuple[Log, Goal]:
+    _check_horizon(prepared, as_of, as_of + clock.micros(job.config.horizon))
+    past = prepared.log.before(as_of)
+    goal = rules.with_matches(job, job.config.goal(past))
+    judging.check_settings(job, past)
+    return past, goal
+
+
+def _with_popular(cases: Shards[Cases], past: Log, goal: Goal, depth: int) -> tuple[Shards[Cases], set[str]]:
+    popular = Recipe(model=Popular()).fit(past, goal)
+    return with_recommender(cases, past, popular.name, popular, Rules.of(past, goal), depth), {popular.name}
+
+
+def _with_tables(
+    cases: Shards[Cases], log: Log, tables: dict[str, DataFrame], taken: set[str], depth: int
+) -> Shards[Cases]:
+    for name, rows in tables.items():
+        if name in taken:
+            raise InputError(f"{name!r} already names one of alsolike's own lists. Rename it in `evaluation.lists`.")
+        cases = with_table(cases, log, name, OnSpark.of_tables(rows), depth)
+    return cases
 
 
 def _with_carousels(job: Job, judged: judging.Judged, log: Log) -> judging.Judged:
@@ -110,15 +131,15 @@ def _time_and_lists(job: Job) -> tuple[int, Step | None]:
     return ended[-1], found[ended[-1]]
 
 
-def _check_horizon(prepared: Prepared, as_of: int) -> None:
+def _check_horizon(prepared: Prepared, as_of: int, end: int) -> None:
     """Half a horizon's truth would give metrics that look right and are not."""
-    log, newest, end = prepared.log, prepared.log.summary.newest, prepared.log.summary.as_of
+    log, newest = prepared.log, prepared.log.summary.newest
     if newest < as_of:
         raise InputError(
             f"The log has no events in the horizon from {clock.show(as_of)} to {clock.show(end)}, so there is nothing "
             "to score the lists against. Wait for them, or make lists for an earlier --as-of and evaluate those."
         )
-    horizon, goes_on = end - as_of, TOO_LATE in prepared.dropped
+    horizon, goes_on = end - as_of, TOO_LATE in prepared.dropped and log.summary.as_of >= end
     if not goes_on and end - newest > horizon / 4 and end - newest > log.longest_silence(10 * horizon):
         raise InputError(
             f"The horizon has not passed in the log, which ends at {clock.show(newest)} rather than "

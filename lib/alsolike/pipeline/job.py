@@ -2,8 +2,6 @@
 
 import logging
 import os
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -11,20 +9,14 @@ from functools import cached_property
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
-from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from alsolike.data.columns import AS_OF, RANK
-from alsolike.data.goal import GoalSettings
 from alsolike.errors import InputError, conceal
 from alsolike.pipeline.nightly_settings import Guards, Refresh
-from alsolike.pipeline.rating_settings import Ratings
-from alsolike.pipeline.sections import Backtest, Evaluation, Reporting, RuleSettings, Tuning
-from alsolike.pipeline.vector_settings import Vectors
-from alsolike.ranking.carousels import Carousels
-from alsolike.ranking.recipe import Recipe
+from alsolike.pipeline.work import Task, Work
 from alsolike.store.files import Files
-from alsolike.store.inputs import IdTypeSettings, Inputs
+from alsolike.store.inputs import IdTypeSettings
 from alsolike.store.locks import writing
 from alsolike.store.session import open_session, session_settings
 from alsolike.store.sources import Source
@@ -34,38 +26,18 @@ from alsolike.store.workspace import Retention, Workspace, new_run_id
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_REPORTS = 15
-
 SparkValue = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
 
 
-class Config(Recipe, GoalSettings, Inputs):
+class Config(Task):
     output: str = Field(min_length=1)
     """The folder for the tables, on any file system that Spark writes."""
     catalog: str | None = Field(None, pattern=r"^\w+(\.\w+)?$")
     """A database, as `name` or `catalog.name`, in which the tables are also registered."""
-    k: int = Field(10, ge=1, le=10_000)
-    """The length of each list."""
     wide: bool = False
     """Whether to write `recommendations_wide` too: one row per user, as EvalRS takes them."""
     explain: bool = False
     """Whether `recommendations` gets the column `because`: the history items that add most to each row's score."""
-    rules: RuleSettings = RuleSettings()
-    """Business rules, for users' lists and for carousels."""
-    related: Carousels = {}
-    """Carousels by name, such as `{bought_together: {}}`."""
-    evaluation: Evaluation = Evaluation()
-    """How lists are judged, by every job that does."""
-    vectors: Vectors = Vectors()
-    """The model of `vectors` and `search`, and what is made of its vectors."""
-    backtest: Backtest = Backtest()
-    """The models and folds of `backtest` and `report`."""
-    tune: Tuning = Tuning()
-    """The search of `tune`."""
-    report: Reporting = Reporting()
-    """What the report shows."""
-    ratings: Ratings = Ratings()
-    """The predictors, split and pairs of `ratings`."""
     id_types: IdTypeSettings = IdTypeSettings()
     """The types of the id columns in the output."""
     guards: Guards = Guards()
@@ -80,20 +52,8 @@ class Config(Recipe, GoalSettings, Inputs):
     """Spark settings, such as `spark.master`. Local mode needs none."""
 
     @property
-    def ks(self) -> list[int]:
-        return list(dict.fromkeys(self.evaluation.k)) or [self.k]
-
-    @property
     def sources(self) -> list[Source | None]:
-        return [
-            *super().sources,
-            *self.evaluation.lists.values(),
-            *self.vectors.sources,
-            self.evaluation.vectors,
-            self.rules.exclude,
-            self.ratings.pairs,
-            self.refresh.users,
-        ]
+        return [*super().sources, self.refresh.users]
 
     @property
     def reads_catalog(self) -> bool:
@@ -104,12 +64,10 @@ class Config(Recipe, GoalSettings, Inputs):
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Work):
     config: Config
-    spark: SparkSession
-    as_of: int | None
-    run: str
     tracker: Tracker
+    run: str
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -130,27 +88,6 @@ class Job:
         """Inside, no other job changes the tables."""
         return writing(Files(self.spark), self.config.output)
 
-    @contextmanager
-    def stage(self, name: str, doing: str) -> Iterator[None]:
-        """Announces a stage, reports on it while it lasts, and records its time."""
-        start, done = time.perf_counter(), threading.Event()
-
-        def report() -> None:
-            status = self.spark.sparkContext.statusTracker()
-            while not done.wait(_SECONDS_BETWEEN_REPORTS):
-                stages = filter(None, map(status.getStageInfo, status.getActiveStageIds()))
-                tasks = "".join(f", {stage.numCompletedTasks} of {stage.numTasks} tasks done" for stage in stages)
-                logger.info("  %s: %.0f s%s", name, time.perf_counter() - start, tasks)
-
-        logger.info("%s", doing)
-        threading.Thread(target=report, daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
-        self.tracker.metrics[f"seconds.{name}"] = seconds = time.perf_counter() - start
-        logger.info("  %s took %.1f s", name, seconds)
-
 
 @contextmanager
 def started(name: str, config: Config, as_of: int | None, verbose: bool = False) -> Iterator[Job]:
@@ -163,7 +100,7 @@ def started(name: str, config: Config, as_of: int | None, verbose: bool = False)
         spark = open_session(settings)
         if Files(spark).is_file(config.output):
             raise InputError(f"`output` names the file {config.output}. It must be a folder.")
-        yield Job(config, spark, as_of, run, tracker)
+        yield Job(config, spark, as_of, tracker, run)
         succeeded = True
     finally:
         tracker.finish(succeeded)

@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from alsolike import clock
+from alsolike.data.columns import AS_OF
 from alsolike.data.confidence import Confidence
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
@@ -21,6 +25,7 @@ from alsolike.kernels.jit import Array
 from alsolike.models.als import Als
 from alsolike.pipeline.job import Job
 from alsolike.pipeline.terminal import print_table
+from alsolike.pipeline.work import Work
 from alsolike.settings import format_duration
 
 _REFERENCE = Als(rank=32, iterations=5, regularisation=0.05, confidence=Confidence(half_life=None))
@@ -35,6 +40,9 @@ _COLUMNS |= {
 }
 _MAIN_SLICES = ("all", "warm", "cold")
 _PRINTED = ("ndcg", "map", "recall", "precision", "hit_rate", "mrr", "coverage", "seconds")
+
+Labels = Mapping[str, str | None]
+"""Values for the columns that say how metrics were measured."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ def check_tables(job: Job) -> None:
         job.table(name).read()
 
 
-def check_settings(job: Job, log: Log) -> None:
+def check_settings(job: Work, log: Log) -> None:
     """Refuse a bad slicing or embedding now, rather than after all the fitting."""
     settings = job.config.evaluation
     if by_user := [slicer for slicer in slicers_of(log, settings.slices) if slicer.attribute]:
@@ -66,7 +74,7 @@ def check_settings(job: Job, log: Log) -> None:
         settings.vectors.columns_of(settings.vectors.open(job.spark))
 
 
-def judge(job: Job, past: Log, goal: Goal, cases: Shards[Cases], fit_vectors: bool) -> Judged:
+def judge(job: Work, past: Log, goal: Goal, cases: Shards[Cases], fit_vectors: bool) -> Judged:
     """`fit_vectors` is the job's default for the setting of that name."""
     settings, vectors = job.config.evaluation, None
     if settings.vectors:
@@ -100,19 +108,38 @@ def write(
 ) -> None:
     """Both by `as_of`. Each table changes in one commit, which replaces earlier rows of the same evaluation."""
     metrics = {as_of: [*part.metrics, *more.get(as_of, ())] for as_of, part in results.items()}
-    labels = {"method": method, "horizon": format_duration(goal.horizon)}
+    labels = labels_of(method, goal)
     write_rows(job, "metrics", labels, metrics)
     write_rows(job, "comparisons", labels, {as_of: part.comparisons for as_of, part in results.items()})
 
 
-def write_rows(job: Job, table: str, labels: Mapping[str, str | None], by_time: Mapping[int, Iterable[Metric]]) -> None:
-    columns = {name: kind for name, kind in _COLUMNS.items() if name != "versus" or table == "comparisons"}
-    if rows := [{"as_of": as_of, **asdict(row), **labels} for as_of, metrics in by_time.items() for row in metrics]:
-        schema = ", ".join(f"{name} {kind}" for name, kind in columns.items())
-        frame = job.spark.createDataFrame(pa.Table.from_pylist(rows).select(list(columns)), schema).coalesce(1)
+def write_rows(job: Job, table: str, labels: Labels, by_time: Mapping[int, Iterable[Metric]]) -> None:
+    if rows := _records(labels, by_time):
         keys = ["as_of", "k", "method", "horizon", *["model"] * (table == "metrics")]
         among = {key: {row[key] for row in rows} for key in keys if rows[0][key] is not None}
+        frame = _frame(job, table, rows)
         job.tracker.metrics[f"delta_version.{table}"] = job.table(table).replace_where(frame, among, job.run)
+
+
+def metrics_frame(job: Work, labels: Labels, by_time: Mapping[int, Iterable[Metric]]) -> DataFrame:
+    """What `write_rows` would add to `metrics`."""
+    return _frame(job, "metrics", _records(labels, by_time)).withColumn(AS_OF, F.timestamp_micros(AS_OF))
+
+
+def labels_of(method: str, goal: Goal) -> Labels:
+    return {"method": method, "horizon": format_duration(goal.horizon)}
+
+
+def _records(labels: Labels, by_time: Mapping[int, Iterable[Metric]]) -> list[dict[str, Any]]:
+    return [{"as_of": as_of, **asdict(row), **labels} for as_of, metrics in by_time.items() for row in metrics]
+
+
+def _frame(job: Work, table: str, rows: list[dict[str, Any]]) -> DataFrame:
+    columns = {name: kind for name, kind in _COLUMNS.items() if name != "versus" or table == "comparisons"}
+    schema = ", ".join(f"{name} {kind}" for name, kind in columns.items())
+    return job.spark.createDataFrame(
+        pa.table({name: [row[name] for row in rows] for name in columns}), schema
+    ).coalesce(1)
 
 
 def show_carousels(job: Job, metrics: Sequence[Metric]) -> None:

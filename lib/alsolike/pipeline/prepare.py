@@ -12,6 +12,7 @@ from alsolike.data.log import Log
 from alsolike.errors import InputError, redacted
 from alsolike.pipeline import guards
 from alsolike.pipeline.job import Job
+from alsolike.pipeline.work import Work
 from alsolike.scoring.user_lists import IdTypes
 from alsolike.store.inputs import Prepared
 from alsolike.store.workspace import Step
@@ -25,11 +26,16 @@ def prepare(job: Job) -> None:
     store(job, prepared)
 
 
-def read(job: Job) -> tuple[Prepared, Goal]:
+def read(job: Work) -> tuple[Prepared, Goal]:
+    prepared = read_log(job)
+    return prepared, job.config.goal(prepared.log)
+
+
+def read_log(job: Work) -> Prepared:
     with job.stage("prepare", "Reading the log"):
         prepared = job.config.read(job.spark, job.as_of, job.config.limits.events_per_block)
         _track(job, prepared)
-        return prepared, job.config.goal(prepared.log)
+        return prepared
 
 
 def store(job: Job, prepared: Prepared) -> None:
@@ -74,7 +80,7 @@ def _fingerprint(job: Job) -> str:
     return hashlib.sha256(json.dumps(job.config.described(), sort_keys=True).encode()).hexdigest()
 
 
-def _track(job: Job, prepared: Prepared) -> None:
+def _track(job: Work, prepared: Prepared) -> None:
     summary = prepared.log.summary
     job.tracker.tags["alsolike.as_of"] = clock.show(summary.as_of)
     job.tracker.metrics |= {

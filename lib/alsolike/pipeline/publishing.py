@@ -50,10 +50,6 @@ def id_types(job: Job, prepared: Prepared) -> IdTypes:
     return types
 
 
-def count_rows(job: Job, lists: Shards[UserLists], metric: str) -> int:
-    return count(job, lists, metric)[0]
-
-
 def count(job: Job, lists: Shards[UserLists], metric: str) -> tuple[int, int]:
     """The rows, and the users that have any. Logs the rows by source, and refuses scores that are not finite."""
 

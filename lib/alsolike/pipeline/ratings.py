@@ -1,7 +1,7 @@
 """ratings: compare predictors of explicit ratings, and predict those of given pairs."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -21,8 +21,9 @@ from alsolike.errors import InputError, suggest
 from alsolike.evaluation.verdicts import by_model
 from alsolike.pipeline import prepare
 from alsolike.pipeline.job import Job
-from alsolike.pipeline.judging import write_rows
+from alsolike.pipeline.judging import Labels, write_rows
 from alsolike.pipeline.terminal import print_table
+from alsolike.pipeline.work import Work
 from alsolike.ratings.comparison import Outcome
 from alsolike.ratings.pairs import RATING, Pairs, Questions, answers, questions
 from alsolike.scoring.user_lists import IdTypes
@@ -34,30 +35,49 @@ logger = logging.getLogger(__name__)
 PREDICTED = "predicted_ratings"
 
 
+@dataclass(frozen=True)
+class Compared:
+    outcome: Outcome
+    predicted: DataFrame | None
+
+
 def ratings(job: Job) -> None:
     """Nothing is written until all has been computed."""
-    settings = job.config.ratings
     job.table("metrics").read()
-    pairs = _open_pairs(job)
+    pairs = open_pairs(job)
+    pairs = pairs and (pairs[0], _output_types(job, pairs[1]))
     log, goal, scale = _read(job)
+    found = compared(job, log, goal, scale, pairs)
+    _show(job, found.outcome)
+    with job.stage("publish", f"Writing under {job.config.output}"):
+        write_rows(job, "metrics", labels_of(job), {found.outcome.as_of: found.outcome.errors.metrics()})
+        if found.predicted is not None:
+            _publish(job, found.predicted, log.summary.as_of)
+
+
+def compared(
+    job: Work, log: Log, goal: Goal, scale: tuple[float, float], pairs: tuple[DataFrame, IdTypes] | None
+) -> Compared:
+    settings = job.config.ratings
     if pairs:
         with job.stage("read_pairs", "Reading the pairs"):
             asked = questions(log, goal, OnSpark.of_tables(pairs[0]))
             _check_pairs(job, asked, pairs[1])
     with job.stage("compare", f"Comparing predictors of ratings from {scale[0]:g} to {scale[1]:g}"):
         outcome = settings.run(log, goal, scale)
-    _show(job, outcome)
+    if not pairs:
+        return Compared(outcome, None)
     label = settings.standings(outcome.errors)[0].model if settings.predictor == "best" else settings.predictor
-    if pairs:
-        with job.stage("predict", f"Fitting {label} on all ratings"):
-            predictor = next(predictor for predictor in settings.predictors if predictor.label == label)
-            answered = answers(log, goal, asked, predictor, scale)
-    with job.stage("publish", f"Writing under {job.config.output}"):
-        # Ratings have neither a k nor a horizon.
-        labels = {"method": f"ratings_{job.config.ratings.split}", "k": None, "horizon": None}
-        write_rows(job, "metrics", labels, {outcome.as_of: outcome.errors.metrics()})
-        if pairs:
-            _publish(job, answered, pairs[1], label, log.summary.as_of)
+    job.tracker.tags["alsolike.predictor"] = label
+    with job.stage("predict", f"Fitting {label} on all ratings"):
+        predictor = next(predictor for predictor in settings.predictors if predictor.label == label)
+        rows = _rows(answers(log, goal, asked, predictor, scale), pairs[1])
+    return Compared(outcome, rows.withColumn("model", F.lit(label)))
+
+
+def labels_of(job: Work) -> Labels:
+    """Ratings have neither a k nor a horizon."""
+    return {"method": f"ratings_{job.config.ratings.split}", "k": None, "horizon": None}
 
 
 def _read(job: Job) -> tuple[Log, Goal, tuple[float, float]]:
@@ -81,19 +101,23 @@ def _why_no_ratings(job: Job, error: InputError) -> str:
     return f"The column {names} does not hold numeric ratings. {cause}"
 
 
-def _open_pairs(job: Job) -> tuple[DataFrame, IdTypes] | None:
-    """The pairs, and the types for their ids: what the config asks for, else what is published, else their own."""
+def open_pairs(job: Work) -> tuple[DataFrame, IdTypes] | None:
+    """The pairs, and the types of their ids."""
     if not (source := job.config.ratings.pairs):
         return None
     events = job.config.events[0]
-    pairs, published = source.read(job.spark, {"user": events.user, "item": events.item}), job.table(PREDICTED).read()
-    types = IdTypes(id_type((pairs,), USER), id_type((pairs,), ITEM))
-    if published is not None:
+    pairs = source.read(job.spark, {"user": events.user, "item": events.item})
+    return pairs, IdTypes(id_type((pairs,), USER), id_type((pairs,), ITEM))
+
+
+def _output_types(job: Job, types: IdTypes) -> IdTypes:
+    """What the config asks for, else what is published, else the pairs' own."""
+    if (published := job.table(PREDICTED).read()) is not None:
         types = IdTypes(published.schema[USER].dataType, published.schema[ITEM].dataType)
-    return pairs, IdTypes.named(types.names() | job.config.id_types.model_dump(exclude_none=True))
+    return IdTypes.named(types.names() | job.config.id_types.model_dump(exclude_none=True))
 
 
-def _check_pairs(job: Job, asked: Shards[Questions], types: IdTypes) -> None:
+def _check_pairs(job: Work, asked: Shards[Questions], types: IdTypes) -> None:
     user_type, item_type = to_arrow_type(types.user), to_arrow_type(types.item)
 
     def counts(part: Questions) -> list[int]:
@@ -128,15 +152,16 @@ def _show(job: Job, outcome: Outcome) -> None:
     print(settings.verdict(errors))
 
 
-def _publish(job: Job, answered: Shards[Pairs], types: IdTypes, label: str, as_of: int) -> None:
-    table = job.table(PREDICTED)
-    if (published := table.as_of()) is not None and published > as_of:
-        logger.warning("The published %s are newer (%s) and stay.", PREDICTED, clock.show(published))
-        return
+def _rows(answered: Shards[Pairs], types: IdTypes) -> DataFrame:
     user_type, item_type = to_arrow_type(types.user), to_arrow_type(types.item)
     columns = {USER: types.user, ITEM: types.item, RATING: DoubleType()}
     batches = on_spark(answered).flat_map(lambda pairs: pairs.batches(user_type, item_type))
-    rows = batches.to_frame(lambda batch: batch, StructType([StructField(*column) for column in columns.items()]))
-    job.tracker.tags["alsolike.predictor"] = label
-    version = table.replace(rows.withColumn("model", F.lit(label)), as_of, job.run)
-    job.tracker.metrics[f"delta_version.{PREDICTED}"] = version
+    return batches.to_frame(lambda batch: batch, StructType([StructField(*column) for column in columns.items()]))
+
+
+def _publish(job: Job, rows: DataFrame, as_of: int) -> None:
+    table = job.table(PREDICTED)
+    if (published := table.as_of()) is not None and published > as_of:
+        logger.warning("The published %s are newer (%s) and stay.", PREDICTED, clock.show(published))
+    else:
+        job.tracker.metrics[f"delta_version.{PREDICTED}"] = table.replace(rows, as_of, job.run)

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
 
@@ -54,7 +54,9 @@ def make_lists(job: Job, log: Log, goal: Goal, recommender: Recommender, types: 
         step.write_value("popular", (popular, applied))
         facts = {"id_types": types.names(), "importance": choices.findings_of(recommender).importance}
         step.complete({"model": recommender.name, "k": job.config.k, **facts})
-    return _user_tables(job, lists, log, types) | {"popular": _popular_rows(job, popular, applied, types)}
+    return _user_tables(job, lists, log, types) | {
+        "popular": popular_rows(job.spark, popular, applied, types, job.config.k)
+    }
 
 
 def _scored(job: Job, log: Log, recommender: Recommender, applied: Rules) -> tuple[Shards[UserLists], int]:
@@ -75,7 +77,7 @@ def _user_tables(job: Job, lists: Shards[UserLists], log: Log, types: IdTypes) -
     return tables | ({"recommendations_wide": wide_form(lists, items, types, config.k)} if config.wide else {})
 
 
-def _popular_rows(job: Job, popular: Recommender, applied: Rules, types: IdTypes) -> DataFrame:
+def popular_rows(spark: SparkSession, popular: Recommender, applied: Rules, types: IdTypes, k: int) -> DataFrame:
     """The list of a user without events: of each segment that has its own, and of everyone else."""
     names, sources = [EVERYONE], dict(popular.sources)
     for label, scorer in sources.items():
@@ -83,6 +85,6 @@ def _popular_rows(job: Job, popular: Recommender, applied: Rules, types: IdTypes
             names += scorer.names.text.to_pylist()
             sources[label] = replace(scorer, columns=None)
     nobody, item_ids = Block.of_newcomers(names, len(popular.items)), popular.items.typed(to_arrow_type(types.item))
-    parts = replace(popular, sources=sources).in_parts(nobody, applied, job.config.k)
-    frame = job.spark.createDataFrame(pa.Table.from_batches([part.rows(item_ids, pa.string()) for part in parts]))
+    parts = replace(popular, sources=sources).in_parts(nobody, applied, k)
+    frame = spark.createDataFrame(pa.Table.from_batches([part.rows(item_ids, pa.string()) for part in parts]))
     return frame.select(F.col(USER).alias(SEGMENT), RANK, ITEM, SCORE).coalesce(1)

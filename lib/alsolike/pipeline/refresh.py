@@ -3,10 +3,8 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-import numpy as np
-
-from alsolike.data.block import Block
 from alsolike.data.columns import USER
 from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
@@ -34,13 +32,14 @@ def current_model(job: Job, log: Log, goal: Goal) -> Recommender:
     recommender, manifest = train.read(job, step).on(log.catalogue.ids), step.manifest()
     if (step.as_of, manifest["events"]) == (log.summary.as_of, log.summary.events):
         return recommender
-    models = [MODELS[given["type"]].model_validate(given) for given in manifest["models"] if given["type"] in _COUNTED]
     with job.stage("count", "Counting popularity in the newer log"):
-        return recounted(recommender, models, goal.for_fitting(log), goal)
+        return recounted(recommender, manifest["models"], log, goal)
 
 
-def recounted(recommender: Recommender, models: Sequence[Model], log: Log, goal: Goal) -> Recommender:
-    """With these of its models fitted again, and likewise the counts inside a model of two stages."""
+def recounted(recommender: Recommender, described: Sequence[dict[str, Any]], log: Log, goal: Goal) -> Recommender:
+    """With those of its models that only count fitted again, and likewise the counts inside a model of two stages."""
+    models = [MODELS[given["type"]].model_validate(given) for given in described if given["type"] in _COUNTED]
+    log = goal.for_fitting(log)
     fresh: dict[str, Scorer] = {}
     for name, scorer in recommender.sources.items():
         if isinstance(scorer, Reranking):
@@ -88,14 +87,7 @@ def chosen_users(job: Job) -> Ids | None:
 
 
 def limited(log: Log, users: Ids) -> Log:
-    """Only these users' histories. What the summary says of items and times is still the whole log's."""
-    shared = log.blocks.share(users)
-
-    def theirs(block: Block) -> list[Block]:
-        numbers = block.users.find(shared.value)
-        return [block.take(np.sort(numbers[numbers >= 0]))] if numbers.max() >= 0 else []
-
-    blocks = log.blocks.flat_map(theirs).keep()
+    blocks = log.of_users(users).blocks.keep()
     if not (sizes := blocks.map(lambda block: len(block)).collect()):
         raise InputError(
             f"None of the {len(users):,} users of `refresh.users` is in the log. Check its id column and that "

@@ -2,11 +2,15 @@
 
 import logging
 
+from alsolike.data.goal import Goal
+from alsolike.data.log import Log
 from alsolike.errors import InputError
 from alsolike.evaluation.profile import examples, profile
 from alsolike.evaluation.report import REPORT_MARK, Report, titles_of
 from alsolike.pipeline import backtest, evaluate, prepare, rules
 from alsolike.pipeline.job import Job
+from alsolike.pipeline.judging import Judged
+from alsolike.pipeline.work import Work
 from alsolike.store.files import Files
 
 logger = logging.getLogger(__name__)
@@ -21,28 +25,34 @@ def report(job: Job) -> None:
         judged = evaluate.judge_lists(job, fit_vectors=True)
     else:
         prepared, goal = prepare.read(job)
-        goal = rules.with_matches(job, goal)
-        titles_of(prepared.log.catalogue, config.report.title)  # refused before the fitting
-        last_fold = config.backtest.model_copy(update={"folds": 1}).folds_of(prepared.log, goal)
-        (judged,) = backtest.judge_folds(job, prepared.log, goal, last_fold)
+        judged = last_fold(job, prepared.log, goal)
     with job.stage("report", "Writing the report"):
-        looks, sample = (
-            profile(judged.past, judged.goal.targets),
-            examples(judged.cases, config.report.examples, config.ks[0]),
-        )
-        page = Report(
-            judged.past,
-            looks,
-            judged.measured,
-            config.evaluation.metric,
-            config.ks[0],
-            sample,
-            config.report.title,
-            judged.carousels,
-            judged.importance,
-        )
+        page = page_of(job, judged)
         html = page.html(with_examples=True)
         job.tracker.texts["report.html"] = html if config.report.histories_in_mlflow else page.html(with_examples=False)
         files.delete(path)
         files.write_text(path, html)
     logger.info("The report is at %s", path)
+
+
+def last_fold(job: Work, log: Log, goal: Goal) -> Judged:
+    goal = rules.with_matches(job, goal)
+    titles_of(log.catalogue, job.config.report.title)  # refused before the fitting
+    folds = job.config.backtest.model_copy(update={"folds": 1}).folds_of(log, goal)
+    (judged,) = backtest.judge_folds(job, log, goal, folds)
+    return judged
+
+
+def page_of(job: Work, judged: Judged) -> Report:
+    config, k = job.config, job.config.ks[0]
+    return Report(
+        judged.past,
+        profile(judged.past, judged.goal.targets),
+        judged.measured,
+        config.evaluation.metric,
+        k,
+        examples(judged.cases, config.report.examples, k),
+        config.report.title,
+        judged.carousels,
+        judged.importance,
+    )

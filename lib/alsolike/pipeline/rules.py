@@ -12,14 +12,14 @@ from alsolike.data.ids import Ids
 from alsolike.data.log import Log
 from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError
-from alsolike.pipeline.job import Job
+from alsolike.pipeline.work import Work
 from alsolike.scoring.rules import Rules, eligibility, numbers_of
 from alsolike.store.sources import quoted, require_column
 
 logger = logging.getLogger(__name__)
 
 
-def with_matches(job: Job, goal: Goal) -> Goal:
+def with_matches(job: Work, goal: Goal) -> Goal:
     """The conditions are put to `items` as it is now, so a refresh sees today's stock."""
     config, matches = job.config, {}
     policies = [config.rules, *(carousel.rules for carousel in config.related.values())]
@@ -34,7 +34,7 @@ def with_matches(job: Job, goal: Goal) -> Goal:
     return replace(goal, matches=matches)
 
 
-def announce(job: Job, log: Log, goal: Goal) -> None:
+def announce(job: Work, log: Log, goal: Goal) -> None:
     """Says what the rules leave out, and refuses those that cannot work."""
     left = log.known_items
     for reason, passing in eligibility(log, goal).items():
@@ -51,7 +51,7 @@ def announce(job: Job, log: Log, goal: Goal) -> None:
         Rules.of(log, goal)
 
 
-def excluding(job: Job, log: Log) -> Log:
+def excluding(job: Work, log: Log) -> Log:
     if (source := job.config.rules.exclude) is None:
         return log
     frame = source.open(job.spark)

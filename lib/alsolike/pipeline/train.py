@@ -37,11 +37,7 @@ def fit_and_store(job: Job, log: Log, goal: Goal) -> Recommender:
     with job.stage("store_model", "Storing the model"):
         step.files.delete(checkpoints)
         step.write_value("recommender", recommender)
-        # As they were given, since a model's `confidence` overrides only the keys that it names.
-        models = [
-            {"type": model.type, **model.model_dump(mode="json", exclude_unset=True)} for model in config.sequence
-        ]
-        step.complete({"models": models, "events": log.summary.events})
+        step.complete({"models": config.described_models(), "events": log.summary.events})
         if config.mlflow.register_as:
             job.tracker.texts[MODEL_CARD] = redacted(json.dumps({"folder": step.folder, **step.manifest()}, indent=1))
         job.workspace.clean_up("models", config.keep.models)

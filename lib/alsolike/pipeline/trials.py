@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +14,7 @@ from alsolike.data.log import Log
 from alsolike.errors import input_error_in
 from alsolike.models.space import Range, Space
 from alsolike.pipeline.job import Job
+from alsolike.pipeline.work import Work
 from alsolike.settings import format_duration
 from alsolike.store.workspace import new_run_id
 
@@ -24,13 +25,29 @@ Trial = dict[str, Any]
 settings were refused; seconds."""
 
 
-def search(job: Job, space: Space, log: Log, score: Callable[[dict[str, Any]], float]) -> list[Trial]:
-    """The first trial is the config as it is. Each is stored when it ends, so the same search resumes there."""
+class StoredTrials:
+    """Each is stored when it ends, so the same search resumes there."""
+
+    def __init__(self, job: Job, log: Log) -> None:
+        described = job.config.model_dump(mode="json", exclude={"tune": {"trials", "time", "write_to"}, "spark": True})
+        self._key = hashlib.sha256(json.dumps([described, log.summary.events], sort_keys=True).encode()).hexdigest()
+        self._workspace, self._as_of = job.workspace, log.summary.as_of
+
+    def __iter__(self) -> Iterator[Trial]:
+        stored = (step.manifest() for step in self._workspace.steps("trials") if step.as_of == self._as_of)
+        return (trial for trial in stored if trial["search"] == self._key)
+
+    def append(self, trial: Trial) -> None:
+        self._workspace.begin("trials", new_run_id(), self._as_of).complete({"search": self._key, **trial})
+
+
+Journal = StoredTrials | list[Trial]
+
+
+def search(job: Work, space: Space, journal: Journal, score: Callable[[dict[str, Any]], float]) -> list[Trial]:
+    """The first trial is the config as it is."""
     settings, distributions = job.config.tune, {name: _distribution(tried) for name, tried in space.items()}
-    described = job.config.model_dump(mode="json", exclude={"tune": {"trials", "time", "write_to"}, "spark": True})
-    key = hashlib.sha256(json.dumps([described, log.summary.events], sort_keys=True).encode()).hexdigest()
-    stored = (step.manifest() for step in job.workspace.steps("trials") if step.as_of == log.summary.as_of)
-    if trials := [trial for trial in stored if trial["search"] == key]:
+    if trials := list(journal):
         logger.info("Resuming after %d trials", len(trials))
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     time_limit = (settings.time or timedelta.max).total_seconds()
@@ -45,12 +62,11 @@ def search(job: Job, space: Space, log: Log, score: Callable[[dict[str, Any]], f
             value = None
             logger.warning("These settings cannot be used: %s", refusal)
         seconds, metric = time.perf_counter() - start, job.config.evaluation.metric
-        trials.append({"search": key, "draws": draws, "changes": changes, "value": value, "seconds": seconds})
-        job.workspace.begin("trials", new_run_id(), log.summary.as_of).complete(trials[-1])
+        trials.append({"draws": draws, "changes": changes, "value": value, "seconds": seconds})
+        journal.append(trials[-1])
         if value is not None:
             job.tracker.nested(f"trial {len(trials)}", changes, {metric: value, "seconds": seconds})
             logger.info("Trial %d of %d: %s %.4f %s", len(trials), settings.trials, metric, value, json.dumps(changes))
-    job.workspace.clean_up("trials", job.config.keep.models)
     return trials
 
 

@@ -1,7 +1,7 @@
 """tune: search config keys on past horizons, then report on a last one that the search never saw."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,11 @@ from alsolike.evaluation.metrics import measure, pooled
 from alsolike.evaluation.tallies import Yardstick
 from alsolike.evaluation.verdicts import ranked
 from alsolike.models.popular import Popular
-from alsolike.models.space import Range, Space
+from alsolike.models.space import Range
 from alsolike.pipeline import judging, prepare, rules
-from alsolike.pipeline.job import Config, Job
-from alsolike.pipeline.trials import search, value_of
+from alsolike.pipeline.job import Job
+from alsolike.pipeline.trials import Journal, StoredTrials, Trial, search, value_of
+from alsolike.pipeline.work import Task, Work
 from alsolike.ranking.recipe import Recipe
 from alsolike.scoring.recommender import Recommender
 from alsolike.settings import overridden, validated
@@ -31,50 +32,66 @@ _TUNABLE = ("model", "fallback", "confidence")
 _HEADER = "# Written by `alsolike tune`.\n"
 
 
+@dataclass(frozen=True)
+class Searched:
+    trials: list[Trial]
+    best: dict[str, Any]
+    """The keys that the best trial changed."""
+    tuned: Task
+    judged: judging.Judged
+    """On the last horizon: the tuned model, the model as it was, and popularity."""
+
+
 def tune(job: Job) -> None:
     config, best_file = job.config, Path(job.config.tune.write_to)
     if best_file.exists() and not (best_file.is_file() and best_file.read_bytes().startswith(_HEADER.encode())):
         raise InputError(f"{best_file} is not from `tune`. Name another file in `tune.write_to`.")
     if not best_file.parent.is_dir():
         raise InputError(f"There is no folder {best_file.parent} for `tune.write_to`.")
-    _check_space(config, config.tune.space)
+    check_space(config)
     judging.check_tables(job)
     prepared, goal = prepare.read(job)
-    goal = rules.with_matches(job, goal)
-    *folds, last = rolling(prepared.log, goal, config.tune.folds + 1)
+    found = searched(job, prepared.log, goal, StoredTrials(job, prepared.log))
+    job.workspace.clean_up("trials", config.keep.models)
+    with best_file.open("w", encoding="utf-8") as file:
+        file.write(_HEADER)
+        YAML().dump(found.tuned.model_dump(mode="json", exclude_unset=True), file)
+    job.tracker.tags["alsolike.best"] = json.dumps(found.best)
+    judging.write(job, "tune", goal, {found.judged.past.summary.as_of: found.judged.measured})
+    judging.show(job, "on a horizon that the search never saw", found.judged.measured)
+    best = json.dumps(found.best) if found.best else "the config as it was"
+    print(f"The best of {len(found.trials)} trials is in {best_file}: {best}")
+
+
+def searched(job: Work, log: Log, goal: Goal, journal: Journal) -> Searched:
+    config, goal = job.config, rules.with_matches(job, goal)
+    *folds, last = rolling(log, goal, config.tune.folds + 1)
     folds = [replace(fold, cases=fold.cases.keep()) for fold in folds]
     space = config.tune.space or config.model.search_space(folds[0].past, goal)
     weighted = [key.partition("confidence.weights.")[2] for key in space]
     check_kinds_occur("tune.space", list(filter(None, weighted)), folds[0].past)
     judging.check_settings(job, last.past)
     with job.stage("search", f"Searching {', '.join(space)}"):
-        trials = search(job, space, prepared.log, lambda changes: _score(_changed(config, changes), folds))
+        trials = search(job, space, journal, lambda changes: _score(_changed(config, changes), folds))
     best = max((trial for trial in trials if trial["value"] is not None), key=lambda trial: trial["value"])["changes"]
     tuned = _changed(config, best)
-    with best_file.open("w", encoding="utf-8") as file:
-        file.write(_HEADER)
-        YAML().dump(tuned.model_dump(mode="json", exclude_unset=True), file)
-    job.tracker.tags["alsolike.best"] = json.dumps(best)
-
     with job.stage("final", f"Scoring the best on the horizon after {clock.show(last.past.summary.as_of)}"):
         fits: dict[str, Fit] = {f"{config.model.label} tuned": partial(_fit, tuned), config.model.label: config.fit}
         fits.setdefault("popular", Recipe(model=Popular()).fit)
         judged = judging.judge(job, last.past, goal, contest(last, fits, max(config.ks)).cases, fit_vectors=True)
-    judging.write(job, "tune", goal, {last.past.summary.as_of: judged.measured})
-    judging.show(job, "on a horizon that the search never saw", judged.measured)
-    print(f"The best of {len(trials)} trials is in {best_file}: {json.dumps(best) if best else 'the config as it was'}")
+    return Searched(trials, best, tuned, judged)
 
 
-def _changed(config: Config, changes: dict[str, Any]) -> Config:
+def _changed(config: Task, changes: dict[str, Any]) -> Task:
     given = config.model_dump(mode="json", exclude_unset=True)
     given["model"] = config.model.model_dump(mode="json", exclude_unset=True)
     for key, value in changes.items():
         given = overridden(given, key.split("."), value)
-    return validated(Config, given, "`tune.space`")
+    return validated(type(config), given, "`tune.space`")
 
 
-def _check_space(config: Config, space: Space) -> None:
-    for key, tried in space.items():
+def check_space(config: Task) -> None:
+    for key, tried in config.tune.space.items():
         if key.partition(".")[0] not in _TUNABLE:
             raise InputError(f"`tune.space` has {key!r}, but only keys under {', '.join(_TUNABLE)} change the model.")
         if key.removeprefix("confidence.") in _keys_of(config.model.confidence):
@@ -87,12 +104,12 @@ def _keys_of(confidence: Confidence) -> set[str]:
     return confidence.model_fields_set | {f"weights.{kind}" for kind in confidence.weights}
 
 
-def _fit(config: Config, log: Log, goal: Goal) -> Recommender:
+def _fit(config: Task, log: Log, goal: Goal) -> Recommender:
     """The folds' goal has the confidence of the config as it was given."""
     return config.fit(log, replace(goal, confidence=config.confidence))
 
 
-def _score(config: Config, folds: list[Fold]) -> float:
+def _score(config: Task, folds: list[Fold]) -> float:
     k, results = config.ks[0], []
     for fold in folds:
         cases = contest(fold, {"": partial(_fit, config)}, k).cases

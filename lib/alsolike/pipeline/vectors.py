@@ -11,6 +11,7 @@ from pyspark.sql.types import DataType, DoubleType, StructField, StructType
 
 from alsolike import clock
 from alsolike.data.columns import ITEM, RANK, SCORE, USER
+from alsolike.data.goal import Goal
 from alsolike.data.log import Log
 from alsolike.data.matrix import Ranges
 from alsolike.engine.on_spark import OnSpark, on_spark
@@ -22,6 +23,7 @@ from alsolike.pipeline.judging import write_rows
 from alsolike.pipeline.publishing import id_types, publish
 from alsolike.pipeline.terminal import print_table
 from alsolike.pipeline.vector_settings import RELATED
+from alsolike.pipeline.work import Work
 from alsolike.scoring.user_lists import IdTypes, UserLists, long_form
 from alsolike.vectors.space import Space
 from alsolike.vectors.study import Outcome
@@ -30,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 VECTORS, TOKEN_VECTORS = "vectors", "token_vectors"
 VECTOR, TOKEN, TITLE = "vector", "token", "title"
+LABELS = {"method": "vectors", "k": None, "horizon": None}
 
 _BYTES_PER_PART = 64 << 20
 
@@ -46,7 +49,20 @@ def vectors(job: Job) -> None:
     log, as_of, item_type = prepared.log, prepared.log.summary.as_of, id_types(job, prepared).item
     if published is not None and not job.config.id_types.item:
         item_type = published.schema[ITEM].dataType
-    ids = log.catalogue.ids.typed(to_arrow_type(item_type))
+    outcome, tables = made(job, log, goal, item_type, pairs)
+    _report(job, log, outcome)
+    if (newest := job.table(VECTORS).as_of()) is not None and newest > as_of:
+        logger.warning("The published vectors are newer (%s) and stay.", clock.show(newest))
+    else:
+        publish(job, as_of, tables)
+    if outcome.metrics:
+        write_rows(job, "metrics", LABELS, {as_of: outcome.metrics})
+
+
+def made(
+    job: Work, log: Log, goal: Goal, item_type: DataType, pairs: DataFrame | None
+) -> tuple[Outcome, dict[str, DataFrame]]:
+    settings, ids = job.config.vectors, log.catalogue.ids.typed(to_arrow_type(item_type))
     with job.stage("learn", "Making the vectors"):
         own = [(source.read(job.spark, log.catalogue.ids), source.weight) for source in settings.own]
         outcome = settings.run(log, goal, own)
@@ -57,16 +73,10 @@ def vectors(job: Job) -> None:
     if pairs is not None:
         with job.stage("pairs", "Comparing the pairs"):
             tables["similarities"] = _similarities(pairs, outcome.space)
-    _report(job, log, outcome)
-    if (newest := job.table(VECTORS).as_of()) is not None and newest > as_of:
-        logger.warning("The published vectors are newer (%s) and stay.", clock.show(newest))
-    else:
-        publish(job, as_of, tables)
-    if outcome.metrics:
-        write_rows(job, "metrics", {"method": "vectors", "k": None, "horizon": None}, {as_of: outcome.metrics})
+    return outcome, tables
 
 
-def _tables(job: Job, log: Log, outcome: Outcome, ids: pa.Array) -> dict[str, pa.Table]:
+def _tables(job: Work, log: Log, outcome: Outcome, ids: pa.Array) -> dict[str, pa.Table]:
     space, items = outcome.space, outcome.index.among
     titles = titles_of(log.catalogue, job.config.report.title)
     titles = pa.nulls(len(items), pa.string()) if titles is None else titles.take(items).cast(pa.string())
@@ -130,7 +140,7 @@ def _similarities(pairs: DataFrame, space: Space) -> DataFrame:
     return batches.to_frame(lambda batch: batch, StructType([*pairs.schema, StructField("similarity", DoubleType())]))
 
 
-def _report(job: Job, log: Log, outcome: Outcome) -> None:
+def _report(job: Work, log: Log, outcome: Outcome) -> None:
     index, known = outcome.index, int(log.known_items.sum())
     search = "exact" if index.lists is None else f"through an index, with a recall of {index.recall:.3f}"
     logger.info("%s of %s items have a vector. Search is %s.", f"{len(index.among):,}", f"{known:,}", search)

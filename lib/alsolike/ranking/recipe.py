@@ -1,6 +1,6 @@
 """Which models make up a Recommender, and fitting them."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -32,6 +32,10 @@ class Recipe(Settings):
     def sequence(self) -> list[Model]:
         models = [self.model, *self.fallback]
         return models if models[-1].lists_everything else [*models, Popular()]
+
+    def described_models(self) -> list[dict[str, Any]]:
+        """The sequence as it was given, since a model's `confidence` overrides only the keys that it names."""
+        return [{"type": model.type, **model.model_dump(mode="json", exclude_unset=True)} for model in self.sequence]
 
     def with_model(self, model: Model) -> "Recipe":
         """Another model before the same fallbacks, less those that it makes pointless."""

@@ -1,9 +1,9 @@
 """Opening a file, a folder or a catalog table as a DataFrame."""
 
 import re
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -52,6 +52,21 @@ class Source(Settings):
     where: str | None = None
     """A SQL condition on the source's own columns. Rows that fail it are left out."""
 
+    _frame: DataFrame | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _takes_a_frame(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """From Python, a DataFrame may stand for the source or for its `table`."""
+        frame = given.get("table") if isinstance(given, dict) else given
+        if not isinstance(frame, DataFrame):
+            if hasattr(frame, "__arrow_c_stream__"):
+                raise ValueError("a Spark DataFrame is needed. Pass this one through spark.createDataFrame.")
+            return validate(given)
+        source = validate((given if isinstance(given, dict) else {}) | {"table": "the DataFrame"})
+        source._frame = frame
+        return source
+
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
         if (self.path is None) == (self.table is None):
@@ -78,6 +93,8 @@ class Source(Settings):
 
     def scan(self, spark: SparkSession, may_split: bool = False) -> DataFrame:
         """With FAULT and ROW if rows may be unreadable. If large files may be split, the fault can be TORN."""
+        if self._frame is not None:
+            return with_nested_fields(self._frame)
         if self.path is not None:
             return with_nested_fields(self._scan_files(spark, self.path, may_split))
         if not spark.catalog.tableExists(self.place):

@@ -10,10 +10,10 @@ import pyarrow as pa
 from delta import DeltaTable
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import DecimalType
 
 from alsolike import clock
 from alsolike.data.columns import AS_OF, USER
+from alsolike.data.id_columns import as_id_text
 from alsolike.data.ids import Ids
 from alsolike.errors import InputError
 from alsolike.store import catalog, versions
@@ -145,13 +145,8 @@ def of_users(rows: DataFrame, users: Ids | DataFrame, wanted: bool = True) -> Da
     """The rows of these users, or else those of all others. Ids are compared as text, so 007 is not 7."""
     if isinstance(users, Ids):
         users = rows.sparkSession.createDataFrame(pa.table({USER: users.text.cast(pa.string())}))
-    named = users.select(_user_as_text(users).alias("named"))
-    return rows.join(named, _user_as_text(rows) == F.col("named"), "left_semi" if wanted else "left_anti")
-
-
-def _user_as_text(rows: DataFrame) -> Column:
-    text = F.col(USER).cast("string")
-    return F.regexp_replace(text, r"\.0+$", "") if isinstance(rows.schema[USER].dataType, DecimalType) else text
+    named = users.select(as_id_text(users, F.col(USER)).alias("named"))
+    return rows.join(named, as_id_text(rows, F.col(USER)) == F.col("named"), "left_semi" if wanted else "left_anti")
 
 
 def _sql_literal(column: str, value: Any) -> str:

@@ -22,7 +22,7 @@ from alsolike.settings import Duration, Settings
 from alsolike.store.files import Files, literal
 
 FORMAT = 1
-Kind = Literal["logs", "models", "lists", "carousels", "choices", "trials"]
+Kind = Literal["logs", "models", "lists", "carousels", "choices", "trials", "saved"]
 
 _MANIFEST = "manifest.json"
 _ERASURES = "erasures"

@@ -1,0 +1,16 @@
+"""Ids in Spark's own expressions."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import DoubleType, FloatType, IntegralType
+
+from alsolike.data.ids import WHOLE_NUMBER_AS_FLOAT
+
+
+def as_id_text(frame: DataFrame, column: Column) -> Column:
+    """The text that `Ids` holds for each value, so 17850.0 is 17850 and 007 is not 7."""
+    found = frame.select(column).schema[0].dataType
+    if isinstance(found, FloatType | DoubleType):
+        return F.when(column == column.try_cast("long"), column.try_cast("long").cast("string"))
+    text = column.cast("string")
+    return text if isinstance(found, IntegralType) else F.regexp_replace(text, WHOLE_NUMBER_AS_FLOAT, "$1")
