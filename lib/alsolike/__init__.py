@@ -1,1 +1,34 @@
-"""Recommendations from an event log, as Spark batch jobs."""
+"""Recommendations from an event log, on Spark. For the Python API start at `read`; for pyspark.ml, at `alsolike.ml`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from alsolike.errors import InputError
+
+if TYPE_CHECKING:
+    from alsolike.api.dataset import Dataset, read
+    from alsolike.api.fitted import Fitted, load
+    from alsolike.api.samples import demo_frames
+    from alsolike.api.sessions import start_spark
+
+__all__ = ["Dataset", "Fitted", "InputError", "demo_frames", "load", "read", "start_spark"]
+
+_HOMES = {
+    "Dataset": "api.dataset",
+    "read": "api.dataset",
+    "Fitted": "api.fitted",
+    "load": "api.fitted",
+    "demo_frames": "api.samples",
+    "start_spark": "api.sessions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that the command answers --help without loading Spark."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'alsolike' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"alsolike.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,124 @@
+"""A fitted recommender, with the histories that it makes lists from."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from os import PathLike
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, SparkSession
+
+from alsolike import clock
+from alsolike.api.calls import check_frame, plain_errors
+from alsolike.api.sessions import active_session
+from alsolike.data.columns import ITEM, RANK, SCORE, USER
+from alsolike.data.goal import Goal
+from alsolike.data.ids import Ids
+from alsolike.data.log import Log
+from alsolike.errors import InputError
+from alsolike.pipeline import choices, refresh
+from alsolike.pipeline.recommend import popular_rows
+from alsolike.pipeline.work import LONGEST_LIST
+from alsolike.scoring.given_pairs import with_scores
+from alsolike.scoring.recommender import Recommender
+from alsolike.scoring.rules import Rules
+from alsolike.scoring.user_lists import IdTypes, long_form
+from alsolike.store.names import quoted, require_column
+from alsolike.store.workspace import Workspace, new_run_id
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What `Dataset.fit` and `load` give."""
+
+    _spark: SparkSession
+    _recommender: Recommender
+    _models: list[dict[str, Any]]
+    _log: Log
+    _rules: Rules
+    _types: IdTypes
+
+    def __repr__(self) -> str:
+        return f"<Fitted: {', then '.join(self._recommender.sources)}, as of {clock.show(self._log.summary.as_of)}>"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As a config's `model`. For `auto`, what it chose."""
+        return getattr(self._recommender.sources[self._recommender.name], "settings", self._models[0])
+
+    @property
+    def importance(self) -> dict[str, float]:
+        """For `auto` and `two_stage`, each feature's share in the order of the lists, largest first."""
+        findings = choices.findings_of(self._recommender)
+        return findings.leading(len(findings.importance))
+
+    @plain_errors()
+    def recommend(
+        self, k: int = 10, users: DataFrame | None = None, user: str = USER, explain: bool = False
+    ) -> DataFrame:
+        """user_id, rank, item_id, score and source: for all users of the log, or those in the column `user` of `users`.
+
+        With `explain`, the column `because` has the history items that add most to each score.
+        """
+        log = self._log
+        if users is not None:
+            log = log.of_users(Ids.encode(users.select(_column(users, user, "user")).distinct().toArrow().column(0))[0])
+        lists = self._recommender.recommend(log, self._rules, _checked(k), explain).keep()
+        return long_form(lists, log.catalogue.ids, self._types, explain)
+
+    @plain_errors()
+    def popular(self, k: int = 10) -> DataFrame:
+        """segment, rank, item_id and score: the lists for users who are not in the log."""
+        return popular_rows(self._spark, self._recommender.for_newcomers, self._rules, self._types, _checked(k))
+
+    @plain_errors()
+    def score(
+        self, pairs: DataFrame, user: str = USER, item: str = ITEM, score: str = SCORE, rank: str = RANK, k: int = 0
+    ) -> DataFrame:
+        """The pairs with the column `score`: the model's own, without rules or fallback. For `mf` that is the rating.
+
+        It is null for a user or an item that the log lacks. With `k`, the column `rank` has the item's place in the
+        user's top k, or null.
+        """
+        ids = _column(pairs, user, "user"), _column(pairs, item, "item")
+        names = [score, rank] if k else [score]
+        if taken := {name.lower() for name in names} & {name.lower() for name in pairs.columns}:
+            raise InputError(f"The DataFrame already has a column {taken.pop()!r}. Drop it, or choose another name.")
+        return with_scores(pairs, ids, names, self._recommender, self._log, self._rules, k and _checked(k))
+
+    @plain_errors()
+    def save(self, folder: str | PathLike[str]) -> None:
+        """The model and all users' histories, on any file system that Spark writes. It replaces an earlier save."""
+        workspace = Workspace(self._spark, str(folder))
+        earlier, step = workspace.steps("saved"), workspace.begin("saved", new_run_id(), self._log.summary.as_of)
+        step.write_shards("blocks", self._log.blocks)
+        step.write_value("model", (self._recommender, self._log.catalogue, self._log.summary, self._rules))
+        step.complete({"models": self._models, "id_types": self._types.names()})
+        for old in earlier:
+            old.delete()
+
+    def moved_to(self, log: Log, goal: Goal, types: IdTypes) -> "Fitted":
+        """See `Dataset.refresh`."""
+        recommender = refresh.recounted(self._recommender.on(log.catalogue.ids), self._models, log, goal)
+        return replace(self, _recommender=recommender, _log=log, _rules=Rules.of(log, goal), _types=types)
+
+
+@plain_errors()
+def load(folder: str | PathLike[str], spark: SparkSession | None = None) -> Fitted:
+    """What `Fitted.save` wrote."""
+    spark = active_session(spark)
+    if not (steps := Workspace(spark, str(folder)).steps("saved")):
+        raise InputError(f"No model was saved in {folder}. Name the folder that `save` was given.")
+    manifest = steps[-1].manifest()
+    recommender, catalogue, summary, rules = steps[-1].read_value("model")
+    log = Log(steps[-1].read_shards("blocks", len(summary.block_users)).keep(), catalogue, summary)
+    return Fitted(spark, recommender, manifest["models"], log, rules, IdTypes.named(manifest["id_types"]))
+
+
+def _column(frame: DataFrame, name: str, key: str) -> Column:
+    return quoted(require_column(check_frame(frame, f"{key}s"), name, key, "The DataFrame"))
+
+
+def _checked(k: int) -> int:
+    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= LONGEST_LIST:
+        raise InputError(f"`k` must be a whole number from 1 to {LONGEST_LIST:,}, not {k!r}.")
+    return int(k)

@@ -1,0 +1,177 @@
+"""The Python API and the Estimators, against the same models in memory."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.feature import SQLTransformer
+from pyspark.ml.recommendation import ALS as StockALS
+from pyspark.sql import functions as F
+
+import alsolike
+from alsolike import InputError
+from alsolike.engine.shards import InMemory
+from alsolike.ml import ALS, ALSModel, Recommender, TopKEvaluator
+from alsolike.models.base import MODELS
+from alsolike.scoring.given_pairs import scored_pairs
+from alsolike.scoring.rules import Rules
+from helpers import DAY, as_text, fit, goal_of, items_only, lists_of, log_of, random_events, recommend
+
+EVENTS = random_events(3)
+
+
+@pytest.fixture(scope="module")
+def session(spark):
+    """As a user has it: without our settings, and not in UTC."""
+    plain = spark.newSession()
+    plain.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    return plain
+
+
+@pytest.fixture(scope="module")
+def events(session):
+    frame = session.createDataFrame(EVENTS)
+    return frame.select(
+        F.col("user_id").cast("int").alias("Who"),
+        F.col("item_id").alias("what.id"),
+        F.timestamp_micros("timestamp").cast("string").alias("When"),
+    )
+
+
+@pytest.fixture(scope="module")
+def data(events):
+    columns = {"user": "Who", "item": "what.id", "time": "When"}
+    return alsolike.read(events, **columns, repeats=False, limits={"events_per_block": 300})
+
+
+def listed(frame):
+    found = {}
+    for row in sorted(frame.collect(), key=lambda row: row["rank"]):
+        found.setdefault(row["user_id"], []).append(row["item_id"])
+    return as_text(found)
+
+
+def test_lists_equal_those_in_memory_and_survive_saving(data, session, tmp_path):
+    settings = session.conf.getAll
+    past = data.before("1970-01-21 09:00")  # midnight UTC
+    fitted = past.fit("cooccurrence", window=3)
+    expected = items_only(recommend(log_of(EVENTS, as_of=20 * DAY), {"type": "cooccurrence", "window": 3}, 5))
+    lists = fitted.recommend(5)
+    assert listed(lists) == expected
+    assert dict(lists.dtypes)["user_id"] == "int"
+    assert session.conf.getAll == settings
+
+    (tmp_path / "mine.txt").write_text("stays")
+    data.fit("popular").save(tmp_path)
+    fitted.save(tmp_path)
+    loaded = alsolike.load(tmp_path, session)
+    some = session.createDataFrame([("7",), ("007",), (None,)], "user_id string")
+    assert listed(loaded.recommend(5, some)) == {"7": expected["7"]}
+    assert loaded.recommend(5, some.limit(0)).count() == 0
+    assert loaded.settings == {"type": "cooccurrence", "window": 3}
+    assert (tmp_path / "mine.txt").exists()
+    assert len(list(tmp_path.rglob("model.bin"))) == 1
+
+    had = {(str(row["user_id"]), str(row["item_id"])) for row in EVENTS.to_pylist()}
+    fresh = listed(data.refresh(loaded).recommend(5))
+    assert len(fresh) == 60
+    assert not had & {(user, item) for user, items in fresh.items() for item in items}
+
+
+@pytest.mark.parametrize("model", ["cooccurrence", "als", "auto"])
+def test_given_pairs_get_the_score_and_rank_that_they_have_in_the_lists(model):
+    log = log_of(EVENTS, events_per_block=300)
+    recommender, asked = fit(log, model), [(user, item) for user in range(0, 70, 3) for item in range(45)]
+    pairs = pa.table(list(zip(*asked * 2, strict=True)), ["user_id", "item_id"])
+    tables = scored_pairs(InMemory([pairs]), recommender, log, Rules.of(log, goal_of(log)), 5).collect()
+    found = {(row["user_id"], row["item_id"]): row for row in pa.concat_tables(tables).to_pylist()}
+    assert sum(map(len, tables)) == len(found) == 20 * log.item_count
+    ranked = {
+        (user, item): (rank, score, source)
+        for user, rows in lists_of(recommender, log, 5).items()
+        for rank, (item, score, source) in enumerate(rows, 1)
+        if int(user) % 3 == 0
+    }
+    assert {pair: row["rank"] for pair, row in found.items() if row["rank"]} == {
+        pair: rank for pair, (rank, _, _) in ranked.items()
+    }
+    if model != "auto":  # its scores depend on the other candidates
+        own = {pair: score for pair, (_, score, source) in ranked.items() if source == model}
+        assert {pair: found[pair]["score"] for pair in own} == pytest.approx(own, rel=1e-4)
+
+
+def test_a_pipeline_transforms_is_judged_and_is_loaded_again(events, session, tmp_path):
+    columns = {"userCol": "Who", "itemCol": "what.id"}
+    recommender = Recommender(model="cooccurrence", timeCol="When", repeats=False, **columns).setK(5)
+    pipeline = Pipeline(stages=[SQLTransformer(statement="SELECT * FROM __THIS__"), recommender])
+    pipeline.save(str(tmp_path / "estimator"))
+    again = Pipeline.load(str(tmp_path / "estimator"))
+    again.fit(events, {again.getStages()[1].window: 3}).save(str(tmp_path / "model"))
+    model = PipelineModel.load(str(tmp_path / "model"))
+
+    lists = items_only(recommend(log_of(EVENTS), {"type": "cooccurrence", "window": 3}, 5))
+    nested = model.stages[1].recommendForAllUsers(5).collect()
+    assert as_text({row["Who"]: [one["what.id"] for one in row["recommendations"]] for row in nested}) == lists
+
+    second = float(lists["1"][1])
+    rows = [(1, second, "a"), (1, second, "twice"), (1, 999.0, "new item"), (999, 1.0, "new user"), (None, 1.0, "none")]
+    scored = model.transform(session.createDataFrame(rows, ["Who", "what.id", "note"]))
+    found = {row["note"]: (np.isnan(row["prediction"]), row["list_rank"]) for row in scored.collect()}
+    assert found == {"a": (False, 2), "twice": (False, 2)} | dict.fromkeys(
+        ["new item", "new user", "none"], (True, None)
+    )
+    of_user_1 = (1 / np.log2(3)) / (1 + 1 / np.log2(3))
+    assert TopKEvaluator(**columns).evaluate(scored) == pytest.approx(of_user_1 / 2)
+
+
+def test_als_stands_in_for_pyspark_mls(session, tmp_path):
+    random = np.random.default_rng(0)
+    users, items = random.normal(size=(150, 2)), random.normal(size=(40, 2))
+    user, item = np.nonzero(random.random((150, 40)) < 0.6)
+    ratings = session.createDataFrame(
+        pa.table(
+            {
+                "user": user.astype("int32"),
+                "item": item.astype("int32"),
+                "rating": 3 + (users[user] * items[item]).sum(1),
+            }
+        )
+    )
+    training, test = ratings.randomSplit([0.9, 0.1], seed=1)
+    assert {param.name for param in StockALS().params} <= {param.name for param in ALS().params}
+    ALS(rank=2, maxIter=10, regParam=0.01, numUserBlocks=3).fit(training).save(str(tmp_path / "als"))
+    model, stock = (
+        ALSModel.load(str(tmp_path / "als")),
+        StockALS(maxIter=1, numUserBlocks=1, numItemBlocks=1).fit(training),
+    )
+    assert model.transform(test).dtypes == stock.transform(test).dtypes
+    assert model.recommendForAllUsers(3).dtypes == stock.recommendForAllUsers(3).dtypes
+    assert model.transform(test).agg(F.avg((F.col("prediction") - F.col("rating")) ** 2)).first()[0] < 0.02
+    implicit = ALS(implicitPrefs=True, rank=2, maxIter=2, coldStartStrategy="drop").fit(training)
+    assert implicit.transform(session.createDataFrame([(0, 0), (-1, 0)], "user int, item int")).count() == 1
+
+
+def test_each_key_of_each_model_is_a_param():
+    names = {param.name for param in Recommender().params}
+    assert {key for model in MODELS.values() for key in model.model_fields} - names == {"type"}
+
+
+def test_bad_calls_name_their_cause(data, events, tmp_path):
+    fitted = data.fit("popular")
+    for call, cause in [
+        (lambda: alsolike.read(events), "no column 'user_id'"),
+        (lambda: alsolike.read(events.toPandas()), "createDataFrame"),
+        (lambda: alsolike.read({"path": "events.csv"}), "spark.read"),
+        (lambda: alsolike.read(events, output="out"), "unknown key 'output'"),
+        (lambda: alsolike.read(events.withColumn("Who", F.lit(0.5)), user="Who", item="what.id", time=None), "whole"),
+        (lambda: data.fit("als", rnak=3), "Did you mean 'rank'"),
+        (lambda: data.before("2030-01-01"), "earlier time"),
+        (lambda: data.before("yesterday"), "not a time"),
+        (lambda: fitted.recommend(0), "from 1 to"),
+        (lambda: fitted.score(events.withColumn("Score", F.lit(1)), "Who", "what.id"), "already has"),
+        (lambda: alsolike.load(tmp_path), "No model was saved"),
+        (lambda: Recommender(usercol="Who"), "Did you mean 'userCol'"),
+        (lambda: Recommender(items=events).save(str(tmp_path / "no")), "holds a DataFrame"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            call()
