@@ -23,7 +23,7 @@ from alsolike.pipeline.vector_settings import VECTOR_SECTIONS
 from alsolike.ranking.carousels import Carousel
 from alsolike.ranking.learning import Learning
 from alsolike.ranking.rankers import Ranker
-from alsolike.settings import Settings, format_duration
+from alsolike.settings import Settings, format_duration, meanings
 from alsolike.store.inputs import EventSource, IdTypeSettings, ItemSource, UserSource
 from alsolike.store.lists import ListSource, VectorSource
 from alsolike.store.sources import Source
@@ -101,7 +101,7 @@ def lines() -> Iterator[str]:
             for name, field in sorted(fields.items(), key=lambda named: not named[1].is_required()):
                 most = "".join(f" At most {rule.le:,.0f}." for rule in field.metadata if hasattr(rule, "le"))
                 default = "required" if field.is_required() else shown(field.default)
-                yield f"| `{name}` | {default} | {' '.join(field.description.split())}{most} |"
+                yield f"| `{name}` | {default} | {meanings(section)[name]}{most} |"
             yield ""
 
 

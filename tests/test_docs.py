@@ -30,6 +30,7 @@ def blocks(page, language):
 def test_the_config_reference_is_current():
     generated = "\n".join(runpy.run_path(str(ROOT / "docs/config_reference.py"))["lines"]())
     assert (ROOT / "docs/config.md").read_text(encoding="utf-8") == generated
+    assert not re.findall(r".*\|  (?:At most.*)?\|$", generated, re.M), "these keys have no docstring"
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("conf/*.yaml")), ids=lambda path: path.name)

@@ -107,8 +107,14 @@ def test_tune_resumes_hides_the_last_window_and_writes_a_config(project, monkeyp
     assert "Did you mean 'rank'" in project.refusal("tune", "--set", "tune.space={model.rnak: [1, 2]}")
     assert "not from `tune`" in project.refusal("tune", "--set", "tune.write_to=conf.yaml")
     printed = project.run(
-        "tune", "--set", "tune.space={model.rank: [1024]}", "tune.trials=2", "limits.model_size=99KiB"
+        "tune",
+        "--set",
+        "tune.space={model.rank: [1024]}",
+        "tune.trials=2",
+        "limits.model_size=99KiB",
+        "spark.spark.my.password=abc",
     )
+    assert load_config(project.folder / "tuned.yaml").spark == {"spark.my.password": "***"}
     assert ("cannot be used" in printed, "the config as it was" in printed) == (True, True)
     shutil.copy("tuned.yaml", "conf.yaml")
     project.run("run")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import Any
 
 ENCODING_REMEDY = "Name its encoding, as in `options: {encoding: windows-1252}`, or save it as UTF-8."
 
@@ -55,3 +56,14 @@ def redacted(text: str) -> str:
     text = re.sub(r"(?<=://)(?:[^/\s@]*:[^\s@]*|[^/\s]*)@", "***@", text)
     text = re.sub(rf'({_SECRET_NAME}[\w.-]*" with value ).*', r"\1***", text)  # YAML's words for a repeated key
     return re.sub(rf"""({_SECRET_NAME}[\w.-]*["']?(?:=|: ))(?:"[^"\n]*"|'[^'\n]*'|[^\s;]+)""", r"\1***", text)
+
+
+def masked(settings: Any, name: str = "") -> Any:
+    """Nested settings with each text redacted, and none under a secret's name."""
+    if isinstance(settings, dict):
+        return {key: masked(value, key) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return [masked(value, name) for value in settings]
+    if not isinstance(settings, str):
+        return settings
+    return "***" if re.search(_SECRET_NAME, name) else redacted(settings)

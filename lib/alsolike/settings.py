@@ -1,7 +1,11 @@
 """The base of every config section, and the units that they share."""
 
+import ast
+import inspect
 import re
 from datetime import timedelta
+from functools import cache
+from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError, model_validator
@@ -16,7 +20,7 @@ class Settings(BaseModel):
     """Frozen, and strict about unknown keys. A field's docstring is its entry in the config reference."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, coerce_numbers_to_str=True
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
 
     @model_validator(mode="before")
@@ -28,6 +32,19 @@ class Settings(BaseModel):
             if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float, int | None, float | None):
                 raise ValueError(f"in `{key}`, a number is needed, not {str(value).lower()}.")
         return given
+
+
+@cache
+def meanings(section: type[Settings]) -> dict[str, str]:
+    """The docstring of each field. pydantic would read them at import, which takes a third of a second."""
+    found: dict[str, str] = {}
+    for owner in reversed(section.__mro__):
+        body = ast.parse(inspect.getsource(owner)).body[0] if issubclass(owner, Settings) else None
+        for field, doc in pairwise(getattr(body, "body", [])):
+            match field, doc:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found[name] = " ".join(text.split())
+    return {name: found.get(name, "") for name in section.model_fields}
 
 
 def parse_duration(given: Any) -> timedelta:

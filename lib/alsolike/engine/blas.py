@@ -3,7 +3,6 @@
 from contextlib import AbstractContextManager
 from functools import cache
 
-import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be found.
 from threadpoolctl import ThreadpoolController
 
 
@@ -14,4 +13,6 @@ def one_thread() -> AbstractContextManager[object]:
 @cache
 def _libraries() -> ThreadpoolController:
     """Finding them takes longer than a step of ALS on a small log."""
+    import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be found.
+
     return ThreadpoolController()

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from alsolike.kernels.jit import Array
 
@@ -25,7 +25,7 @@ def interval(mean: float, error: float, count: float, is_share: bool) -> Interva
     """Student's. For a mean between 0 and 1, Wilson's at the effective sample size, which is better for few hits."""
     if count < 2:
         return None, None
-    quantile = float(stdtrit(count - 1, 0.975))
+    quantile = float(scipy.special.stdtrit(count - 1, 0.975))
     if not is_share:
         return mean - quantile * error, mean + quantile * error
     spread = max(mean * (1 - mean), 0)

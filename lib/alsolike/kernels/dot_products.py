@@ -8,7 +8,7 @@ depth nor on which users share a tile.
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from alsolike.kernels.heaps import key_score, rank_key, replace_worst, worst_scores
 from alsolike.kernels.jit import Array, simd_kernel
@@ -104,7 +104,7 @@ def unit(vectors: Array) -> Array:
 
 def weighted_sums(bags: Rows, vectors: Array) -> Array:
     """bags[m, n] times vectors[n, rank]."""
-    return csr_array((bags.values, bags.columns, bags.offsets), (bags.height, len(vectors))) @ vectors
+    return scipy.sparse.csr_array((bags.values, bags.columns, bags.offsets), (bags.height, len(vectors))) @ vectors
 
 
 def weighted_means(bags: Rows, vectors: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pyspark.ml.param import Param, Params
 
 from alsolike.errors import InputError, suggest
-from alsolike.settings import Settings
+from alsolike.settings import Settings, meanings
 
 
 class Keyed(Params):
@@ -45,7 +45,7 @@ def declare(owner: type[Params], docs: Mapping[str, str]) -> None:
 
 
 def docs_of(section: type[Settings], names: Iterable[str]) -> dict[str, str]:
-    return {name: " ".join(str(section.model_fields[name].description).split()) for name in names}
+    return {name: meanings(section)[name] for name in names}
 
 
 def docs_of_all(sections: Mapping[str, type[Settings]]) -> dict[str, str]:

@@ -1,8 +1,8 @@
 from typing import ClassVar, Literal
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.linalg import lapack
 
 from alsolike.data.block import Block
 from alsolike.data.goal import Goal
@@ -85,6 +85,7 @@ class Ease(NeighbourModel):
         columns, values = np.empty((len(items), kept), np.int32), np.empty((len(items), kept), np.float32)
         if kept:
             with one_thread():
+                lapack = scipy.linalg.lapack
                 upper = lapack.dpotri(lapack.dpotrf(matrix.T, overwrite_a=True)[0], overwrite_c=True)[0]
             for row in range(len(items)):
                 weights = (-np.r_[upper[:row, row], 0, upper[row, row + 1 :]] / np.diag(upper)).astype(np.float32)

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+import scipy
 from pydantic import Field, model_validator
-from scipy.sparse import csr_array
 
 from alsolike.data.block import Block
 from alsolike.data.confidence import Weigher
@@ -112,13 +112,15 @@ class Popular(Model):
             had = weigher.strongest(block)
             segment = shared.value.segments(block)[row_numbers(had.offsets)]
             known = segment >= 0
-            sums = csr_array((had.values[known], (segment[known], had.columns[known])), (int(ranges.edges[-1]), items))
+            sums = scipy.sparse.csr_array(
+                (had.values[known], (segment[known], had.columns[known])), (int(ranges.edges[-1]), items)
+            )
             for number in range(ranges.size):
                 part = sums[slice(*ranges.bounds(number))]
                 yield number, (part.data, part.indices, part.indptr)
 
         def merge(_: int, parts: list[Any]) -> Rows:
-            sums: Any = sum(csr_array(part, (len(part[2]) - 1, items)) for part in parts)
+            sums: Any = sum(scipy.sparse.csr_array(part, (len(part[2]) - 1, items)) for part in parts)
             return strongest(Rows(sums.indptr.astype(np.int64), sums.indices.astype(np.int32), sums.data), depth, items)
 
         return UserSegments(stack(log.blocks.exchange(ranges.size, split, merge).collect()), names, self.segment)

@@ -1,6 +1,7 @@
 """tune: search config keys on past horizons, then report on a last one that the search never saw."""
 
 import json
+import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from alsolike import clock
 from alsolike.data.confidence import Confidence
 from alsolike.data.goal import Goal, check_kinds_occur
 from alsolike.data.log import Log
-from alsolike.errors import InputError
+from alsolike.errors import InputError, masked
 from alsolike.evaluation.backtest import Fit, contest
 from alsolike.evaluation.folds import Fold, rolling
 from alsolike.evaluation.metrics import measure, pooled
@@ -27,6 +28,8 @@ from alsolike.pipeline.work import Task, Work
 from alsolike.ranking.recipe import Recipe
 from alsolike.scoring.recommender import Recommender
 from alsolike.settings import overridden, validated
+
+logger = logging.getLogger(__name__)
 
 _TUNABLE = ("model", "fallback", "confidence")
 _HEADER = "# Written by `alsolike tune`.\n"
@@ -53,9 +56,7 @@ def tune(job: Job) -> None:
     prepared, goal = prepare.read(job)
     found = searched(job, prepared.log, goal, StoredTrials(job, prepared.log))
     job.workspace.clean_up("trials", config.keep.models)
-    with best_file.open("w", encoding="utf-8") as file:
-        file.write(_HEADER)
-        YAML().dump(found.tuned.model_dump(mode="json", exclude_unset=True), file)
+    _write(found.tuned, best_file)
     job.tracker.tags["alsolike.best"] = json.dumps(found.best)
     judging.write(job, "tune", goal, {found.judged.past.summary.as_of: found.judged.measured})
     judging.show(job, "on a horizon that the search never saw", found.judged.measured)
@@ -80,6 +81,16 @@ def searched(job: Work, log: Log, goal: Goal, journal: Journal) -> Searched:
         fits.setdefault("popular", Recipe(model=Popular()).fit)
         judged = judging.judge(job, last.past, goal, contest(last, fits, max(config.ks)).cases, fit_vectors=True)
     return Searched(trials, best, tuned, judged)
+
+
+def _write(config: Task, path: Path) -> None:
+    """Credentials may have come from --set precisely so that no file holds them."""
+    settings = config.model_dump(mode="json", exclude_unset=True)
+    if (safe := masked(settings)) != settings:
+        logger.warning("Credentials are written as *** in %s. Give them with --set when you run it.", path)
+    with path.open("w", encoding="utf-8") as file:
+        file.write(_HEADER)
+        YAML().dump(safe, file)
 
 
 def _changed(config: Task, changes: dict[str, Any]) -> Task:
