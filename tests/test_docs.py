@@ -13,10 +13,13 @@ import pytest
 from pyarrow.csv import write_csv
 from ruamel.yaml import YAML
 
+import alsolike
 from alsolike.cli import main, parser
 from alsolike.config import load_config
+from alsolike.models import base
 from alsolike.pipeline.demo import write_demo
 from alsolike.pipeline.demo_log import demo_shop
+from helpers import events_table, log_of, recommend
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -71,7 +74,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-def test_the_readmes_first_steps_run(project):
+def test_the_readmes_first_steps_run(project, spark):
     events = demo_shop(300)["events"]
     times = pc.subtract(events["timestamp"], date(2024, 4, 1) - date(2011, 11, 25))
     columns = [events["user_id"], events["item_id"], times, events["price"]]
@@ -82,6 +85,9 @@ def test_the_readmes_first_steps_run(project):
         assert main(shlex.split(line, comments=True)) == 0
     assert {len(items) for items in project.lists().values()} == {10}
     assert ("auto", "warm", "ndcg") in project.metrics()
+    names = {"alsolike": alsolike, "events": spark.read.csv(str(project.folder / "logs/by-day"), header=True)}
+    exec(blocks(ROOT / "README.md", "python")[0], names)
+    assert names["lists"].count() == 10 * len(events["user_id"].unique())
 
 
 def test_the_python_page_runs(project, capsys):
@@ -90,6 +96,13 @@ def test_the_python_page_runs(project, capsys):
     assert all(0 < ndcg < 1 for ndcg in names["found"].avgMetrics)
     assert len(set(names["found"].avgMetrics)) == 2
     assert not list(project.folder.iterdir())
+
+
+def test_the_manuals_new_model_works(monkeypatch):
+    monkeypatch.setattr(base, "MODELS", dict(base.MODELS))
+    exec(blocks(ROOT / "docs/architecture.md", "python")[0], {})
+    log = log_of(events_table([(1, "a", 0), (2, "a", 0), (2, "b", 0), (3, "c", 0)]))
+    assert recommend(log, "favourites", 1)["3"] == [("a", pytest.approx(2), "favourites")]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
