@@ -144,14 +144,15 @@ def test_erase_reaches_predicted_ratings_and_the_report_and_spares_evaluate(proj
 
 
 def test_erase_reaches_a_models_user_vectors_and_it_can_still_be_chosen(project):
+    """No item has these users' ids, and so none has their hashes."""
     write_events(project, random_events(9), model={"type": "hybrid", "rank": 2, "epochs": 1})
     run = mlflow_run(project.run("run")).info.run_id
-    others = {user: items for user, items in project.lists().items() if user != 7}
-    project.run("erase", "--user", "7")
+    others = {user: items for user, items in project.lists().items() if user != 57}
+    project.run("erase", "--user", "57")
     (model,) = project.output.glob("_alsolike/models/*/recommender*")
-    hashes = (Ids.encode(pa.array([user]))[0].hashes.tobytes() for user in ("7", "8"))
+    hashes = (Ids.encode(pa.array([user]))[0].hashes.tobytes() for user in ("57", "58"))
     assert [user in model.read_bytes() for user in hashes] == [False, True]
-    without = "--set", "events.where=user_id != 7", f"refresh.model=runs:/{run}"
+    without = "--set", "events.where=user_id != 57", f"refresh.model=runs:/{run}"
     project.run("prepare", *without)
     project.run("recommend", *without)
     assert project.lists() == others
