@@ -22,6 +22,7 @@ from alsolike.evaluation.verdicts import by_model
 from alsolike.pipeline import prepare
 from alsolike.pipeline.job import Job
 from alsolike.pipeline.judging import Labels, write_rows
+from alsolike.pipeline.publishing import publish
 from alsolike.pipeline.terminal import print_table
 from alsolike.pipeline.work import Work
 from alsolike.ratings.comparison import Outcome
@@ -49,10 +50,9 @@ def ratings(job: Job) -> None:
     log, goal, scale = _read(job)
     found = compared(job, log, goal, scale, pairs)
     _show(job, found.outcome)
-    with job.stage("publish", f"Writing under {job.config.output}"):
-        write_rows(job, "metrics", labels_of(job), {found.outcome.as_of: found.outcome.errors.metrics()})
-        if found.predicted is not None:
-            _publish(job, found.predicted, log.summary.as_of)
+    write_rows(job, "metrics", labels_of(job), {found.outcome.as_of: found.outcome.errors.metrics()})
+    if found.predicted is not None:
+        publish(job, log.summary.as_of, {PREDICTED: found.predicted})
 
 
 def compared(
@@ -157,11 +157,3 @@ def _rows(answered: Shards[Pairs], types: IdTypes) -> DataFrame:
     columns = {USER: types.user, ITEM: types.item, RATING: DoubleType()}
     batches = on_spark(answered).flat_map(lambda pairs: pairs.batches(user_type, item_type))
     return batches.to_frame(lambda batch: batch, StructType([StructField(*column) for column in columns.items()]))
-
-
-def _publish(job: Job, rows: DataFrame, as_of: int) -> None:
-    table = job.table(PREDICTED)
-    if (published := table.as_of()) is not None and published > as_of:
-        logger.warning("The published %s are newer (%s) and stay.", PREDICTED, clock.show(published))
-    else:
-        job.tracker.metrics[f"delta_version.{PREDICTED}"] = table.replace(rows, as_of, job.run)
