@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from pyspark import SparkFiles
+from pyspark import SparkFiles, cloudpickle
 from pyspark.sql import functions as F
 
 from alsolike.engine import codec, transport
 from alsolike.engine.on_spark import OnSpark, _routes
 from alsolike.engine.shards import InMemory
 from alsolike.errors import InputError
+from alsolike.kernels.sparse import group
 
 leaves = st.one_of(
     st.none(),
@@ -100,3 +101,10 @@ def test_executors_drop_a_broadcast_with_its_handle(spark):
         assert not unpersist.called
         del shared
         assert unpersist.called
+
+
+def test_a_tasks_kernels_travel_by_name_so_that_workers_find_them_compiled():
+    sent = cloudpickle.dumps(lambda: group)
+    assert len(sent) < 1000
+    assert b"numba" not in sent
+    assert cloudpickle.loads(sent)() is group

@@ -38,6 +38,8 @@ def _compile(function: Function, **options: Any) -> Function:
         pass  # No folder is writable, so each process compiles for itself.
     finally:
         numba.config.CACHE_DIR = usual_folder
+    # By name. Numba would send a task's kernels as source, and every worker would compile them again on every run.
+    compiled.__reduce_ex__ = lambda _protocol: function.__name__
     return cast(Function, compiled)
 
 
