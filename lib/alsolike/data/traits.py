@@ -1,6 +1,7 @@
 """Columns of `items` and `users`, whatever they hold, as numbers, labels or tokens."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from alsolike.data.ids import Ids
+from alsolike.engine.codec import packable
 from alsolike.errors import InputError, suggest
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, row_numbers, sorted_sets
 
 _TEXT = pa.large_string()
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_NUMBER_BINS = 12
-_MOST_TOKENS_A_ROW = 40
+_BINS = 12
+_MOST_WORDS = 40
 _FREE_TEXT_SHARE = 0.5
 
 
@@ -82,21 +84,63 @@ def group_numbers(column: pa.Array) -> Array:
 
 def members(column: pa.Array) -> tuple[Rows, int]:
     """Each row's groups, and their number. A list, or text with |, is in several."""
-    return _sets(pc.split_pattern(labels(column), "|"))
+    sets, names = named_sets([_parts(pc.split_pattern(labels(column), "|"))], len(column))
+    return sets, len(names)
+
+
+@packable("reading")
+@dataclass(frozen=True)
+class Reading:
+    """How one column becomes tokens: `column=value`, `column#bin`, or words and runs of words."""
+
+    column: str
+    ngrams: int = 0
+    edges: Array | None = None
+    dated: bool = False
+    """Whether the edges are times."""
+
+    @staticmethod
+    def of(name: str, column: pa.Array, is_text: bool = False, ngrams: int = 1) -> "Reading":
+        text, amounts = labels(column), numbers(column)
+        distinct, values = pc.count_distinct(text).as_py(), times(column) if amounts is None else amounts
+        if values is None or is_text:
+            is_free = distinct > _FREE_TEXT_SHARE * (len(text) - text.null_count) and not _is_list(column.type)
+            return Reading(name, ngrams if is_text or is_free else 0)
+        if distinct <= _BINS or is_code(values) or not np.isfinite(values).any():
+            return Reading(name)
+        return Reading(name, 0, np.nanquantile(values, np.arange(1, _BINS) / _BINS), amounts is None)
+
+    def tokens(self, column: pa.Array) -> Iterator[tuple[Array, pa.Array]]:
+        """Rows, and a token of each. A row's tokens do not depend on the other rows."""
+        if self.edges is not None:
+            if (values := (times if self.dated else numbers)(column, least_share=0)) is not None:
+                rows = np.flatnonzero(np.isfinite(values))
+                yield rows, _joined(self.column.lower(), pa.array(np.searchsorted(self.edges, values[rows]) + 1), "#")
+            return
+        text = pc.utf8_lower(labels(column))
+        if not self.ngrams:
+            rows, values = _parts(pc.split_pattern(text, "|"))
+            yield rows, _joined(self.column.lower(), values, "=")
+            return
+        rows, words = _parts(pc.list_slice(pc.split_pattern_regex(text, r"[^\pL\pM\pN]+"), 0, _MOST_WORDS))
+        runs = words
+        for more in range(min(self.ngrams, len(words))):
+            runs = _joined(runs[:-1], words[more:], " ") if more else runs
+            whole = rows[: len(runs)] == rows[more:]
+            yield rows[more:][whole], runs.filter(whole)
 
 
 def tokens(column: pa.Array) -> tuple[Rows, int]:
-    """Like `members`, but numbers are binned by quantile and free text is split into words."""
-    text = labels(column)
-    distinct, values = pc.count_distinct(text).as_py(), numbers(column)
-    values = times(column) if values is None else values
-    if values is not None and distinct > _NUMBER_BINS and np.isfinite(values).any() and not is_code(values):
-        known = np.isfinite(values)
-        bins = np.searchsorted(np.quantile(values[known], np.arange(1, _NUMBER_BINS) / _NUMBER_BINS), values[known])
-        return sorted_sets(np.flatnonzero(known), bins, len(column)), _NUMBER_BINS
-    if values is None and not _is_list(column.type) and distinct > _FREE_TEXT_SHARE * (len(text) - text.null_count):
-        return _sets(pc.split_pattern_regex(pc.utf8_lower(text), r"[^\pL\pM\pN]+", max_splits=_MOST_TOKENS_A_ROW))
-    return members(column)
+    """Like `members`, but in any case, with numbers binned by quantile and free text split into words."""
+    sets, names = named_sets(Reading.of("", column).tokens(column), len(column))
+    return sets, len(names)
+
+
+def named_sets(parts: Iterable[tuple[Array, pa.Array]], height: int) -> tuple[Rows, Ids]:
+    """Each row's distinct texts as numbers, and those texts, from parts of (rows, a text of each)."""
+    rows, texts = zip((np.empty(0, np.int64), pa.array([], _TEXT)), *parts, strict=True)
+    names, found = Ids.encode(pa.concat_arrays(texts))
+    return sorted_sets(np.concatenate(rows), found, height), names
 
 
 def side_by_side(parts: Sequence[tuple[Rows, int]], height: int) -> tuple[Rows, int]:
@@ -123,15 +167,19 @@ def is_code(values: Array) -> bool:
     """Hundreds of whole numbers that rows share, such as sellers' ids but not ages or years."""
     known = values[np.isfinite(values)]
     distinct = len(np.unique(known))
-    return bool((known == np.round(known)).all() and (known < 1e12).all()) and 200 < distinct < _FREE_TEXT_SHARE * len(
-        known
-    )
+    is_whole = bool((known == np.round(known)).all() and (known < 1e12).all())
+    return is_whole and 200 < distinct < _FREE_TEXT_SHARE * len(known)
 
 
-def _sets(lists: pa.Array) -> tuple[Rows, int]:
-    names, found = Ids.encode(pc.utf8_trim_whitespace(lists.flatten()))
-    rows = pc.list_parent_indices(lists).to_numpy()
-    return sorted_sets(rows[found >= 0], found[found >= 0], len(lists)), len(names)
+def _parts(lists: pa.Array) -> tuple[Array, pa.Array]:
+    values = pc.utf8_trim_whitespace(lists.flatten())
+    filled = pc.not_equal(values, "")
+    return pc.list_parent_indices(lists).filter(filled).to_numpy(), values.filter(filled)
+
+
+def _joined(left: pa.Array | str, right: pa.Array, between: str) -> pa.Array:
+    left = pa.scalar(left, _TEXT) if isinstance(left, str) else left
+    return pc.binary_join_element_wise(left, right.cast(_TEXT), pa.scalar(between, _TEXT))
 
 
 def _is_list(kind: pa.DataType) -> bool:

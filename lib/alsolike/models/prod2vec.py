@@ -12,7 +12,7 @@ from alsolike.data.goal import Goal, check_dated
 from alsolike.data.log import Log
 from alsolike.data.matrix import Band
 from alsolike.data.scopes import Scope
-from alsolike.data.traits import column_of, group_numbers, require_name
+from alsolike.data.traits import column_of, find_name, group_numbers, require_name
 from alsolike.data.vocabulary import Metadata, Vocabulary
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import unit, weighted_means
@@ -101,10 +101,8 @@ class Prod2Vec(SgdModel):
         weigher = self.training_weigher(log, goal)
         counts = log.sum_by_item(lambda block: (block.item[weigher.events(block) > 0], None))
         vocabulary, weight, groups = self._metadata(log, counts >= self.min_count)
-        items, bags = (
-            np.flatnonzero(counts >= self.min_count),
-            vocabulary.bags(log.catalogue.attributes, log.item_count),
-        )
+        items = np.flatnonzero(counts >= self.min_count)
+        bags = vocabulary.bags(log.catalogue.attributes, log.item_count)
         counts, own, size = counts[items], bags.take(items), len(items) + len(vocabulary.names)
         rarity = (self.subsample or 1) * counts.sum() / counts
         chances = np.minimum(np.sqrt(rarity) + rarity, 1).astype(np.float32)
@@ -194,5 +192,5 @@ class MetaProd2Vec(Metadata, Prod2Vec):
         sites = np.zeros(log.item_count, np.int32)
         if self.site:
             sites = group_numbers(column_of(table, self.site, "items", "site")) + 1
-            columns = [name for name in columns if name.strip().lower() != self.site.lower()]
+            columns = [name for name in columns if not find_name([name], self.site)]
         return self.vocabulary(table, columns, trained), float(self.metadata_weight), sites

@@ -126,7 +126,7 @@ class Study(Search, Learner):
 
     def _impute(self, outcome: Outcome, log: Log, name: str, hidden: Array) -> None:
         column = column_of(log.catalogue.attributes, name, "items", "vectors.impute")
-        attribute = Attribute.of(column, find_name(self.classes, name.strip()) is not None)
+        attribute = Attribute.of(column, find_name(self.classes, name) is not None)
         is_donor, space = attribute.known & ~hidden, outcome.space
         donors, wanting = np.flatnonzero(space.present & is_donor), np.flatnonzero(space.present & ~is_donor)
         if not len(donors):
