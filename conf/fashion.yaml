@@ -1,5 +1,5 @@
 # A fashion shop, after the H&M competition: alsolike backtest conf/fashion.yaml
-# It runs on the log that `alsolike demo` writes, and needs the extra `catboost`.
+# It runs on the log that `alsolike demo` writes, and needs the extras `catboost` and `torch`.
 events: {path: demo/events.csv, where: "event = 'purchase'"}
 items: {path: demo/items.csv}
 users: {path: demo/users.csv}
@@ -19,8 +19,7 @@ model:
     - {type: similar_price, same: category, depth: 4}
     - {type: cooccurrence, name: neighbours, depth: 6}
     - {type: als, rank: 32, depth: 6}
-    # With the extra `torch`:
-    # - {type: two_tower, rank: 32, layers: [64], scoring: cosine, user_attributes: country, depth: 6}
+    - {type: two_tower, rank: 32, layers: [64], scoring: cosine, user_attributes: country, depth: 6}
   rankers:
     - {learner: lightgbm, objective: lambdarank}
     - {learner: lightgbm, objective: classifier, negatives: random, ratio: 20, weight: 0.5}

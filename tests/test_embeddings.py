@@ -6,12 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from alsolike.data.ids import Ids
 from alsolike.data.vocabulary import Metadata
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import unit
+from alsolike.models.towers import softmax_losses, wmrb_losses
 from alsolike.ranking.recipe import Recipe
 from alsolike.scoring.rules import Rules, numbers_of
 from helpers import (
+    as_text,
     events_table,
     fit,
     goal_of,
@@ -185,6 +188,31 @@ def test_tokens_of_values_lists_and_amounts():
     assert set(names) == {"kind=bag", "kind=hat", "tags=x", *(f"price#{n}" for n in range(1, 13))}
 
 
+@pytest.mark.parametrize("values", [[f"{n}.5" for n in range(40)], [f"{1980 + n}-01-02" for n in range(40)]])
+def test_a_rows_tokens_do_not_depend_on_the_rows_beside_it(values):
+    table = pa.table({"born": [*values, "unknown"]})
+    vocabulary = Metadata().vocabulary(table, ["born"], np.ones(41, bool))
+    whole, end = vocabulary.bags(table, 41), vocabulary.bags(table[39:], 2)
+    assert (
+        end.columns.tolist()
+        == whole.columns[39:].tolist()
+        == vocabulary.names.find(Ids.encode(pa.array(["born#12"]))[0]).tolist()
+    )
+
+
+@needs_torch
+def test_the_losses_of_two_towers():
+    import torch
+
+    scores, same = (
+        torch.tensor([[2.0, 1, 5], [0, 3, 1], [4, 4, 4]]),
+        torch.tensor([[1, 0, 1], [0, 1, 0], [1, 0, 1]]) > 0,
+    )
+    assert wmrb_losses(torch.tensor([1.5, 3, 0]), scores, same, 30).numpy() == pytest.approx(np.log([6, 1, 51]))
+    expected = np.log1p([np.exp(-1), np.exp(-3) + np.exp(-2), 1])
+    assert softmax_losses(scores, same).numpy() == pytest.approx(expected, abs=1e-6)
+
+
 @needs_torch
 @pytest.mark.parametrize("loss", ["softmax", "wmrb"])
 @pytest.mark.parametrize(("scoring", "layers"), [("dot", []), ("cosine", [16]), ("euclidean", [])])
@@ -196,11 +224,21 @@ def test_two_towers_find_the_tastes(loss, scoring, layers, caplog):
 
 
 @needs_torch
-@pytest.mark.parametrize("processes", [1, 2])
-def test_two_towers_train_through_spark(project, processes):
-    write_events(project, random_events(0, users=200, events=3000), k=3, model={"type": "two_tower", "rank": 8})
-    project.run("run", "--set", f"model.processes={processes}")
-    assert np.mean([user % 2 == item % 2 for user, items in project.lists().items() for item in items]) > 0.8
+def test_two_towers_that_diverge_are_refused():
+    with pytest.raises(InputError, match="`two_tower` diverged"):
+        fit(tasteful_log(), {"type": "two_tower", "learning_rate": 1e4})
+
+
+@needs_torch
+def test_two_towers_train_through_spark(project):
+    """One process learns the same from any blocks. Two learn as much."""
+    events, model = random_events(0, users=200, events=3000), {"type": "two_tower", "rank": 8}
+    write_events(project, events, k=3, model=model, limits={"events_per_block": 1000})
+    project.run("run")
+    assert as_text(project.lists()) == items_only(recommend(log_of(events), model, 3))
+    project.run("run", "--set", "model.processes=2")
+    assert np.mean([user % 2 == item % 2 for user, items in project.lists().items() for item in items]) > 0.85
+    assert "Spark has 2 cores" in project.refusal("train", "--set", "model.processes=3", writes=True)
 
 
 @pytest.mark.skipif(bool(find_spec("torch")), reason="PyTorch is installed")

@@ -52,13 +52,15 @@ Step = Callable[[list[Array], Band, Any, Round], None]
 
 
 def partitioned(log: Log, count: int, rows: Callable[[Block], Rows]) -> Shards[Band]:
-    """Users in `count` ranges of their hashes, whatever the log's blocks are. `first` is a range's first user."""
-    firsts = offsets_of(np.array(log.summary.block_users))
+    """Users in up to `count` even ranges, none empty, whatever the log's blocks are. `first` is a range's first user."""
+    firsts, count = offsets_of(np.array(log.summary.block_users)), min(count, log.summary.users)
+    edges = np.arange(count + 1) * log.summary.users // count
 
     def split(block: Block) -> Iterator[tuple[int, Band]]:
-        for number, users in block.users.split(count):
-            part = block.take(np.arange(users.start, users.stop))
-            yield number, Band(int(firsts[block.number]) + users.start, rows(part))
+        first = int(firsts[block.number])
+        inner = (edges - first).clip(0, len(block))
+        for number in np.flatnonzero(np.diff(inner)).tolist():
+            yield number, Band(first + int(inner[number]), rows(block.take(np.arange(*inner[number : number + 2]))))
 
     return log.blocks.exchange(count, split, lambda _, bands: Band(bands[0].first, stack([b.rows for b in bands])))
 
@@ -72,17 +74,21 @@ def check_sound(vectors: Array, label: str) -> None:
 
 
 def merged(changes: list[tuple[Array, Array]], height: int) -> Array:
-    """One change[height, width] from several partitions' (rows, their changes).
-
-    A row moves by Σd × Σ|d|² / |Σd|², and never by more than Σd. So changes that agree are averaged, as they are one
-    lesson learnt several times, while a plain mean would also dilute those that only one partition could make.
-    """
+    """One change[height, width] from several partitions' (rows, their changes)."""
     sums, squares = np.zeros((height, changes[0][1].shape[1]), np.float32), np.zeros(height, np.float32)
     for rows, change in changes:
         sums[rows] += change
         squares[rows] += row_norms(change) ** 2
-    sums *= (squares / np.maximum(row_norms(sums) ** 2, squares).clip(min=1e-30))[:, None]
-    return sums
+    return reconciled(sums, squares)
+
+
+def reconciled(sums: Array, squares: Array) -> Array:
+    """From the partitions' Σd[rows, width] and Σ|d|²[rows].
+
+    A row moves by Σd × Σ|d|² / |Σd|², and never by more than Σd. So changes that agree are averaged, as they are one
+    lesson learnt several times, while a plain mean would also dilute those that only one partition could make.
+    """
+    return sums * (squares / np.maximum(row_norms(sums) ** 2, squares).clip(min=1e-30))[:, None]
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,38 @@
 """The network of `two_tower` and its training. PyTorch is an extra, so it is imported only where it runs."""
 
-import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from alsolike.data.matrix import Band
+from alsolike.kernels.dot_products import row_norms
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, row_numbers
+from alsolike.models.sgd import reconciled
 from alsolike.settings import Settings
 
 RECALL_AT = 20
 
+_MOST_JUDGED = 2000
 _ROWS_AT_ONCE = 65_536
 _SCORES_AT_ONCE = 20_000_000
 
 
-class Examples(NamedTuple):
+class Task(NamedTuple):
+    """What every training process knows."""
+
+    towers: "Towers"
+    rank: int
+    seed: int
     users: Rows
     items: Rows
     """Bags of features."""
-    features: tuple[int, int]
-    """How many either side has."""
-    liked: Rows
-    """Each user's items to train on, with their weights."""
-    judged: Array
-    held_out: Array
-    """Some users, and an item of each that is not in `liked`."""
+    counts: Array
+    """How many users each item has."""
 
 
 class Trained(NamedTuple):
@@ -35,6 +40,26 @@ class Trained(NamedTuple):
     items: Array
     recalls: list[float]
     """After each epoch. The vectors are those of the best."""
+    device: str
+
+
+class _Examples(NamedTuple):
+    """One process's users, numbered from `first` on."""
+
+    first: int
+    liked: Rows
+    """Each user's items to train on, with their weights."""
+    judged: Array
+    held_out: Array
+    """Some users, and an item of each that is not in `liked`."""
+
+    @staticmethod
+    def of(band: Band, most_judged: int, random: np.random.Generator) -> "_Examples":
+        pairs, sizes = band.rows, np.diff(band.rows.offsets)
+        judged = np.flatnonzero(sizes > 2)[:most_judged]  # users are in the order of their hashes
+        entries, kept = pairs.offsets[judged] + random.integers(sizes[judged]), np.ones(len(pairs.columns), bool)
+        kept[entries] = False
+        return _Examples(band.first, pairs.where(kept), judged, pairs.columns[entries])
 
 
 class Towers(Settings):
@@ -64,81 +89,87 @@ class _Tower:
     table: Any
     layers: Any
 
+    @staticmethod
+    def of(bags: Rows, widths: list[int], rank: int, device: str) -> "_Tower":
+        from torch import nn
+
+        table, layers = nn.EmbeddingBag(int(bags.columns.max(initial=0)) + 1, rank, mode="sum", sparse=True), []
+        nn.init.normal_(table.weight, std=0.3 / np.sqrt(rank))
+        for before, after in pairwise([rank, *widths, rank] if widths else []):
+            layers += [nn.Linear(before, after), nn.ReLU()]
+        return _Tower(bags, table.to(device), nn.Sequential(*layers[:-1]).to(device))
+
     def __call__(self, rows: Array) -> Any:
+        offsets, features, weights = map(self.tensor, self.bags.take(rows))
+        return self.layers(self.table(features.long(), offsets[:-1], weights))
+
+    def tensor(self, values: Array) -> Any:
         import torch
 
-        offsets, features, weights = (
-            torch.as_tensor(part).to(self.table.weight.device) for part in self.bags.take(rows)
-        )
-        return self.layers(self.table(features.long(), offsets[:-1], weights))
+        return torch.as_tensor(values, device=self.table.weight.device)
 
     def of_all(self) -> Any:
         """Zeros for a row without features."""
         import torch
 
         rows = np.array_split(np.arange(self.bags.height), self.bags.height // _ROWS_AT_ONCE + 1)
-        vectors = torch.cat([self(part) for part in rows])
-        return vectors * vectors.new_tensor(np.diff(self.bags.offsets) > 0)[:, None]
+        return torch.cat([self(part) for part in rows]) * self.tensor(np.diff(self.bags.offsets) > 0)[:, None]
 
 
-def train_towers(settings: dict[str, Any], rank: int, seed: int, examples: Examples) -> Trained:
-    """Several processes share each epoch's pairs, and average their weights after it."""
+def train_towers(task: Task, band: Band) -> Trained:
+    """On one range of users' weighted items. Under torchrun, the processes merge their weights after each epoch."""
     import torch
     from torch import distributed
 
-    towers, processes = Towers(**settings), int(os.environ.get("WORLD_SIZE", 1))
-    on_gpu = torch.cuda.is_available()
-    device = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}" if on_gpu else "cpu"
-    torch.set_num_threads(1)  # sums in another order would make the lists depend on the host's cores
-    torch.manual_seed(seed)
-    if processes > 1:
-        distributed.init_process_group("gloo")
+    towers, processes = task.towers, distributed.get_world_size() if distributed.is_initialized() else 1
     process = distributed.get_rank() if processes > 1 else 0
-    users, items = (
-        _tower(bags, count, towers.layers, rank, device)
-        for bags, count in zip(examples[:2], examples.features, strict=True)
-    )
+    device = f"cuda:{process % torch.cuda.device_count()}" if torch.cuda.is_available() else "cpu"
+    torch.set_num_threads(1)  # sums in another order would make the lists depend on the host's cores
+    torch.sparse.check_sparse_tensor_invariants.disable()  # the default, but PyTorch warns unless it is said
+    torch.manual_seed(task.seed)
+    users, items = (_Tower.of(bags, towers.layers, task.rank, device) for bags in (task.users, task.items))
     tables, layers = [users.table.weight, items.table.weight], [*users.layers.parameters(), *items.layers.parameters()]
     groups = [{"params": tables}, {"params": layers, "lr": towers.learning_rate / 10}]
     optimiser = torch.optim.Adagrad(groups, towers.learning_rate, initial_accumulator_value=1e-6)
-    liked, user, best, recalls = examples.liked, row_numbers(examples.liked.offsets), list[Array](), list[float]()
-    counts = np.bincount(liked.columns, minlength=examples.items.height)
-    active, log_counts = np.flatnonzero(counts), np.log(counts.clip(min=1))
-    for epoch in range(towers.epochs):
-        random = np.random.default_rng([seed, epoch])
-        order = random.permutation(len(user))[process::processes]
-        for first in range(0, len(order), towers.batch):
-            pairs = order[first : first + towers.batch]
-            item = liked.columns[pairs]
-            others = random.choice(active, towers.negatives) if towers.loss == "wmrb" else item
-            losses = _losses(towers, users(user[pairs]), items, item, others, log_counts[others], len(active))
+    random, best, recalls = np.random.default_rng([task.seed, process]), list[Array](), list[float]()
+    examples = _Examples.of(band, _MOST_JUDGED // processes, random)
+    for _ in range(towers.epochs):
+        starts = [table.detach().clone() for table in tables if processes > 1]
+        for loss in _losses(task, users, items, examples, random):
             optimiser.zero_grad()
-            (losses * losses.new_tensor(liked.values[pairs])).mean().backward()
+            loss.backward()
             optimiser.step()
         with torch.no_grad():
-            for weights in tables + layers if processes > 1 else ():
-                distributed.all_reduce(weights)
-                weights /= processes
+            if processes > 1:
+                _merge(tables, starts, layers, processes)
             vectors = users.of_all(), items.of_all()
-            recalls.append(_recall(towers, *vectors, examples))
+            tally = np.array([_hits(towers, *vectors, examples), len(examples.judged)])
+        hits, judged = _summed(tally) if processes > 1 else tally
+        recalls.append(float(hits / max(judged, 1)))
         finite = all(side.isfinite().all() for side in vectors)
         if recalls[-1] >= max(recalls) or not finite:
             best = [side.cpu().numpy() for side in vectors]
         if not finite or max(recalls[-towers.patience :]) < max(recalls):
             break
-    if processes > 1:
-        distributed.destroy_process_group()
-    return Trained(best[0], best[1], recalls)
+    return Trained(best[0], best[1], recalls, device)
 
 
-def _tower(bags: Rows, features: int, widths: list[int], rank: int, device: str) -> _Tower:
-    from torch import nn
+def _summed(values: Array) -> Array:
+    """Over all processes, in place."""
+    import torch
 
-    table, layers = nn.EmbeddingBag(max(features, 1), rank, mode="sum", sparse=True), []
-    nn.init.normal_(table.weight, std=0.3 / np.sqrt(rank))
-    for before, after in zip([rank, *widths], [*widths, rank] if widths else [], strict=False):
-        layers += [nn.Linear(before, after), nn.ReLU()]
-    return _Tower(bags, table.to(device), nn.Sequential(*layers[:-1]).to(device))
+    torch.distributed.all_reduce(torch.from_numpy(values))
+    return values
+
+
+def _merge(tables: list[Any], starts: list[Any], layers: list[Any], processes: int) -> None:
+    """Features are merged as in the other models, since only one process can change a user's. Layers are averaged."""
+    for table, start in zip(tables, starts, strict=True):
+        change = (table - start).cpu().numpy()
+        squares = _summed(row_norms(change) ** 2)
+        table.copy_(start + start.new_tensor(reconciled(_summed(change), squares)))
+    for weights in layers:
+        weights.copy_(weights.new_tensor(_summed(weights.detach().cpu().numpy() / processes)))
 
 
 def _sides(towers: Towers, users: Any, items: Any) -> tuple[Any, Any, Any]:
@@ -150,27 +181,44 @@ def _sides(towers: Towers, users: Any, items: Any) -> tuple[Any, Any, Any]:
 
 
 def _losses(
-    towers: Towers, users: Any, tower: _Tower, item: Array, others: Array, log_counts: Array, count: int
-) -> Any:
-    size, in_batch = len(item), towers.loss == "softmax"
-    users, items, biases = _sides(towers, users, tower(item if in_batch else np.r_[item, others]))
-    first = 0 if in_batch else size
-    scores, same = users @ items[first:].T + biases[first:], users.new_tensor(item[:, None] == others).bool()
-    if in_batch:
-        scores = scores - scores.new_tensor(log_counts)
-        return scores.masked_fill(same.fill_diagonal_(False), -1e9).logsumexp(dim=1) - scores.diagonal()
-    own = (users * items[:size]).sum(dim=1) + biases[:size]
+    task: Task, users: _Tower, items: _Tower, examples: _Examples, random: np.random.Generator
+) -> Iterator[Any]:
+    """That of each batch of one epoch."""
+    towers, liked, active = task.towers, examples.liked, np.flatnonzero(task.counts)
+    user, order = examples.first + row_numbers(liked.offsets), random.permutation(len(liked.columns))
+    for first in range(0, len(order), towers.batch):
+        pairs = order[first : first + towers.batch]
+        item, in_batch = liked.columns[pairs], towers.loss == "softmax"
+        others = item if in_batch else random.choice(active, towers.negatives)
+        left, right, biases = _sides(towers, users(user[pairs]), items(item if in_batch else np.r_[item, others]))
+        scores = left @ right[-len(others) :].T + biases[-len(others) :]
+        same = items.tensor(item)[:, None] == items.tensor(others)
+        if in_batch:
+            losses = softmax_losses(scores - scores.new_tensor(np.log(task.counts[item])), same)
+        else:
+            own = (left * right[: len(item)]).sum(dim=1) + biases[: len(item)]
+            losses = wmrb_losses(own, scores, same, len(active))
+        yield (losses * items.tensor(liked.values[pairs])).mean()
+
+
+def softmax_losses(scores: Any, same: Any) -> Any:
+    """scores[pairs, pairs] has each pair's own item on its diagonal. Where `same` marks it again, it is no rival."""
+    return scores.masked_fill(same.fill_diagonal_(False), -1e9).logsumexp(dim=1) - scores.diagonal()
+
+
+def wmrb_losses(own: Any, scores: Any, same: Any, items: int) -> Any:
+    """ln(1 + N / |Z| × Σ max(0, 1 − own + score)), from own[pairs] and scores[pairs, Z] of a sample of N items."""
     margins = (1 - own[:, None] + scores).relu().masked_fill(same, 0)
-    return (count / len(others) * margins.sum(dim=1)).log1p()
+    return (items / scores.shape[1] * margins.sum(dim=1)).log1p()
 
 
-def _recall(towers: Towers, users: Any, items: Any, examples: Examples) -> float:
-    """The share of held-out items that are among the best RECALL_AT of those that their user has not had."""
-    users, items, biases = _sides(towers, users[examples.judged], items)
-    hits, judged = 0, len(examples.judged)
+def _hits(towers: Towers, users: Any, items: Any, examples: _Examples) -> int:
+    """How many held-out items are among the best RECALL_AT of those that have a vector and their user has not had."""
+    users, items, biases = _sides(towers, users[examples.first + examples.judged], items)
+    biases, hits, judged = biases.masked_fill(~items.any(dim=1), -np.inf), 0, len(examples.judged)
     for rows in np.array_split(np.arange(judged), judged * len(items) // _SCORES_AT_ONCE + 1):
         scores, had = users[rows] @ items.T + biases, examples.liked.take(examples.judged[rows])
         scores[row_numbers(had.offsets), had.columns] = -np.inf
         own = scores[np.arange(len(rows)), examples.held_out[rows]]
         hits += int((((scores >= own[:, None]).sum(dim=1) <= RECALL_AT) & own.isfinite()).sum())
-    return hits / max(judged, 1)
+    return hits
