@@ -1,6 +1,6 @@
 """Embeddings beside their peers, on one core: embeddings.py FOLDER [CASE ...]
 
-FOLDER has completejourney as its publisher gives it. The case `lightfm` needs that package.
+FOLDER has completejourney as its publisher gives it. The cases `lightfm*` need that package.
 """
 
 import sys
@@ -110,7 +110,7 @@ def partitions(task: Task) -> Lines:
         }
 
 
-def lightfm(task: Task) -> Lines:
+def lightfm(task: Task, loss: str = "warp", described: bool = False, epochs: int = 10) -> Lines:
     """Both get the same weights and features. Only LightFM's training is timed, and all of our fit."""
     from lightfm import LightFM
 
@@ -118,25 +118,27 @@ def lightfm(task: Task) -> Lines:
         return csr_matrix((rows.values, rows.columns, rows.offsets), (rows.height, width))
 
     past, goal = task.past, task.goal
-    for loss, attributes, epochs in [("warp", [], 10), ("bpr", [], 10), ("warp", None, 5)]:
-        model = warmed(task, Hybrid(loss=loss, attributes=attributes, epochs=epochs, partitions=1))
-        ours, seconds = timed(lambda: model.fit(past, goal))  # noqa: B023
-        sides = model.sides(past, weigher := model.training_weigher(past, goal))
-        pairs = matrix(liked(past.blocks.collect()[0], weigher, sides.active), len(sides.active)).tocoo()
-        features = matrix(sides.items.bags, len(sides.items.hashes))
-        peer = LightFM(model.rank, loss=loss, learning_rate=model.learning_rate, random_state=0)
-        given = {"item_features": features[sides.active], "sample_weight": pairs, "epochs": epochs}
-        _, theirs = timed(lambda: peer.fit(pairs.sign().tocoo(), **given))  # noqa: B023
-        biases, items = peer.get_item_representations(features)
-        users = KnownUsers(sides.user_hashes, with_column(peer.user_embeddings, 1))
-        scorer = PooledFactors.among(with_column(items, biases), None, weigher, MeanOfItems(1), users)
-        line = {"loss": loss, "features": "ids" if attributes == [] else "all", "epochs": epochs}
-        yield line | {
-            "seconds": seconds,
-            "recall": task.recall(ours),
-            "its seconds": theirs,
-            "its": task.recall(scorer),
-        }
+    model = warmed(task, Hybrid(loss=loss, attributes=None if described else [], epochs=epochs, partitions=1))
+    ours, seconds = timed(lambda: model.fit(past, goal))
+    sides = model.sides(past, weigher := model.training_weigher(past, goal))
+    pairs = matrix(liked(past.blocks.collect()[0], weigher, sides.active), len(sides.active)).tocoo()
+    features = matrix(sides.items.bags, len(sides.items.hashes))
+    peer = LightFM(model.rank, loss=loss, learning_rate=model.learning_rate, random_state=0)
+    given = {"item_features": features[sides.active], "sample_weight": pairs, "epochs": epochs}
+    _, theirs = timed(lambda: peer.fit(pairs.sign().tocoo(), **given))
+    biases, items = peer.get_item_representations(features)
+    users = KnownUsers(sides.user_hashes, with_column(peer.user_embeddings, 1))
+    scorer = PooledFactors.among(with_column(items, biases), None, weigher, MeanOfItems(1), users)
+    yield {"by": "ours", "seconds": seconds, "recall": task.recall(ours)}
+    yield {"by": "LightFM", "seconds": theirs, "recall": task.recall(scorer)}
+
+
+def lightfm_features(task: Task) -> Lines:
+    return lightfm(task, described=True, epochs=5)
+
+
+def lightfm_bpr(task: Task) -> Lines:
+    return lightfm(task, "bpr")
 
 
 def cold(task: Task) -> Lines:
@@ -198,7 +200,8 @@ MODELS = [
     "cbow",
     "hybrid",
 ]
-CASES = {case.__name__: case for case in (gensim, wide, mllib, partitions, lightfm, cold, index, imputing, models)}
+SPEEDS = [gensim, wide, mllib, lightfm, lightfm_features, lightfm_bpr]
+CASES = {case.__name__: case for case in [*SPEEDS, partitions, cold, index, imputing, models]}
 
 if __name__ == "__main__":
     grocery = Task.grocery(Path(sys.argv[1]))

@@ -9,7 +9,7 @@ from alsolike.kernels.lanes import LANES, add_product, dot, fetch_row, index, lo
 from alsolike.kernels.noise import Noise, draw
 from alsolike.kernels.sparse import Rows, contains
 
-_AHEAD = 4
+_AHEAD = 2
 _USER, _LIKED, _OTHER, _ROOM = map(index, range(4))
 
 
@@ -37,10 +37,12 @@ def _pool(vectors: Array, bags: Rows, bag: int, sums: Array, row: int) -> None:
 
 
 @kernel
-def _fetch_bag(table: Array, bags: Rows, bag: int) -> None:
+def _fetch_bag(vectors: Array, squares: Array, bags: Rows, bag: int) -> None:
     """Only its first row, the id: tokens are used often enough to stay in the cache."""
     if bags.offsets[bag] < bags.offsets[bag + 1]:
-        fetch_row(table, index(bags.columns[bags.offsets[bag]]))
+        row = index(bags.columns[bags.offsets[bag]])
+        fetch_row(vectors, row)
+        fetch_row(squares, row)
 
 
 @kernel
@@ -73,31 +75,28 @@ def train_pairs(
 ) -> None:
     """One step for each (users[n], items[n]), times weights[n]. had[users] are rising items that are no negatives.
 
-    squares[rows, width] are Adagrad's sums. `noise` has one group: the items that may be drawn.
+    squares[rows, width] are Adagrad's sums. `noise` has one group: the items that may be drawn. A step tries one new
+    negative, then those of the steps before it: they are as random to its user, and their rows are still in the cache.
     """
     sums, candidates = np.zeros((_ROOM, vectors.shape[1]), np.float32), len(noise.slots)
-    queue, turn = np.empty(_AHEAD, np.int64), 0  # negatives are drawn early, so that their rows arrive in time
-    for place in range(_AHEAD):
-        queue[place] = draw(noise, index(0), stream)
+    negatives = np.empty(len(users) + loss.draws + _AHEAD, np.int32)
+    for place in range(len(negatives)):
+        negatives[place] = draw(noise, index(0), stream)
     for pair in range(len(users)):
-        user, item, soon = index(users[pair]), index(items[pair]), min(pair + 2, len(users) - 1)
-        _fetch_bag(vectors, bags.users, index(users[soon]))
-        _fetch_bag(vectors, bags.items, index(items[soon]))
+        user, item, soon = index(users[pair]), index(items[pair]), min(pair + _AHEAD, len(users) - 1)
+        _fetch_bag(vectors, squares, bags.users, index(users[soon]))
+        _fetch_bag(vectors, squares, bags.items, index(items[soon]))
+        _fetch_bag(vectors, squares, bags.items, index(negatives[soon + loss.draws]))
         _pool(vectors, bags.users, user, sums, _USER)
         _pool(vectors, bags.items, item, sums, _LIKED)
         sums[_USER, loss.bias] = 1
         liked = dot(sums, _USER, sums, _LIKED)
         for draws in range(1, loss.draws + 1):
-            other, queue[turn] = queue[turn], draw(noise, index(0), stream)
-            _fetch_bag(vectors, bags.items, queue[turn])
-            turn = (turn + 1) % _AHEAD
+            other = index(negatives[pair + loss.draws + 1 - draws])
             _pool(vectors, bags.items, other, sums, _OTHER)
             lead = liked - dot(sums, _USER, sums, _OTHER)
             if loss.warp and lead >= 1:
                 continue
-            _fetch_bag(squares, bags.users, user)
-            _fetch_bag(squares, bags.items, item)
-            _fetch_bag(squares, bags.items, other)
             if contains(had, user, other):
                 continue
             size = np.log(max((candidates - 1) // draws, 1)) if loss.warp else 1 / (1 + np.exp(lead))
