@@ -1,11 +1,14 @@
 """Embeddings beside their peers, on one core: embeddings.py FOLDER [CASE ...]
 
-FOLDER has completejourney as its publisher gives it. The cases `lightfm*` need that package.
+FOLDER has completejourney and online-retail as their publishers give them. The cases `lightfm*` need that package,
+and `towers` needs PyTorch.
 """
 
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,7 @@ from alsolike.kernels.sparse import Rows
 from alsolike.models.features import liked
 from alsolike.models.hybrid import Hybrid
 from alsolike.models.prod2vec import MetaProd2Vec, Prod2Vec
+from alsolike.models.two_tower import TwoTower
 from alsolike.ranking.carousels import Carousel
 from alsolike.ranking.recipe import Recipe
 from alsolike.ranking.related import carousel_lists
@@ -190,6 +194,17 @@ def models(task: Task) -> Lines:
         yield {"model": settings, "seconds": seconds, "recall": task.recall(scorer)}
 
 
+def towers(task: Task) -> Lines:
+    """On a GPU if there is one. Run it again with CUDA_VISIBLE_DEVICES= for the CPU."""
+    from torch import cuda
+
+    for loss, (scoring, layers) in product(["softmax", "wmrb"], TOWERS):
+        recall = task.recall(TwoTower(loss=loss, scoring=scoring, layers=layers).fit(task.past, task.goal))
+        used = cuda.max_memory_allocated() >> 20 if cuda.is_available() else 0
+        yield {"loss": loss, "scoring": scoring, "layers": layers, "recall": recall, "GPU MiB so far": used}
+
+
+TOWERS = [("dot", []), ("cosine", []), ("euclidean", []), ("cosine", [64])]
 CATEGORIES = ["department", "product_category", "product_type"]
 MODELS = [
     "popular",
@@ -201,11 +216,12 @@ MODELS = [
     "hybrid",
 ]
 SPEEDS = [gensim, wide, mllib, lightfm, lightfm_features, lightfm_bpr]
-CASES = {case.__name__: case for case in [*SPEEDS, partitions, cold, index, imputing, models]}
+CASES = {case.__name__: case for case in [*SPEEDS, partitions, cold, index, imputing, models, towers]}
 
 if __name__ == "__main__":
-    grocery = Task.grocery(Path(sys.argv[1]))
-    print(f"{grocery.past.summary.events:,} events")
+    loaded = cache(lambda load: load(Path(sys.argv[1])))
     with threadpool_limits(1):
         for case in sys.argv[2:] or CASES:
-            print(f"\n{case}\n{tabulate(CASES[case](grocery), 'keys', floatfmt='.4f', intfmt=',')}", flush=True)
+            task = loaded(Task.retail if case == "towers" else Task.grocery)
+            table = tabulate(CASES[case](task), "keys", floatfmt=".4f", intfmt=",")
+            print(f"\n{case}, on {task.past.summary.events:,} events\n{table}", flush=True)

@@ -93,6 +93,19 @@ def test_a_pairwise_step_is_adagrad_on_the_features(seed, warp):
     assert squares[:, :4] == pytest.approx(1 + gradient**2, rel=1e-4)
 
 
+def test_warp_tries_independent_negatives():
+    """A fifth of 1,000 items violate the margin. The step is too small to change that, and shows in Adagrad's sums."""
+    start, steps = np.zeros((1001, 2)), np.zeros(20_000, np.int32)
+    start[1:, 1] = np.where(np.arange(1000) % 5 == 1, 0, -2) + np.eye(1, 1000)[0] * 2
+    vectors, squares, rows = table_of(start), table_of(np.ones((1001, 16))), np.eye(1001)
+    bags, loss = Bags(sparse(rows[:1]), sparse(rows[1:])), Pairwise(True, 10, 1e-9, 0.0, 1)
+    weights, noise = np.ones(len(steps), np.float32), even_noise([0] * 1000)
+    train_pairs(vectors, squares, steps, steps, weights, sparse(np.eye(1)), bags, noise, loss, stream())
+    draws = np.arange(1, 11)
+    expected = (0.8 ** (draws - 1) * 0.2 * np.log(999 // draws) ** 2).sum()
+    assert squares[1, 1] / len(steps) == pytest.approx(expected, rel=0.03)
+
+
 @given(seeds)
 def test_the_items_that_add_most_to_a_mean(seed):
     random = np.random.default_rng(seed)

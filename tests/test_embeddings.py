@@ -1,4 +1,6 @@
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -6,10 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from alsolike.config import load_config
 from alsolike.data.ids import Ids
 from alsolike.data.vocabulary import Metadata
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import unit
+from alsolike.kernels.sparse import Rows
+from alsolike.models.sgd import partitioned
 from alsolike.models.towers import softmax_losses, wmrb_losses
 from alsolike.ranking.recipe import Recipe
 from alsolike.scoring.rules import Rules, numbers_of
@@ -73,6 +78,13 @@ def test_partitions_do_not_depend_on_the_blocks(model):
     model = {"type": model, "partitions": 3, "epochs": 2}
     one, many = (recommend(tasteful_log(events_per_block=size), model, 5) for size in (10_000, 200))
     assert one == many
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(3, [66, 67, 67]), (300, [1] * 200)])
+def test_partitions_are_even_and_never_empty(count, sizes):
+    log = tasteful_log(events_per_block=200)
+    bands = partitioned(log, count, lambda block: Rows(block.offsets, block.item, block.item)).collect()
+    assert [(band.first, band.rows.height) for band in bands] == list(zip(np.cumsum([0, *sizes]), sizes, strict=False))
 
 
 @pytest.mark.parametrize("model", [{"type": "meta_prod2vec", "subsample": 0}, {"type": "hybrid"}], ids=str)
@@ -241,7 +253,9 @@ def test_two_towers_train_through_spark(project):
     assert "Spark has 2 cores" in project.refusal("train", "--set", "model.processes=3", writes=True)
 
 
-@pytest.mark.skipif(bool(find_spec("torch")), reason="PyTorch is installed")
-def test_two_towers_say_what_to_install():
+def test_the_fashion_config_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    candidates = load_config(Path(__file__).parents[1] / "conf/fashion.yaml").model.candidates
+    model = {"type": "two_stage", "candidates": [each for each in candidates if each.type == "two_tower"]}
     with pytest.raises(InputError, match=r"alsolike\[torch\]"):
-        fit(tasteful_log(), "two_tower")
+        fit(log_of(random_events(0), people={"user_id": [0], "country": ["DE"]}), model)

@@ -18,8 +18,8 @@ from alsolike.kernels.sparse import sorted_sets
 from alsolike.settings import Settings
 
 RECALL_AT = 20
+SAMPLE = 1000
 
-_SAMPLE = 1000
 _QUERIES_PER_TASK = 25_000
 _MOST_PROBED = 0.15  # scanning a list costs several times a matrix product, so past this share exact is as quick
 _MARGIN = 0.3  # of the misses allowed, as the sample has its own error
@@ -82,7 +82,7 @@ class Search(Settings):
 
     def index(self, vectors: Array, among: Array) -> Index:
         exact = Index(vectors, among.astype(np.int32))
-        if len(among) <= max(self.exact_up_to, 2 * _SAMPLE):
+        if len(among) <= max(self.exact_up_to, 2 * SAMPLE):
             return exact
         import faiss
 
@@ -93,7 +93,7 @@ class Search(Settings):
         with threadpool_limits(1):  # so that the lists do not depend on the host's cores
             lists.train(vectors[among])
             lists.add(vectors[among])
-        tuning, judging = among[:_SAMPLE], among[_SAMPLE : 2 * _SAMPLE]  # items are in the order of their hashes
+        tuning, judging = among[:SAMPLE], among[SAMPLE : 2 * SAMPLE]  # items are in the order of their hashes
         truths, index = [exact.top(sample, RECALL_AT) for sample in (tuning, judging)], replace(exact, probes=1)
         while index.probes <= _MOST_PROBED * lists.nlist:
             if recall(index.probed(lists, tuning, RECALL_AT), truths[0]) >= 1 - (1 - self.recall) * (1 - _MARGIN):

@@ -25,7 +25,7 @@ from alsolike.vectors.adjusting import Adjusting
 from alsolike.vectors.groups import Grouping, agreement
 from alsolike.vectors.imputing import Attribute
 from alsolike.vectors.learning import Learner
-from alsolike.vectors.nearest import RECALL_AT, Index, Search
+from alsolike.vectors.nearest import RECALL_AT, SAMPLE, Index, Search
 from alsolike.vectors.space import Space, vocabulary_of
 
 _SEED = 8101
@@ -109,7 +109,7 @@ class Study(Search, Learner):
         outcome.note("all", intrinsic.between_any(space.vectors))
         outcome.note("all", intrinsic.to_metadata(space.vectors, bags, space.token_vectors, active))
         if index.lists is not None:
-            outcome.note("index", {f"recall_at_{RECALL_AT}": (index.recall, len(index.among))})
+            outcome.note("index", {f"recall_at_{RECALL_AT}": (index.recall, SAMPLE)})
         return outcome
 
     def _group(
