@@ -114,7 +114,7 @@ def partitions(task: Task) -> Lines:
         }
 
 
-def lightfm(task: Task, loss: str = "warp", described: bool = False, epochs: int = 10) -> Lines:
+def lightfm(task: Task, loss: str = "warp", described: bool = False, epochs: int = 10, seed: int = 0) -> Lines:
     """Both get the same weights and features. Only LightFM's training is timed, and all of our fit."""
     from lightfm import LightFM
 
@@ -122,12 +122,14 @@ def lightfm(task: Task, loss: str = "warp", described: bool = False, epochs: int
         return csr_matrix((rows.values, rows.columns, rows.offsets), (rows.height, width))
 
     past, goal = task.past, task.goal
-    model = warmed(task, Hybrid(loss=loss, attributes=None if described else [], epochs=epochs, partitions=1))
+    model = warmed(
+        task, Hybrid(loss=loss, attributes=None if described else [], epochs=epochs, partitions=1, seed=seed)
+    )
     ours, seconds = timed(lambda: model.fit(past, goal))
     sides = model.sides(past, weigher := model.training_weigher(past, goal))
     pairs = matrix(liked(past.blocks.collect()[0], weigher, sides.active), len(sides.active)).tocoo()
     features = matrix(sides.items.bags, len(sides.items.hashes))
-    peer = LightFM(model.rank, loss=loss, learning_rate=model.learning_rate, random_state=0)
+    peer = LightFM(model.rank, loss=loss, learning_rate=model.learning_rate, random_state=seed)
     given = {"item_features": features[sides.active], "sample_weight": pairs, "epochs": epochs}
     _, theirs = timed(lambda: peer.fit(pairs.sign().tocoo(), **given))
     biases, items = peer.get_item_representations(features)
@@ -143,6 +145,10 @@ def lightfm_features(task: Task) -> Lines:
 
 def lightfm_bpr(task: Task) -> Lines:
     return lightfm(task, "bpr")
+
+
+def lightfm_seeds(task: Task) -> Lines:
+    return ({"seed": seed} | line for seed in range(1, 5) for line in lightfm(task, seed=seed))
 
 
 def cold(task: Task) -> Lines:
@@ -215,7 +221,7 @@ MODELS = [
     "cbow",
     "hybrid",
 ]
-SPEEDS = [gensim, wide, mllib, lightfm, lightfm_features, lightfm_bpr]
+SPEEDS = [gensim, wide, mllib, lightfm, lightfm_features, lightfm_bpr, lightfm_seeds]
 CASES = {case.__name__: case for case in [*SPEEDS, partitions, cold, index, imputing, models, towers]}
 
 if __name__ == "__main__":

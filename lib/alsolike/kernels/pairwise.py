@@ -9,7 +9,8 @@ from alsolike.kernels.lanes import LANES, add_product, dot, fetch_row, index, lo
 from alsolike.kernels.noise import Noise, draw
 from alsolike.kernels.sparse import Rows, contains
 
-_AHEAD = 2
+_PAIRS_AHEAD, _NEGATIVES_AHEAD = 2, 8  # how early rows are fetched
+_DRAWN_AT_ONCE = 1024
 _USER, _LIKED, _OTHER, _ROOM = map(index, range(4))
 
 
@@ -37,12 +38,20 @@ def _pool(vectors: Array, bags: Rows, bag: int, sums: Array, row: int) -> None:
 
 
 @kernel
-def _fetch_bag(vectors: Array, squares: Array, bags: Rows, bag: int) -> None:
+def _draw_into(queue: Array, bags: Rows, noise: Noise, stream: Array) -> None:
+    """Fills queue[n, 2] with negatives and their first rows. In loops of their own, the cache's misses overlap."""
+    for place in range(len(queue)):
+        queue[place, 0] = draw(noise, index(0), stream)
+    for place in range(len(queue)):
+        entry = bags.offsets[queue[place, 0]]
+        queue[place, 1] = bags.columns[entry] if entry < len(bags.columns) else 0
+
+
+@kernel
+def _fetch_bag(table: Array, bags: Rows, bag: int) -> None:
     """Only its first row, the id: tokens are used often enough to stay in the cache."""
     if bags.offsets[bag] < bags.offsets[bag + 1]:
-        row = index(bags.columns[bags.offsets[bag]])
-        fetch_row(vectors, row)
-        fetch_row(squares, row)
+        fetch_row(table, index(bags.columns[bags.offsets[bag]]))
 
 
 @kernel
@@ -75,30 +84,35 @@ def train_pairs(
 ) -> None:
     """One step for each (users[n], items[n]), times weights[n]. had[users] are rising items that are no negatives.
 
-    squares[rows, width] are Adagrad's sums. `noise` has one group: the items that may be drawn. A step tries one new
-    negative, then those of the steps before it: they are as random to its user, and their rows are still in the cache.
+    squares[rows, width] are Adagrad's sums. `noise` has one group: the items that may be drawn.
     """
     sums, candidates = np.zeros((_ROOM, vectors.shape[1]), np.float32), len(noise.slots)
-    negatives = np.empty(len(users) + loss.draws + _AHEAD, np.int32)
-    for place in range(len(negatives)):
-        negatives[place] = draw(noise, index(0), stream)
+    queue, turn = np.zeros((_DRAWN_AT_ONCE + _NEGATIVES_AHEAD, 2), np.int64), _DRAWN_AT_ONCE
     for pair in range(len(users)):
-        user, item, soon = index(users[pair]), index(items[pair]), min(pair + _AHEAD, len(users) - 1)
-        _fetch_bag(vectors, squares, bags.users, index(users[soon]))
-        _fetch_bag(vectors, squares, bags.items, index(items[soon]))
-        _fetch_bag(vectors, squares, bags.items, index(negatives[soon + loss.draws]))
+        user, item, soon = index(users[pair]), index(items[pair]), min(pair + _PAIRS_AHEAD, len(users) - 1)
+        _fetch_bag(vectors, bags.users, index(users[soon]))
+        _fetch_bag(vectors, bags.items, index(items[soon]))
+        _fetch_bag(squares, bags.users, user)
+        _fetch_bag(squares, bags.items, item)
         _pool(vectors, bags.users, user, sums, _USER)
         _pool(vectors, bags.items, item, sums, _LIKED)
         sums[_USER, loss.bias] = 1
         liked = dot(sums, _USER, sums, _LIKED)
         for draws in range(1, loss.draws + 1):
-            other = index(negatives[pair + loss.draws + 1 - draws])
-            _pool(vectors, bags.items, other, sums, _OTHER)
-            lead = liked - dot(sums, _USER, sums, _OTHER)
+            if turn == _DRAWN_AT_ONCE:
+                _draw_into(queue, bags.items, noise, stream)
+                turn = 0
+            fetch_row(vectors, queue[turn + _NEGATIVES_AHEAD, 1])
+            other, turn = queue[turn, 0], turn + 1
+            lead = liked  # in place, as a call for each draw would cost half as much again
+            for entry in range(bags.items.offsets[other], bags.items.offsets[other + 1]):
+                lead -= bags.items.values[entry] * dot(sums, _USER, vectors, index(bags.items.columns[entry]))
             if loss.warp and lead >= 1:
                 continue
+            _fetch_bag(squares, bags.items, other)
             if contains(had, user, other):
                 continue
+            _pool(vectors, bags.items, other, sums, _OTHER)
             size = np.log(max((candidates - 1) // draws, 1)) if loss.warp else 1 / (1 + np.exp(lead))
             size *= weights[pair]
             for column in range(0, vectors.shape[1], LANES):

@@ -52,7 +52,7 @@ Step = Callable[[list[Array], Band, Any, Round], None]
 
 
 def partitioned(log: Log, count: int, rows: Callable[[Block], Rows]) -> Shards[Band]:
-    """Users in up to `count` even ranges, none empty, whatever the log's blocks are. `first` is a range's first user."""
+    """Users in up to `count` even ranges, none empty, whatever the blocks are. `first` is a range's first user."""
     firsts, count = offsets_of(np.array(log.summary.block_users)), min(count, log.summary.users)
     edges = np.arange(count + 1) * log.summary.users // count
 
