@@ -1,11 +1,14 @@
 """Embeddings beside their peers, on one core: embeddings.py FOLDER [CASE ...]
 
-FOLDER has completejourney as its publisher gives it. The case `lightfm` needs that package.
+FOLDER has completejourney and online-retail as their publishers give them. The cases `lightfm*` need that package,
+and `towers` needs PyTorch.
 """
 
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,7 @@ from alsolike.kernels.sparse import Rows
 from alsolike.models.features import liked
 from alsolike.models.hybrid import Hybrid
 from alsolike.models.prod2vec import MetaProd2Vec, Prod2Vec
+from alsolike.models.two_tower import TwoTower
 from alsolike.ranking.carousels import Carousel
 from alsolike.ranking.recipe import Recipe
 from alsolike.ranking.related import carousel_lists
@@ -110,7 +114,7 @@ def partitions(task: Task) -> Lines:
         }
 
 
-def lightfm(task: Task) -> Lines:
+def lightfm(task: Task, loss: str = "warp", described: bool = False, epochs: int = 10, seed: int = 0) -> Lines:
     """Both get the same weights and features. Only LightFM's training is timed, and all of our fit."""
     from lightfm import LightFM
 
@@ -118,25 +122,33 @@ def lightfm(task: Task) -> Lines:
         return csr_matrix((rows.values, rows.columns, rows.offsets), (rows.height, width))
 
     past, goal = task.past, task.goal
-    for loss, attributes, epochs in [("warp", [], 10), ("bpr", [], 10), ("warp", None, 5)]:
-        model = warmed(task, Hybrid(loss=loss, attributes=attributes, epochs=epochs, partitions=1))
-        ours, seconds = timed(lambda: model.fit(past, goal))  # noqa: B023
-        sides = model.sides(past, weigher := model.training_weigher(past, goal))
-        pairs = matrix(liked(past.blocks.collect()[0], weigher, sides.active), len(sides.active)).tocoo()
-        features = matrix(sides.items.bags, len(sides.items.hashes))
-        peer = LightFM(model.rank, loss=loss, learning_rate=model.learning_rate, random_state=0)
-        given = {"item_features": features[sides.active], "sample_weight": pairs, "epochs": epochs}
-        _, theirs = timed(lambda: peer.fit(pairs.sign().tocoo(), **given))  # noqa: B023
-        biases, items = peer.get_item_representations(features)
-        users = KnownUsers(sides.user_hashes, with_column(peer.user_embeddings, 1))
-        scorer = PooledFactors.among(with_column(items, biases), None, weigher, MeanOfItems(1), users)
-        line = {"loss": loss, "features": "ids" if attributes == [] else "all", "epochs": epochs}
-        yield line | {
-            "seconds": seconds,
-            "recall": task.recall(ours),
-            "its seconds": theirs,
-            "its": task.recall(scorer),
-        }
+    model = warmed(
+        task, Hybrid(loss=loss, attributes=None if described else [], epochs=epochs, partitions=1, seed=seed)
+    )
+    ours, seconds = timed(lambda: model.fit(past, goal))
+    sides = model.sides(past, weigher := model.training_weigher(past, goal))
+    pairs = matrix(liked(past.blocks.collect()[0], weigher, sides.active), len(sides.active)).tocoo()
+    features = matrix(sides.items.bags, len(sides.items.hashes))
+    peer = LightFM(model.rank, loss=loss, learning_rate=model.learning_rate, random_state=seed)
+    given = {"item_features": features[sides.active], "sample_weight": pairs, "epochs": epochs}
+    _, theirs = timed(lambda: peer.fit(pairs.sign().tocoo(), **given))
+    biases, items = peer.get_item_representations(features)
+    users = KnownUsers(sides.user_hashes, with_column(peer.user_embeddings, 1))
+    scorer = PooledFactors.among(with_column(items, biases), None, weigher, MeanOfItems(1), users)
+    yield {"by": "ours", "seconds": seconds, "recall": task.recall(ours)}
+    yield {"by": "LightFM", "seconds": theirs, "recall": task.recall(scorer)}
+
+
+def lightfm_features(task: Task) -> Lines:
+    return lightfm(task, described=True, epochs=5)
+
+
+def lightfm_bpr(task: Task) -> Lines:
+    return lightfm(task, "bpr")
+
+
+def lightfm_seeds(task: Task) -> Lines:
+    return ({"seed": seed} | line for seed in range(1, 5) for line in lightfm(task, seed=seed))
 
 
 def cold(task: Task) -> Lines:
@@ -188,6 +200,17 @@ def models(task: Task) -> Lines:
         yield {"model": settings, "seconds": seconds, "recall": task.recall(scorer)}
 
 
+def towers(task: Task) -> Lines:
+    """On a GPU if there is one. Run it again with CUDA_VISIBLE_DEVICES= for the CPU."""
+    from torch import cuda
+
+    for loss, (scoring, layers) in product(["softmax", "wmrb"], TOWERS):
+        recall = task.recall(TwoTower(loss=loss, scoring=scoring, layers=layers).fit(task.past, task.goal))
+        used = cuda.max_memory_allocated() >> 20 if cuda.is_available() else 0
+        yield {"loss": loss, "scoring": scoring, "layers": layers, "recall": recall, "GPU MiB so far": used}
+
+
+TOWERS = [("dot", []), ("cosine", []), ("euclidean", []), ("cosine", [64])]
 CATEGORIES = ["department", "product_category", "product_type"]
 MODELS = [
     "popular",
@@ -198,11 +221,13 @@ MODELS = [
     "cbow",
     "hybrid",
 ]
-CASES = {case.__name__: case for case in (gensim, wide, mllib, partitions, lightfm, cold, index, imputing, models)}
+SPEEDS = [gensim, wide, mllib, lightfm, lightfm_features, lightfm_bpr, lightfm_seeds]
+CASES = {case.__name__: case for case in [*SPEEDS, partitions, cold, index, imputing, models, towers]}
 
 if __name__ == "__main__":
-    grocery = Task.grocery(Path(sys.argv[1]))
-    print(f"{grocery.past.summary.events:,} events")
+    loaded = cache(lambda load: load(Path(sys.argv[1])))
     with threadpool_limits(1):
         for case in sys.argv[2:] or CASES:
-            print(f"\n{case}\n{tabulate(CASES[case](grocery), 'keys', floatfmt='.4f', intfmt=',')}", flush=True)
+            task = loaded(Task.retail if case == "towers" else Task.grocery)
+            table = tabulate(CASES[case](task), "keys", floatfmt=".4f", intfmt=",")
+            print(f"\n{case}, on {task.past.summary.events:,} events\n{table}", flush=True)
