@@ -47,7 +47,9 @@ class Trial:
     def run_here(self, as_of: str = NEW) -> int:
         """On this process's Spark session, which saves starting one."""
         with (self.folder / "here.log").open("a") as log, redirect_stderr(log):
-            return main(["run", str(self.conf), "--as-of", as_of])
+            if (status := main(["run", str(self.conf), "--as-of", as_of])) == 130:
+                raise KeyboardInterrupt  # which is no outcome of the trial
+            return status
 
     def start(self, *options: str, as_of: str = NEW) -> AbstractContextManager[subprocess.Popen[bytes]]:
         command = [ROOT / "spark-submit.sh" if options else BIN / "alsolike", "run", self.conf, "--as-of", as_of]

@@ -15,8 +15,8 @@ from alsolike.data.ids import Ids
 from alsolike.data.item_facts import release_times
 from alsolike.data.limits import Limits
 from alsolike.data.log import Log
+from alsolike.data.names import require_name
 from alsolike.data.policy import Policy
-from alsolike.data.traits import require_name
 from alsolike.errors import InputError, suggest
 from alsolike.kernels.histories import count_repeats
 from alsolike.settings import Duration, OneOrMore, Settings

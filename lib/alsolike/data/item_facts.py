@@ -5,7 +5,8 @@ import numpy as np
 from alsolike.data.block import Block
 from alsolike.data.columns import PRICE
 from alsolike.data.log import Log
-from alsolike.data.traits import column_of, find_name, numbers, times
+from alsolike.data.names import find_name
+from alsolike.data.traits import column_of, numbers, times
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from alsolike.data.ids import Ids
+from alsolike.data.names import require_name
 from alsolike.engine.codec import packable
-from alsolike.errors import InputError, suggest
+from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, row_numbers, sorted_sets
 
@@ -19,19 +19,6 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _BINS = 12
 _MOST_WORDS = 40
 _FREE_TEXT_SHARE = 0.5
-
-
-def find_name(names: Iterable[str], wanted: str) -> str | None:
-    """In any case."""
-    return next((name for name in names if name.strip().lower() == wanted.strip().lower()), None)
-
-
-def require_name(names: Sequence[str], wanted: str, table: str, key: str) -> str:
-    if not names:
-        raise InputError(f"`{key}` needs `{table}` in the config, with a column {wanted!r}.")
-    if (name := find_name(names, wanted)) is None:
-        raise InputError(f"`{table}` has no column {wanted!r} for `{key}`. {suggest(wanted, names)}")
-    return name
 
 
 def column_of(attributes: pa.Table | None, wanted: str, table: str, key: str) -> pa.Array:
@@ -59,6 +46,8 @@ def times(column: pa.Array, least_share: float = 0.9) -> Array | None:
     looks_right = pc.match_substring_regex(text, r"^\d{4}(-\d|$|\d{4}$)")
     if (pc.mean(looks_right.cast(pa.int8())).as_py() or 0) < least_share:
         return None
+    import pandas as pd  # slow to import, and most jobs need none
+
     parsed = pd.to_datetime(
         pc.if_else(looks_right, text, None).to_pandas(), utc=True, errors="coerce", format="ISO8601"
     )

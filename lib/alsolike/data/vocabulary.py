@@ -9,7 +9,8 @@ import pyarrow as pa
 from pydantic import Field
 
 from alsolike.data.ids import Ids
-from alsolike.data.traits import Reading, find_name, named_sets, require_name
+from alsolike.data.names import is_among, require_name
+from alsolike.data.traits import Reading, named_sets
 from alsolike.engine.codec import packable
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows
@@ -50,8 +51,7 @@ class Metadata(Settings):
             return Vocabulary([], _read([], None, 0)[1])
         table = table.select(columns).filter(counted)
         readings = [
-            Reading.of(name, table[name].combine_chunks(), bool(find_name(self.text, name)), self.ngrams)
-            for name in columns
+            Reading.of(name, table[name].combine_chunks(), is_among(name, self.text), self.ngrams) for name in columns
         ]
         sets, names = _read(readings, table, len(table))
         counts = np.bincount(sets.columns, minlength=len(names))

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from alsolike import clock
 from alsolike.data.log import Catalogue, Log
-from alsolike.data.traits import find_name, require_name
+from alsolike.data.names import find_name, require_name
 from alsolike.evaluation.carousels import Verdict
 from alsolike.evaluation.charts import log_charts, model_chart
 from alsolike.evaluation.metrics import Measured, Metric

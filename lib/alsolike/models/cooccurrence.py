@@ -10,9 +10,10 @@ from alsolike.data.block import Block
 from alsolike.data.confidence import HalfLife, Kind, Weigher
 from alsolike.data.goal import Goal, check_dated, check_kinds_occur
 from alsolike.data.log import Log
+from alsolike.data.names import require_name
 from alsolike.data.pair_counts import most_similar, pair_margins, set_margins
 from alsolike.data.scopes import Kinds, Pairing, Scope
-from alsolike.data.traits import column_of, group_numbers, require_name
+from alsolike.data.traits import column_of, group_numbers
 from alsolike.kernels import similarity as formulas
 from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import UNCAPPED, Counting

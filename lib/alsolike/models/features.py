@@ -11,7 +11,7 @@ from alsolike.data.confidence import Weigher
 from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
-from alsolike.data.traits import require_name
+from alsolike.data.names import require_name
 from alsolike.data.vocabulary import Metadata, Vocabulary
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import shares

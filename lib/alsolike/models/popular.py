@@ -11,7 +11,8 @@ from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
 from alsolike.data.matrix import Ranges
-from alsolike.data.traits import column_of, group_numbers, require_name
+from alsolike.data.names import require_name
+from alsolike.data.traits import column_of, group_numbers
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lists import strongest
 from alsolike.kernels.sparse import Rows, offsets_of, row_numbers, stack

@@ -11,8 +11,9 @@ from alsolike.data.block import Block
 from alsolike.data.goal import Goal, check_dated
 from alsolike.data.log import Log
 from alsolike.data.matrix import Band
+from alsolike.data.names import is_among, require_name
 from alsolike.data.scopes import Scope
-from alsolike.data.traits import column_of, find_name, group_numbers, require_name
+from alsolike.data.traits import column_of, group_numbers
 from alsolike.data.vocabulary import Metadata, Vocabulary
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import unit, weighted_means
@@ -192,5 +193,5 @@ class MetaProd2Vec(Metadata, Prod2Vec):
         sites = np.zeros(log.item_count, np.int32)
         if self.site:
             sites = group_numbers(column_of(table, self.site, "items", "site")) + 1
-            columns = [name for name in columns if not find_name([name], self.site)]
+            columns = [name for name in columns if not is_among(name, [self.site])]
         return self.vocabulary(table, columns, trained), float(self.metadata_weight), sites

@@ -7,7 +7,8 @@ from alsolike import clock
 from alsolike.data.goal import Goal, check_dated
 from alsolike.data.item_facts import first_times
 from alsolike.data.log import Log
-from alsolike.data.traits import require_name, unit_vectors
+from alsolike.data.names import require_name
+from alsolike.data.traits import unit_vectors
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, offsets_of, row_numbers

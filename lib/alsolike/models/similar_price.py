@@ -7,7 +7,8 @@ from alsolike.data.goal import Goal
 from alsolike.data.item_facts import has_prices, log_prices
 from alsolike.data.log import Log
 from alsolike.data.matrix import Band, Ranges
-from alsolike.data.traits import column_of, group_numbers, require_name
+from alsolike.data.names import require_name
+from alsolike.data.traits import column_of, group_numbers
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lists import strongest

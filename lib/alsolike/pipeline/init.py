@@ -14,13 +14,14 @@ from alsolike.data.block import Block
 from alsolike.data.findings import RETURN
 from alsolike.data.goal import COMMON_REPEATS, share_of_repeats
 from alsolike.data.log import Log
+from alsolike.data.names import folded
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers
 from alsolike.pipeline.job import Config
 from alsolike.settings import validated
 from alsolike.store.events import EventSource, time_columns
-from alsolike.store.names import find_column, folded, own_columns
+from alsolike.store.names import find_column, own_columns
 from alsolike.store.session import start_spark
 from alsolike.store.sources import Source
 

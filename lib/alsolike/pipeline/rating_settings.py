@@ -14,7 +14,8 @@ from alsolike.ratings.factorised import WithOffsets
 from alsolike.ratings.knn import Knn
 from alsolike.ratings.predictor import Predictor
 from alsolike.settings import Settings
-from alsolike.store.sources import Source, find_column, quoted, require_column
+from alsolike.store.names import find_column, quoted, require_column
+from alsolike.store.sources import Source
 
 
 class PairSource(Source):

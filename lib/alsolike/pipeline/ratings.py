@@ -29,7 +29,7 @@ from alsolike.ratings.comparison import Outcome
 from alsolike.ratings.pairs import RATING, Pairs, Questions, answers, questions
 from alsolike.scoring.user_lists import IdTypes
 from alsolike.store.inputs import id_type
-from alsolike.store.sources import find_column
+from alsolike.store.names import find_column
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from alsolike.ranking.reranking import Reranking
 from alsolike.ranking.two_stage import TwoStage
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.scorer import Scorer
-from alsolike.store.sources import quoted, require_column
+from alsolike.store.names import quoted, require_column
 
 logger = logging.getLogger(__name__)
 

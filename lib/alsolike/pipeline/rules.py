@@ -14,7 +14,7 @@ from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError
 from alsolike.pipeline.work import Work
 from alsolike.scoring.rules import Rules, eligibility, numbers_of
-from alsolike.store.sources import quoted, require_column
+from alsolike.store.names import quoted, require_column
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,8 @@ from pyspark.sql import DataFrame, SparkSession
 from alsolike.data.columns import ITEM
 from alsolike.settings import OneOrMore, Settings
 from alsolike.store.lists import VectorSource
-from alsolike.store.sources import Source, quoted, require_column
+from alsolike.store.names import quoted, require_column
+from alsolike.store.sources import Source
 from alsolike.vectors.adjusting import Adjusting
 from alsolike.vectors.groups import Grouping
 from alsolike.vectors.likeness import Likeness

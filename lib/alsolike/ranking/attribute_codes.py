@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from alsolike.data.block import Block
 from alsolike.data.log import Log
-from alsolike.data.traits import find_name, is_code, labels, numbers, times, tokens
+from alsolike.data.names import is_among
+from alsolike.data.traits import is_code, labels, numbers, times, tokens
 from alsolike.engine.codec import packable
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, moved
@@ -67,7 +68,7 @@ class AttributeCodes:
     @staticmethod
     def of(log: Log, left_out: Collection[str]) -> "AttributeCodes":
         def usable(table: pa.Table | None) -> dict[str, pa.Array]:
-            names = [] if table is None else [name for name in table.column_names if not find_name(left_out, name)]
+            names = [] if table is None else [name for name in table.column_names if not is_among(name, left_out)]
             return {name: table[name].combine_chunks() for name in names}  # type: ignore[index]
 
         def user_codes(block: Block) -> dict[str, Code]:

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from alsolike.data.columns import BASKET
 from alsolike.data.goal import Goal, check_kinds_occur
 from alsolike.data.log import Log
+from alsolike.data.names import find_name, is_among, require_name
 from alsolike.data.policy import Policy
 from alsolike.data.scopes import Scope
-from alsolike.data.traits import find_name, require_name
 from alsolike.errors import InputError, suggest
 from alsolike.evaluation.carousels import Sequel
 from alsolike.models.base import AnyModel, Model, check_labels
@@ -96,7 +96,7 @@ class Carousel(Settings):
             self.alike.model_for(log).check(log, goal)
         sequel = Sequel(self.judge or sequel.scope, sequel.triggers)
         # A quota on the column that all its items share is meant for other lists.
-        quotas = {column: most for column, most in goal.policy.at_most.items() if not find_name([same or ""], column)}
+        quotas = {column: most for column, most in goal.policy.at_most.items() if not is_among(column, [same or ""])}
         policy = goal.policy.model_copy(update={"at_most": quotas}).overridden(self.rules)
         return Plan(name, self.k or k, steps, same, policy, sequel, self.ranker, self.alike)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from alsolike.data.block import Block
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
-from alsolike.data.traits import find_name
+from alsolike.data.names import is_among
 from alsolike.engine.codec import packable
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, look_up, row_numbers, sorted_sets
@@ -37,7 +37,7 @@ class Coded:
         """With the columns of today emptied, except one by which the model groups items."""
         table, grouping = log.catalogue.attributes, [model.grouped_by] if model and model.grouped_by else []
         for number, name in enumerate(log.catalogue.names):
-            if table is not None and find_name(self.left_out, name) and not find_name(grouping, name):
+            if table is not None and is_among(name, self.left_out) and not is_among(name, grouping):
                 table = table.set_column(number, name, pa.nulls(len(table)))
         return replace(log, catalogue=replace(log.catalogue, attributes=table))
 

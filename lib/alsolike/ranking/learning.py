@@ -10,7 +10,7 @@ from pydantic import Field, StringConstraints
 
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
-from alsolike.data.traits import require_name
+from alsolike.data.names import is_among, require_name
 from alsolike.kernels.jit import Array
 from alsolike.ranking.blend import fit_blend, spreads
 from alsolike.ranking.lessons import Lesson
@@ -52,9 +52,8 @@ class Labelling(Settings):
 
     def check_columns(self, log: Log, key: str) -> None:
         for name in self.leave_out:
-            require_name(
-                [*log.catalogue.names, *log.summary.user_columns], name, "items` or `users", f"{key}.leave_out"
-            )
+            if not is_among(name, names := [*log.catalogue.names, *log.summary.user_columns]):
+                require_name(names, name, "items` or `users", f"{key}.leave_out")
 
 
 @dataclass(frozen=True)

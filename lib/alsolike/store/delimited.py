@@ -15,9 +15,10 @@ from pyspark.sql.types import StringType, StructField, StructType
 
 from alsolike.data.cleaning import OPEN_QUOTE, TOO_MANY_FIELDS, TORN
 from alsolike.data.columns import FAULT, ROW
+from alsolike.data.names import folded
 from alsolike.errors import ENCODING_REMEDY, InputError
 from alsolike.store.folders import Folder
-from alsolike.store.names import folded, quoted
+from alsolike.store.names import quoted
 
 LONGEST_FIELD = 1_000_000
 SMALLEST_SPLIT_BYTES = 32 << 20

@@ -12,9 +12,10 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, FractionalType, NullType, NumericType, StringType, StructType, TimestampType
 
+from alsolike.data.names import folded
 from alsolike.errors import InputError
 from alsolike.store.files import Files, literal
-from alsolike.store.names import folded, quoted
+from alsolike.store.names import quoted
 
 T = TypeVar("T")
 

@@ -15,7 +15,8 @@ from alsolike.data.ids import Ids
 from alsolike.data.times import event_time
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
-from alsolike.store.sources import Source, find_column, quoted, require_column
+from alsolike.store.names import find_column, quoted, require_column
+from alsolike.store.sources import Source
 
 
 class ListSource(Source):

@@ -1,4 +1,4 @@
-"""Finding a column by its name, however that is spelt."""
+"""A DataFrame's columns, by the names that a config gives them."""
 
 import re
 
@@ -6,16 +6,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from alsolike.data.columns import FAULT, ROW
+from alsolike.data.names import find_name
 from alsolike.errors import InputError, suggest
 
 
 def quoted(name: str) -> Column:
     return F.col("`" + name.replace("`", "``") + "`")
-
-
-def folded(name: str) -> str:
-    """`user_id`, `User ID`, `userId` and `user.id` are one name. `#2` marks the second column of a name."""
-    return re.sub(r"(?<=\S)#\d+$|[\s_.\-\"\ufeff]", "", name).casefold()
 
 
 def own_columns(frame: DataFrame) -> list[str]:
@@ -24,12 +20,7 @@ def own_columns(frame: DataFrame) -> list[str]:
 
 
 def find_column(frame: DataFrame, name: str) -> str | None:
-    """The column with this name in any case, or else the one that differs only in spaces, dots and dashes."""
-    alike = [column for column in frame.columns if folded(column) == folded(name)]
-    found = [column for column in alike if column.strip().lower() == name.lower()] or alike
-    if len(found) > 1:
-        raise InputError(f"{name!r} could be the column {' or '.join(map(repr, found))}. Name one in the config.")
-    return found[0] if found else None
+    return find_name(frame.columns, name)
 
 
 def require_column(frame: DataFrame, name: str, key: str, place: str) -> str:

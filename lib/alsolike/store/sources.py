@@ -18,10 +18,8 @@ from alsolike.settings import Settings
 from alsolike.store.delimited import read_delimited
 from alsolike.store.files import Files, literal
 from alsolike.store.folders import Folder
-from alsolike.store.names import find_column, quoted, require_column
+from alsolike.store.names import quoted
 from alsolike.store.structured import read_json, read_parquet, with_nested_fields
-
-__all__ = ["Source", "find_column", "is_blank", "quoted", "require_column"]
 
 _FORMAT_OF_SUFFIX = {
     "csv": "csv",

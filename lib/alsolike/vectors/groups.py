@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows
@@ -33,11 +32,13 @@ class Grouping(Settings):
 
     def groups(self, nearest: Rows, products: Array | None, tuning: Array) -> tuple[Array, float]:
         """Each item's group, named by its first item, and the threshold. bool[items] marks those that choose it."""
-        cosines = csr_array((nearest.values + 2, nearest.columns, nearest.offsets), (nearest.height, nearest.height))
+        cosines = scipy.sparse.csr_array(
+            (nearest.values + 2, nearest.columns, nearest.offsets), (nearest.height, nearest.height)
+        )
         mutual = cosines.minimum(cosines.T)  # shifted, so that a missing entry is below every cosine
 
         def at(threshold: float) -> Array:
-            _, parts = connected_components(mutual >= threshold + 2 - 1e-6, directed=False)
+            _, parts = scipy.sparse.csgraph.connected_components(mutual >= threshold + 2 - 1e-6, directed=False)
             return np.unique(parts, return_index=True)[1][parts]
 
         threshold = self.threshold

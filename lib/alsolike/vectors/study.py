@@ -12,7 +12,8 @@ from pydantic import Field, model_validator
 from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
-from alsolike.data.traits import column_of, find_name, labels, require_name
+from alsolike.data.names import is_among, require_name
+from alsolike.data.traits import column_of, labels
 from alsolike.errors import InputError
 from alsolike.evaluation.metrics import Metric
 from alsolike.kernels.hashing import draws
@@ -126,7 +127,7 @@ class Study(Search, Learner):
 
     def _impute(self, outcome: Outcome, log: Log, name: str, hidden: Array) -> None:
         column = column_of(log.catalogue.attributes, name, "items", "vectors.impute")
-        attribute = Attribute.of(column, find_name(self.classes, name) is not None)
+        attribute = Attribute.of(column, is_among(name, self.classes))
         is_donor, space = attribute.known & ~hidden, outcome.space
         donors, wanting = np.flatnonzero(space.present & is_donor), np.flatnonzero(space.present & ~is_donor)
         if not len(donors):
