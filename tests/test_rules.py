@@ -147,3 +147,10 @@ def test_reasons_are_the_largest_contributions(log):
     scorer, lists = recommender.sources["cooccurrence"], recommender.lists(block, Rules.of(log, goal_of(log)), 1)
     shares = dense(scorer.triggers(block)[0], log.item_count) * dense(scorer.table, log.item_count).T[lists.items[:, 0]]
     assert (recommender.reasons(block, lists).items[:, 0, 0] == shares.argmax(axis=1)).all()
+
+
+def test_a_rule_finds_its_column_however_it_is_spelt():
+    catalogue = {"item_id": list(range(40)), "Seller ID": [item % 5 for item in range(40)]}
+    log = log_of(random_events(0), catalogue=catalogue)
+    for rows in ruled(log, "popular", 5, at_most={"seller_id": 1}).values():
+        assert len({int(item) % 5 for item, _, _ in rows}) == len(rows) > 1
