@@ -122,6 +122,8 @@ def test_a_pipeline_transforms_is_judged_and_is_loaded_again(events, session, tm
     )
     of_user_1 = (1 / np.log2(3)) / (1 + 1 / np.log2(3))
     assert TopKEvaluator(**columns).evaluate(scored) == pytest.approx(of_user_1 / 2)
+    only_a = model.stages[1].setEventCol("note").setTarget("A").transform(scored.drop("prediction", "list_rank"))
+    assert TopKEvaluator(**columns).evaluate(only_a) == pytest.approx(1 / np.log2(3))
 
 
 def test_als_stands_in_for_pyspark_mls(session, tmp_path):
@@ -144,11 +146,27 @@ def test_als_stands_in_for_pyspark_mls(session, tmp_path):
         ALSModel.load(str(tmp_path / "als")),
         StockALS(maxIter=1, numUserBlocks=1, numItemBlocks=1).fit(training),
     )
+    assert model.rank == 2
     assert model.transform(test).dtypes == stock.transform(test).dtypes
     assert model.recommendForAllUsers(3).dtypes == stock.recommendForAllUsers(3).dtypes
     assert model.transform(test).agg(F.avg((F.col("prediction") - F.col("rating")) ** 2)).first()[0] < 0.02
     implicit = ALS(implicitPrefs=True, rank=2, maxIter=2, coldStartStrategy="drop").fit(training)
     assert implicit.transform(session.createDataFrame([(0, 0), (-1, 0)], "user int, item int")).count() == 1
+
+
+def test_frames_stand_for_exclusions_pairs_and_vectors(session):
+    rated = session.createDataFrame(
+        EVENTS.append_column("value", pa.array([4] * len(EVENTS))).drop_columns("timestamp")
+    )
+    barred = session.createDataFrame([(1, item) for item in range(38)], "user_id long, item_id long")
+    data = alsolike.read(rated, repeats=True, rules={"exclude": barred})
+    assert sorted(listed(data.fit("als", iterations=1).recommend(5))["1"]) == ["38", "39"]
+    predicted = data.ratings(pairs=barred, predictors="biases", split="random")["predicted_ratings"]
+    assert [row["rating"] for row in predicted.collect()] == [4] * 38
+    own = session.createDataFrame([(0, [1.0, 0.0]), (1, [0.6, 0.8])], "item_id long, vector array<double>")
+    pair = session.createDataFrame([(0, 1)], "item_id long, related_id long")
+    (row,) = data.vectors(own=own, weight=0, pairs=pair, similar=0).tables["similarities"].collect()
+    assert row["similarity"] == pytest.approx(0.6)
 
 
 def test_each_key_of_each_model_is_a_param():
@@ -171,7 +189,10 @@ def test_bad_calls_name_their_cause(data, events, tmp_path):
         (lambda: fitted.score(events.withColumn("Score", F.lit(1)), "Who", "what.id"), "already has"),
         (lambda: alsolike.load(tmp_path), "No model was saved"),
         (lambda: Recommender(usercol="Who"), "Did you mean 'userCol'"),
-        (lambda: Recommender(items=events).save(str(tmp_path / "no")), "holds a DataFrame"),
+        (lambda: Recommender(rules={"exclude": events}).write(), "`rules` cannot be saved"),
+        (lambda: ALS().fit(events), "Set `userCol`"),
+        (lambda: alsolike.read("logs/events.csv"), "spark.read"),
+        (lambda: data.before("1970-01-10").refresh(fitted), "later than the log's"),
     ]:
         with pytest.raises(InputError, match=cause):
             call()

@@ -25,6 +25,7 @@ from alsolike.settings import as_list
 from alsolike.store.events import EventSource
 from alsolike.store.inputs import Prepared
 from alsolike.store.names import find_column
+from alsolike.store.sources import Source
 
 
 @plain_errors()
@@ -40,9 +41,9 @@ def read(events: Any, as_of: Time | None = None, spark: SparkSession | None = No
     spark = active_session(spark or (frame.sparkSession if isinstance(frame, DataFrame) else None))
     for section, key in {"items": "item", "users": "user"}.items():
         if isinstance(keys.get(section), str | DataFrame):
-            table = keys[section] if isinstance(keys[section], DataFrame) else spark.table(keys[section])
+            table = Source.model_validate({"table": keys[section]}).scan(spark)
             named_alike = key in columns and find_column(table, columns[key])
-            keys[section] = {"table": table} | ({key: columns[key]} if named_alike else {})
+            keys[section] = {"table": keys[section]} | ({key: columns[key]} if named_alike else {})
     time = None if as_of is None else moment(spark, as_of)
     work = Work(task_of({"events": sources, **keys}), spark, time, Untracked())
     return Dataset(work, prepare.read_log(work))
@@ -67,7 +68,7 @@ class Dataset:
 
     @plain_errors()
     def before(self, time: Time) -> "Dataset":
-        """The log as it was then, without reading it again."""
+        """The log as it was then, without reading it again. So a `lookback` still counts from the first `as_of`."""
         if (as_of := moment(self._work.spark, time)) > self._log.summary.as_of:
             raise InputError(f"The log was read as of {clock.show(self._log.summary.as_of)}. Give an earlier time.")
         return Dataset(self._work, replace(self._prepared, log=self._log.before(as_of)))

@@ -98,6 +98,11 @@ class Fitted:
 
     def moved_to(self, log: Log, goal: Goal, types: IdTypes) -> "Fitted":
         """See `Dataset.refresh`."""
+        if log.summary.dated and self._log.summary.as_of > log.summary.as_of:
+            raise InputError(
+                f"The model is as of {clock.show(self._log.summary.as_of)}, which is later than the log's "
+                f"{clock.show(log.summary.as_of)}. Fit one on this log."
+            )
         recommender = refresh.recounted(self._recommender.on(log.catalogue.ids), self._models, log, goal)
         return replace(self, _recommender=recommender, _log=log, _rules=Rules.of(log, goal), _types=types)
 

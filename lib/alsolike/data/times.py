@@ -35,7 +35,8 @@ def event_time(frame: DataFrame, column: Column, zone: str, pattern: str | None 
     text = F.trim(column.cast("string"))
     if pattern == "spreadsheet":
         seconds = F.round((column.try_cast("double") - _SPREADSHEET_1970) * 86_400)
-        return _local(F.timestamp_seconds(seconds.try_cast("int")), zone)
+        wall_clock = F.timestamp_add("SECOND", seconds.try_cast("int"), F.lit("1970-01-01").cast("timestamp_ntz"))
+        return _local(wall_clock.cast("timestamp"), zone)
     if pattern not in (None, "epoch"):
         return _from_text(text, pattern, zone)
     sample = [row[0] for row in frame.select(text).where(text != "").limit(_SAMPLE_ROWS).collect()]

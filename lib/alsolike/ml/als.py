@@ -15,7 +15,9 @@ from alsolike.store.names import quoted, require_column
 
 
 class ALSModel(RecommenderModel):
-    pass
+    @property
+    def rank(self) -> int:
+        return int(self.fitted.settings["rank"])
 
 
 class ALS(Fitter, _ALSParams):
@@ -41,7 +43,11 @@ class ALS(Fitter, _ALSParams):
             repeats=self.getRepeats(),
             damp_floods=False,
         )
-        keys: dict[str, Any] = {"rank": self.getRank(), "iterations": self.getMaxIter(), "seed": self.getSeed() % 2**31}
+        keys: dict[str, Any] = {
+            "rank": self.getRank(),
+            "iterations": self.getMaxIter(),
+            "seed": (self.getSeed() or 0) % 2**31,
+        }
         if self.getImplicitPrefs():
             plain = {"value": "linear", "half_life": "none"}
             regularisation = max(self.getRegParam(), 1e-6)

@@ -1,6 +1,8 @@
 """The Estimator that fits any model, and the Model that it gives."""
 
+import json
 import posixpath
+import re
 from abc import abstractmethod
 from typing import Any
 
@@ -12,11 +14,12 @@ from pyspark.sql import functions as F
 
 from alsolike.api.dataset import read
 from alsolike.api.fitted import Fitted, load
-from alsolike.data.columns import ITEM, RANK, SCORE, USER
+from alsolike.data.columns import ITEM, KIND, RANK, SCORE, USER, kind_name
 from alsolike.errors import InputError
 from alsolike.ml.params import Keyed, declare, docs_of, docs_of_all, param
 from alsolike.models.base import MODELS
 from alsolike.pipeline.work import Task
+from alsolike.settings import as_list, meanings
 from alsolike.store.events import EventSource
 from alsolike.store.names import quoted
 
@@ -54,10 +57,17 @@ class RecommenderModel(Columns, Model, DefaultParamsReadable["RecommenderModel"]
         score, rank, k = self.getPredictionCol(), self.getRankCol(), self.getK() if self.getRankCol() else 0
         scored = self.fitted.score(dataset, self.getUserCol(), self.getItemCol(), score, rank, k)
         if rank:
-            scored = scored.withColumn(rank, quoted(rank).alias(rank, metadata={"k": int(k)}))
+            scored = scored.withColumn(rank, quoted(rank).alias(rank, metadata=self._for_evaluators()))
         if self.drops_cold():
             return scored.where(quoted(score).isNotNull())
         return scored.withColumn(score, F.coalesce(quoted(score), F.lit(float("nan")).cast("float")))
+
+    def _for_evaluators(self) -> dict[str, Any]:
+        given = self.given(["target", "eventCol"])
+        targets = [kind_name(kind) for kind in as_list(given.get("target")) or []]
+        return {"k": int(self.getK()), "event": given.get("eventCol") or KIND} | (
+            {"targets": targets} if targets else {}
+        )
 
     def recommendForAllUsers(self, numItems: int) -> DataFrame:
         """One row a user, with `recommendations`: an array of (item, rating), best first."""
@@ -107,7 +117,10 @@ class Fitter(Columns, Estimator[RecommenderModel], DefaultParamsReadable[Any], D
         self.drops_cold()
         model = self.model_class()
         model._resetUid(self.uid)  # so that a grid's Params are the model's too
-        model.fitted = self._fitted(dataset)
+        try:
+            model.fitted = self._fitted(dataset)
+        except InputError as error:
+            raise InputError(_in_params_words(str(error))) from None
         return self._copyValues(model)
 
 
@@ -120,11 +133,22 @@ class Recommender(Fitter):
         return data.fit(**self.given(["model", "fallback", *_OF_MODELS]))
 
     def write(self) -> DefaultParamsWriter:
-        if any(isinstance(value, DataFrame) for value in self.given(["items", "users"]).values()):
-            raise InputError("An Estimator that holds a DataFrame cannot be saved. Give a table's or a view's name.")
+        for name, value in self.given(each.name for each in self.params).items():
+            try:
+                json.dumps(value)
+            except TypeError as error:  # said now, before `overwrite` has deleted anything
+                raise InputError(
+                    f"`{name}` cannot be saved: {error}. Name a table, and write a duration as 14d."
+                ) from None
         return DefaultParamsWriter(self)
 
 
+def _in_params_words(message: str) -> str:
+    names = {key: name for name, key in _COLUMNS.items()}
+    return re.sub(r"`events\.(\w+)`", lambda key: f"`{names.get(key[1], key[1])}`", message)
+
+
+declare(RecommenderModel, docs_of(Task, ["target"]) | {"eventCol": meanings(EventSource)["event"]})
 _of_events = docs_of(EventSource, [*_COLUMNS.values(), "lookback", "time_format"])
 declare(Recommender, {name: _of_events.pop(key) for name, key in _COLUMNS.items()} | _of_events)
 declare(Recommender, docs_of(Task, ["model", "fallback", *_OF_THE_LOG]) | _OF_MODELS)

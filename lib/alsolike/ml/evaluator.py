@@ -11,7 +11,7 @@ from alsolike.data.columns import ITEM, USER
 from alsolike.errors import InputError, suggest
 from alsolike.ml.estimator import LIST_RANK
 from alsolike.ml.params import Keyed, param
-from alsolike.store.names import quoted, require_column
+from alsolike.store.names import find_column, quoted, require_column
 
 _METRICS: dict[str, Any] = {
     "ndcg": "ndcgAtK",
@@ -22,7 +22,7 @@ _METRICS: dict[str, Any] = {
 
 
 class TopKEvaluator(Keyed, Evaluator, DefaultParamsReadable["TopKEvaluator"], DefaultParamsWritable):
-    """The mean over users of how well their top k finds their held-out items. k is the model's."""
+    """The mean over users of how well their top k finds their held-out items. k and the target are the model's."""
 
     metricName = param("metricName", f"One of {', '.join(_METRICS)}.")
     userCol = param("userCol", "The column of user ids.")
@@ -36,12 +36,17 @@ class TopKEvaluator(Keyed, Evaluator, DefaultParamsReadable["TopKEvaluator"], De
     def _evaluate(self, dataset: DataFrame) -> float:
         if (metric := self.getMetricName()) not in _METRICS:
             raise InputError(f"There is no metric {metric!r}. {suggest(metric, _METRICS)}")
-        user, item, rank = (
-            require_column(dataset, self.getOrDefault(key), key, "The dataset")
-            for key in ("userCol", "itemCol", "rankCol")
+        user, item = (
+            require_column(dataset, self.getOrDefault(key), key, "The dataset") for key in ("userCol", "itemCol")
         )
-        if not (k := dataset.schema[rank].metadata.get("k")):
-            raise InputError(f"The column {rank!r} is not from an alsolike model. Set rankCol alike on both.")
+        rank = find_column(dataset, self.getRankCol()) or ""
+        about = dataset.schema[rank].metadata if rank else {}
+        if not (k := about.get("k")):
+            raise InputError(
+                f"The dataset has no ranks from a model. Give the Estimator rankCol={self.getRankCol()!r}."
+            )
+        if "targets" in about and (event := find_column(dataset, about["event"])):
+            dataset = dataset.where(F.lower(F.trim(quoted(event).cast("string"))).isin(about["targets"]))
         pairs = dataset.select(quoted(user).alias(USER), quoted(item).alias(ITEM), quoted(rank).alias("place"))
         users = pairs.dropna(subset=[USER, ITEM]).distinct().groupBy(USER)
         # An item is named by its place in the list, and one that the list lacks by a number below 0.

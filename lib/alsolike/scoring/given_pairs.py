@@ -34,6 +34,7 @@ def with_scores(
     k: int,
 ) -> DataFrame:
     """All of the frame's rows, with the score and, given a second name, the rank."""
+    frame = frame.localCheckpoint()  # it is read twice, and may not be the same the second time
     user, item = (as_id_text(frame, column) for column in ids)
     tables = scored_pairs(
         OnSpark.of_tables(frame.select(user.alias(USER), item.alias(ITEM))), recommender, log, rules, k

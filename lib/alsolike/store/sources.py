@@ -1,6 +1,7 @@
 """Opening a file, a folder or a catalog table as a DataFrame."""
 
 import re
+from contextlib import suppress
 from typing import Any, Literal, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, model_validator
@@ -65,6 +66,10 @@ class Source(Settings):
         source._frame = frame
         return source
 
+    def __getstate__(self) -> dict[Any, Any]:
+        """Settings go to the executors with a task, where a DataFrame cannot."""
+        return super().__getstate__() | {"__pydantic_private__": {"_frame": None}}
+
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
         if (self.path is None) == (self.table is None):
@@ -95,8 +100,7 @@ class Source(Settings):
             return with_nested_fields(self._frame)
         if self.path is not None:
             return with_nested_fields(self._scan_files(spark, self.path, may_split))
-        if not spark.catalog.tableExists(self.place):
-            raise InputError(f"The catalog has no table {self.table!r}. Check its name and Spark's metastore.")
+        check_table(spark, self.place)
         return with_nested_fields(spark.read.options(**self.options).table(self.place))
 
     def _scan_files(self, spark: SparkSession, path: str, may_split: bool) -> DataFrame:
@@ -140,6 +144,16 @@ class Source(Settings):
         except AnalysisException as error:
             cause = error.getMessage().strip().splitlines()[0]
             raise InputError(f"`where: {self.where}` does not work on {self.place}: {cause}") from None
+
+
+def check_table(spark: SparkSession, name: str) -> None:
+    with suppress(AnalysisException):  # it may be no name at all
+        if spark.catalog.tableExists(name):
+            return
+    remedy = "Check its name and Spark's metastore"
+    if "/" in name or name.rpartition(".")[2].lower() in _FORMAT_OF_SUFFIX:
+        remedy = "Give a file as `path` in a config, or open it with spark.read in Python"
+    raise InputError(f"The catalog has no table {name!r}. {remedy}.")
 
 
 def row_text(frame: DataFrame, fields: dict[str, Column]) -> Column:
