@@ -108,3 +108,22 @@ def test_a_tasks_kernels_travel_by_name_so_that_workers_find_them_compiled():
     assert len(sent) < 1000
     assert b"numba" not in sent
     assert cloudpickle.loads(sent)() is group
+
+
+def test_on_a_cluster_what_is_kept_can_be_made_again_after_an_executor_is_lost(spark):
+    def scaled(tables):
+        factor = tables.share(3)
+        return tables.map(lambda table: len(table) * factor.value).keep()
+
+    gc.collect()
+    with (
+        mock.patch("alsolike.engine.on_spark.is_local", return_value=False),
+        mock.patch("pyspark.Broadcast.unpersist") as unpersist,
+    ):
+        kept = scaled(OnSpark.of_tables(spark.range(5, numPartitions=1)))
+        gc.collect()
+        spark.catalog.clearCache()
+        assert (kept.collect(), unpersist.call_count) == ([15], 0)
+        del kept
+        gc.collect()
+        assert unpersist.call_count == 1

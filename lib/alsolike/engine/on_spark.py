@@ -66,9 +66,9 @@ class OnSpark(Shards[T]):
     def keep(self) -> Shards[T]:
         if scratch := self._scratch():
             return _Kept((self._wrapped(scratch).localCheckpoint(), _values), count=self.count, needs=scratch)
-        # A cluster may lose an executor, so the lineage stays.
+        # A cluster may lose an executor, so the lineage stays, and with it the shared values that it reads.
         cached = _Cached(self._wrapped(None))
-        return _Kept((cached.frame, _values), count=self.count, needs=cached)
+        return _Kept((cached.frame, _values), count=self.count, needs=(cached, self))
 
     def collect(self) -> list[T]:
         scratch = self._scratch()

@@ -75,7 +75,7 @@ class SharedOnDisk(Generic[T]):
 
 
 def release(*held: Any) -> None:
-    """Frees the executors' copies of frames or broadcasts. Spark can still make them again."""
+    """Frees the executors' copies of frames or broadcasts. No task may read such a broadcast again."""
     with suppress(Exception):  # Spark may have stopped
         for each in held:
             each.unpersist()
