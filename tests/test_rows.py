@@ -9,9 +9,10 @@ from alsolike.cli import main
 from alsolike.config import load_config
 from alsolike.data.columns import FAULT
 from alsolike.errors import InputError, input_error_in
+from alsolike.pipeline import init
 from alsolike.store import delimited
 from alsolike.store.inputs import EventSource, Inputs, ItemSource
-from helpers import histories
+from helpers import events_table, histories, log_of
 
 
 def written(path, *lines):
@@ -126,6 +127,13 @@ def test_init_writes_a_config_that_check_accepts(project, capsys):
     printed = " ".join(project.run("check").split())
     assert all(part in printed for part in ["150 read", "75 view", "users 5", "repeats 93.3%", "fit to run"])
     assert not project.output.exists()
+
+
+@pytest.mark.parametrize(("users_a_day", "horizon"), [(120, "1d"), (10, "14d"), (2, "90d")])
+def test_init_proposes_a_horizon_with_enough_users_to_judge_by(users_a_day, horizon):
+    days = [0, *range(700, 800)]
+    rows = [(f"{day}.{user}", 1, day + again) for day in days for user in range(users_a_day) for again in (0, 1)]
+    assert init._horizon(log_of(events_table(rows)))[0] == horizon
 
 
 def test_init_asks_for_a_column_that_it_cannot_find(project, capsys):

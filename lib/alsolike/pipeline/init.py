@@ -1,6 +1,7 @@
 """init: look at a log, and write a commented starter config."""
 
 import json
+import logging
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -24,6 +25,8 @@ from alsolike.store.events import EventSource, time_columns
 from alsolike.store.names import find_column, own_columns
 from alsolike.store.session import start_spark
 from alsolike.store.sources import Source
+
+logger = logging.getLogger(__name__)
 
 
 def _ids(*owners: str, bare: bool = True) -> list[str]:
@@ -52,8 +55,9 @@ _MEANINGS = {
 _LIKE_A_PURCHASE = re.compile(r"purchase|buy|bought|order|transaction|sale|checkout")
 _DAY = clock.micros(timedelta(days=1))
 _EARLIEST_LOG = clock.parse("1972-01-01")
-_HORIZON_DAYS = (1, 7, 14, 30)
+_HORIZON_DAYS = (1, 7, 14, 30, 90, 365)
 _HORIZONS_IN_A_LOG = 8
+_USERS_TO_JUDGE_BY = 100
 
 
 class _Unmapped(Source):
@@ -76,6 +80,7 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
         raise InputError("`init` looks at one source. Set its keys one by one, as in --set events.user=id.")
     given = {"output": "out"} | given
     config = validated(Config, given, "--set")
+    logger.info("Starting Spark")
     spark = start_spark(config.spark, verbose, config.reads_catalog)
     events, unused = _mapped(spark, config.events[0], given["events"])
     config = validated(Config, given | {"events": events}, "--set")
@@ -103,7 +108,10 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
     text = "\n".join(lines) + "\n"
     with conf_path.open("x", encoding="utf-8") as file:
         file.write(text)
-    print(f"\n{text}\nWrote {conf_path}. Read its choices, and then: alsolike run {conf_path}")
+    print(f"\n{text}\nWrote {conf_path}. Read its choices, and then:")
+    print(f"  alsolike run {conf_path}       # writes the lists")
+    if log.summary.dated:
+        print(f"  alsolike backtest {conf_path}  # says how good they are, beside popularity")
 
 
 def _mapped(spark: SparkSession, source: EventSource, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -161,14 +169,25 @@ def _choices(log: Log, config: Config) -> dict[str, tuple[Any, str]]:
 
 
 def _horizon(log: Log) -> tuple[str, str]:
-    """Long enough for most users who come back to have done so, and short enough to be tested on the log."""
+    """Long enough for most users to come back and for enough of them to judge by, and short enough to be tested."""
     gaps = np.cumsum(np.sum(log.blocks.map(_days_between_visits).collect(), axis=0))
     median = int(np.searchsorted(gaps, gaps[-1] / 2))
     span = (log.summary.newest - log.summary.oldest) // _DAY
+    active = dict(zip(_HORIZON_DAYS, np.sum(log.blocks.map(_lately_active).collect(), axis=0), strict=True))
     testable = [days for days in _HORIZON_DAYS if days * _HORIZONS_IN_A_LOG <= span] or [1]
-    days = next((days for days in testable if days >= median > 0), testable[-1])
+    enough = min(_USERS_TO_JUDGE_BY, active[testable[-1]])
+    days = next((days for days in testable if days >= median > 0 and active[days] >= enough), testable[-1])
     pace = f"half of the next visits come within {median} d" if median else "no user comes back on another day"
-    return f"{days}d", f"how far ahead the lists should be right: {pace}, and the log spans {span:,} d"
+    return (
+        f"{days}d",
+        f"how far ahead the lists should be right: {pace}, and the last {days} d had {active[days]:,} users",
+    )
+
+
+def _lately_active(block: Block) -> Array:
+    """How many users have an event in the last stretch of each of _HORIZON_DAYS."""
+    idle = block.newest - block.time[block.offsets[1:] - 1]
+    return (idle[:, None] < np.array(_HORIZON_DAYS) * _DAY).sum(axis=0)
 
 
 def _days_between_visits(block: Block) -> Array:
