@@ -15,7 +15,7 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stderr
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, suppress
 from pathlib import Path
 
 import numpy as np
@@ -89,12 +89,18 @@ def set_up(home: Path) -> None:
 @contextmanager
 def kill_driver(trial: Trial, number: int) -> Iterator[str]:
     """SIGKILL for Python and the JVM. Every other one falls within the writing of the tables."""
-    trial.restore()
     since, seconds = list(json.loads((trial.home / "seconds.json").read_text()).items())[number % 2]
-    with trial.start() as process:
-        trial.reach(since)
-        time.sleep(trial.random.uniform(0, seconds))
-    yield "killed" if process.returncode else "ended first"
+    while True:
+        shutil.rmtree(trial.output)
+        trial.restore()
+        with trial.start() as process:
+            start = trial.reach(since)
+            with suppress(subprocess.TimeoutExpired):
+                assert process.wait(trial.random.uniform(0, seconds)) == 0
+        if process.returncode:
+            break
+        seconds = time.monotonic() - start  # it ended first, as the machine is less busy now
+    yield "killed"
 
 
 @contextmanager

@@ -41,7 +41,8 @@ def events(session):
 @pytest.fixture(scope="module")
 def data(events):
     columns = {"user": "Who", "item": "what.id", "time": "When"}
-    return alsolike.read(events, **columns, repeats=False, limits={"events_per_block": 300})
+    items = events.sparkSession.range(40).toDF("what.id")
+    return alsolike.read(events, **columns, items=items, repeats=False, limits={"events_per_block": 300})
 
 
 def listed(frame):

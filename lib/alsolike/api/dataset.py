@@ -24,8 +24,6 @@ from alsolike.scoring.user_lists import IdTypes
 from alsolike.settings import as_list
 from alsolike.store.events import EventSource
 from alsolike.store.inputs import Prepared
-from alsolike.store.names import find_column
-from alsolike.store.sources import Source
 
 
 @plain_errors()
@@ -39,11 +37,7 @@ def read(events: Any, as_of: Time | None = None, spark: SparkSession | None = No
     sources = [columns | (one if isinstance(one, dict) else {"table": one}) for one in as_list(events) or [events]]
     frame = sources[0].get("table")
     spark = active_session(spark or (frame.sparkSession if isinstance(frame, DataFrame) else None))
-    for section, key in {"items": "item", "users": "user"}.items():
-        if isinstance(keys.get(section), str | DataFrame):
-            table = Source.model_validate({"table": keys[section]}).scan(spark)
-            named_alike = key in columns and find_column(table, columns[key])
-            keys[section] = {"table": keys[section]} | ({key: columns[key]} if named_alike else {})
+    keys |= {section: {"table": keys[section]} for section in ("items", "users") if isinstance(keys.get(section), str)}
     time = None if as_of is None else moment(spark, as_of)
     work = Work(task_of({"events": sources, **keys}), spark, time, Untracked())
     return Dataset(work, prepare.read_log(work))

@@ -14,7 +14,7 @@ from alsolike.ratings.factorised import WithOffsets
 from alsolike.ratings.knn import Knn
 from alsolike.ratings.predictor import Predictor
 from alsolike.settings import Settings
-from alsolike.store.names import find_column, quoted, require_column
+from alsolike.store.names import quoted
 from alsolike.store.sources import Source
 
 
@@ -26,12 +26,10 @@ class PairSource(Source):
 
     def read(self, spark: SparkSession, in_events: dict[str, str]) -> DataFrame:
         """Rows of user and item. `in_events` has the events' column for each of the two keys."""
-        frame, columns = self.open(spark), {}
-        for key, name in {"user": USER, "item": ITEM}.items():
-            given = getattr(self, key)
-            if key not in self.model_fields_set and not find_column(frame, given):
-                given = in_events[key]
-            columns[name] = quoted(require_column(frame, given, f"ratings.pairs.{key}", self.place))
+        frame, keys = self.open(spark), {USER: "user", ITEM: "item"}
+        columns = {
+            name: quoted(self.id_column(frame, f"ratings.pairs.{key}", in_events[key])) for name, key in keys.items()
+        }
         return self.select(frame, columns)[0]
 
 

@@ -33,7 +33,7 @@ from alsolike.errors import InputError, suggest
 from alsolike.scoring.user_lists import IdTypes
 from alsolike.settings import OneOrMore, Settings
 from alsolike.store.events import EventSource, is_dated
-from alsolike.store.names import own_columns, quoted, require_column
+from alsolike.store.names import own_columns, quoted
 from alsolike.store.sources import Source, row_text, with_file
 
 __all__ = ["EventSource", "IdTypeSettings", "Inputs", "ItemSource", "Prepared", "UserSource"]
@@ -45,12 +45,12 @@ _SAVES_A_PASS = {TORN: "`options: {multiLine: true}`", UNSETTLED: "`decimal`"}
 
 class ItemSource(Source):
     item: str = ITEM
-    """The column of item ids. Every other column is an attribute."""
+    """The column of item ids. Its name in `events` will do too. Every other column is an attribute."""
 
 
 class UserSource(Source):
     user: str = USER
-    """The column of user ids. Every other column is an attribute."""
+    """The column of user ids. Its name in `events` will do too. Every other column is an attribute."""
 
 
 class IdTypeSettings(Settings):
@@ -108,13 +108,13 @@ class Inputs(Settings):
         items = users = None
         set_aside = []
         if self.items:
-            table, unreadable = _attributes(spark, self.items, self.items.item, "items.item")
+            table, unreadable = _attributes(spark, self.items, "item", self.events[0])
             items = Attributes.of(rows := table.toArrow())
             set_aside += unreadable
             if surplus := len(rows) - len(items.ids):
                 logger.info("Left out %s rows of `items` that repeat an id or have none", f"{surplus:,}")
         if self.users:
-            table, unreadable = _attributes(spark, self.users, self.users.user, "users.user")
+            table, unreadable = _attributes(spark, self.users, "user", self.events[0])
             users = Users(OnSpark.of_tables(table), to_arrow_schema(table.schema))
             set_aside += unreadable
         cleaned, id_types, rows_before_where = self._clean(spark, as_of, ahead, [set() for _ in self.events])
@@ -185,11 +185,11 @@ def _log_finding(verb: str, found: Finding) -> None:
 
 
 def _attributes(
-    spark: SparkSession, source: Source, id_column: str, key: str
+    spark: SparkSession, source: Source, key: str, events: EventSource
 ) -> tuple[DataFrame, list[tuple[str, Finding]]]:
     """The table with its id first, and its unreadable rows."""
     frame = source.scan(spark)
-    id_column = require_column(frame, id_column, key, source.place)
+    id_column = source.id_column(frame, f"{key}s.{key}", getattr(events, key))
     flat = (name for name in own_columns(frame) if not isinstance(frame.schema[name].dataType, StructType))
     names = list(dict.fromkeys([id_column, *flat]))
     columns = {f"c{number}": quoted(name) for number, name in enumerate(names)}

@@ -19,7 +19,7 @@ from alsolike.settings import Settings
 from alsolike.store.delimited import read_delimited
 from alsolike.store.files import Files, literal
 from alsolike.store.folders import Folder
-from alsolike.store.names import quoted
+from alsolike.store.names import find_column, quoted, require_column
 from alsolike.store.structured import read_json, read_parquet, with_nested_fields
 
 _FORMAT_OF_SUFFIX = {
@@ -85,6 +85,13 @@ class Source(Settings):
         """The columns that the config names, by which a header is told from a title."""
         keys = ("user", "item", "time", "event", "value", "price", "basket")
         return [name for key in keys if (name := getattr(self, key, None))]
+
+    def id_column(self, frame: DataFrame, key: str, in_events: str) -> str:
+        """The one that the key, such as `items.item`, names. If it is not set, the name in the events will do too."""
+        name = getattr(self, field := key.rpartition(".")[2])
+        if field not in self.model_fields_set and not find_column(frame, name) and find_column(frame, in_events):
+            name = in_events
+        return require_column(frame, name, key, self.place)
 
     def open(self, spark: SparkSession) -> DataFrame:
         """A row that cannot be read stops whatever reads it."""
