@@ -18,7 +18,7 @@ from alsolike.models.base import MODELS
 from bench import Bench, main
 from measure import measure
 
-SIZES = 500_000, 5_000_000
+SIZES = 300_000, 3_000_000
 SETTINGS = {"repeats": False, "horizon": "7d", "model": "cooccurrence", "related": ["similar"]}
 SETTINGS |= {"backtest": {"folds": 1}, "tune": {"trials": 2, "folds": 1}}
 SETTINGS |= {"vectors": {"model": "prod2vec"}, "ratings": {"predictors": ["mf"]}}
@@ -36,14 +36,16 @@ def logs(bench: Bench, shape: str) -> list[Path]:
 
 
 def launched(bench: Bench, launcher: str) -> None:
-    """Whole processes, one after the other on one output."""
+    """Whole processes, one after the other on one output. spark-submit differs only in its start, so of its jobs
+    only `run` is timed on the large log too.
+    """
     rows = {job: [job] for job in JOBS}
     for log in logs(bench, "plain"):
         home = bench.work / f"runs/{launcher}-{log.name}"
         measure(["true"], home)  # empties it
         sources = {"events": {"path": str(log / "events")}, "items": {"path": str(log / "items.parquet")}}
         (conf := home / "conf.yaml").write_text(json.dumps(SETTINGS | sources | {"output": str(home / "out")}))
-        for job in JOBS:
+        for job in JOBS if launcher == "command" or log == logs(bench, "plain")[0] else ["run"]:
             took = measure([*LAUNCHERS[launcher], job, str(conf), "--as-of", shapes.AS_OF], home / job)
             rows[job].append(f"{took.seconds:.0f}")
             print(f"  {log.name} {job}: {took.seconds:.0f} s {took.stages}", flush=True)
@@ -71,7 +73,7 @@ def seconds(work: Callable[[], Any]) -> float:
 
 def compare(bench: Bench, shape: str, calls: dict[str, Callable[[Path, alsolike.Dataset], Any]]) -> None:
     """In a session in which each call has run before, on a tiny log."""
-    tiny = shapes.write("plain", 20_000, bench.work / "logs/plain-tiny")
+    tiny = shapes.write("plain", 50_000, bench.work / "logs/plain-tiny")
     loaded = [(log, opened(log, as_of=shapes.AS_OF)) for log in [tiny, *logs(bench, shape)]]
     for name, call in calls.items():
         times = [seconds(lambda: call(*pair)) for pair in loaded[name in _warm :]]  # noqa: B023
@@ -87,15 +89,14 @@ def lists_of(model: Any) -> Callable[[Path, alsolike.Dataset], DataFrame]:
 
 
 def python(bench: Bench) -> None:
-    fitted = cache(lambda log: opened(log, as_of=shapes.AS_OF).fit())
-    lists = cache(lambda log: fitted(log).recommend())
+    """`recommend` and `evaluate` take the model that `fit` has just made."""
+    fitted = {}
     calls = {
         "read": lambda log, _: opened(log),
-        "fit": lambda _, data: data.fit(),
-        "read, fit and recommend": lambda log, _: lists(log),
-        "recommend": lambda log, _: fitted(log).recommend(),
+        "fit": lambda log, data: fitted.update({log: data.fit()}),
+        "recommend": lambda log, _: fitted[log].recommend(),
         "related": lambda _, data: data.related(),
-        "read and evaluate": lambda log, _: opened(log).evaluate(lists(log), shapes.AS_OF),
+        "read, recommend and evaluate": lambda log, _: opened(log).evaluate(fitted[log].recommend(), shapes.AS_OF),
         "backtest": lambda _, data: data.backtest(),
         "tune": lambda _, data: data.tune(),
         "report": lambda _, data: data.report(),
