@@ -42,7 +42,7 @@ def events(session):
 def data(events):
     columns = {"user": "Who", "item": "what.id", "time": "When"}
     items = events.sparkSession.range(40).toDF("what.id")
-    return alsolike.read(events, **columns, items=items, repeats=False, limits={"events_per_block": 300})
+    return alsolike.read(events, **columns, items=items, k=5, repeats=False, limits={"events_per_block": 300})
 
 
 def listed(frame):
@@ -67,7 +67,7 @@ def test_lists_equal_those_in_memory_and_survive_saving(data, session, tmp_path)
     fitted.save(tmp_path)
     loaded = alsolike.load(tmp_path, session)
     some = session.createDataFrame([("7",), ("007",), (None,)], "user_id string")
-    assert listed(loaded.recommend(5, some)) == {"7": expected["7"]}
+    assert listed(loaded.recommend(users=some)) == {"7": expected["7"]}
     assert loaded.recommend(5, some.limit(0)).count() == 0
     assert loaded.settings == {"type": "cooccurrence", "window": 3}
     assert (tmp_path / "mine.txt").exists()

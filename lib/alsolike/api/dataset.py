@@ -72,8 +72,8 @@ class Dataset:
         """`fit()` is `auto`; `fit("als", rank=32)` is that model with those of its keys."""
         task = changed(self._work.config, model=model_settings(self._work.config, model, keys), fallback=fallback)
         log, goal = self._served
-        applied = Rules.of(log, goal)
-        return Fitted(self._work.spark, task.fit(self._log, goal), task.described_models(), log, applied, self._types)
+        applied, recommender = Rules.of(log, goal), task.fit(self._log, goal)
+        return Fitted(self._work.spark, recommender, task.described_models(), log, applied, self._types, task.k)
 
     @plain_errors()
     def refresh(self, fitted: Fitted) -> Fitted:

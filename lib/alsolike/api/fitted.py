@@ -36,6 +36,7 @@ class Fitted:
     _log: Log
     _rules: Rules
     _types: IdTypes
+    _k: int
 
     def __repr__(self) -> str:
         return f"<Fitted: {', then '.join(self._recommender.sources)}, as of {clock.show(self._log.summary.as_of)}>"
@@ -53,7 +54,7 @@ class Fitted:
 
     @plain_errors()
     def recommend(
-        self, k: int = 10, users: DataFrame | None = None, user: str = USER, explain: bool = False
+        self, k: int | None = None, users: DataFrame | None = None, user: str = USER, explain: bool = False
     ) -> DataFrame:
         """user_id, rank, item_id, score and source: for all users of the log, or those in the column `user` of `users`.
 
@@ -62,13 +63,13 @@ class Fitted:
         log = self._log
         if users is not None:
             log = log.of_users(Ids.encode(users.select(_column(users, user, "user")).distinct().toArrow().column(0))[0])
-        lists = self._recommender.recommend(log, self._rules, _checked(k), explain).keep()
+        lists = self._recommender.recommend(log, self._rules, self._length(k), explain).keep()
         return long_form(lists, log.catalogue.ids, self._types, explain)
 
     @plain_errors()
-    def popular(self, k: int = 10) -> DataFrame:
+    def popular(self, k: int | None = None) -> DataFrame:
         """segment, rank, item_id and score: the lists for users who are not in the log."""
-        return popular_rows(self._spark, self._recommender.for_newcomers, self._rules, self._types, _checked(k))
+        return popular_rows(self._spark, self._recommender.for_newcomers, self._rules, self._types, self._length(k))
 
     @plain_errors()
     def score(
@@ -83,7 +84,7 @@ class Fitted:
         names = [score, rank] if k else [score]
         if taken := {name.lower() for name in names} & {name.lower() for name in pairs.columns}:
             raise InputError(f"The DataFrame already has a column {taken.pop()!r}. Drop it, or choose another name.")
-        return with_scores(pairs, ids, names, self._recommender, self._log, self._rules, k and _checked(k))
+        return with_scores(pairs, ids, names, self._recommender, self._log, self._rules, k and self._length(k))
 
     @plain_errors()
     def save(self, folder: str | PathLike[str]) -> None:
@@ -92,7 +93,7 @@ class Fitted:
         earlier, step = workspace.steps("saved"), workspace.begin("saved", new_run_id(), self._log.summary.as_of)
         step.write_shards("blocks", self._log.blocks)
         step.write_value("model", (self._recommender, self._log.catalogue, self._log.summary, self._rules))
-        step.complete({"models": self._models, "id_types": self._types.names()})
+        step.complete({"models": self._models, "id_types": self._types.names(), "k": self._k})
         for old in earlier:
             old.delete()
 
@@ -106,6 +107,14 @@ class Fitted:
         recommender = refresh.recounted(self._recommender.on(log.catalogue.ids), self._models, log, goal)
         return replace(self, _recommender=recommender, _log=log, _rules=Rules.of(log, goal), _types=types)
 
+    def _length(self, k: int | None) -> int:
+        """By default the `k` that the log was read with."""
+        if k is None:
+            return self._k
+        if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= LONGEST_LIST:
+            raise InputError(f"`k` must be a whole number from 1 to {LONGEST_LIST:,}, not {k!r}.")
+        return int(k)
+
 
 @plain_errors()
 def load(folder: str | PathLike[str], spark: SparkSession | None = None) -> Fitted:
@@ -116,14 +125,10 @@ def load(folder: str | PathLike[str], spark: SparkSession | None = None) -> Fitt
     manifest = steps[-1].manifest()
     recommender, catalogue, summary, rules = steps[-1].read_value("model")
     log = Log(steps[-1].read_shards("blocks", len(summary.block_users)).keep(), catalogue, summary)
-    return Fitted(spark, recommender, manifest["models"], log, rules, IdTypes.named(manifest["id_types"]))
+    return Fitted(
+        spark, recommender, manifest["models"], log, rules, IdTypes.named(manifest["id_types"]), manifest["k"]
+    )
 
 
 def _column(frame: DataFrame, name: str, key: str) -> Column:
     return quoted(require_column(check_frame(frame, f"{key}s"), name, key, "The DataFrame"))
-
-
-def _checked(k: int) -> int:
-    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= LONGEST_LIST:
-        raise InputError(f"`k` must be a whole number from 1 to {LONGEST_LIST:,}, not {k!r}.")
-    return int(k)
