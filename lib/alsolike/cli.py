@@ -1,12 +1,14 @@
 """The `alsolike` command. Heavy modules load only once the arguments are known to be good."""
 
 import argparse
+import gc
 import importlib
 import logging
 import re
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -141,9 +143,23 @@ def _cause(error: Exception) -> str:
     return f"The job failed{f' on {file[1]}' if file else ''}: {cause[:1000].rstrip('. ')}. {remedy}"
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Imports leave no garbage, and looking for some, then and at exit, is a quarter of the time to a config error."""
+    known = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > known:
+            gc.freeze()
+        gc.enable()
+
+
 def _run_job(arguments: argparse.Namespace, **options: object) -> None:
-    from alsolike.config import load_config
-    from alsolike.pipeline.job import started
+    with _importing():
+        from alsolike.config import load_config
+        from alsolike.pipeline.job import started
 
     config = load_config(arguments.conf, [*arguments.set, *_WITHOUT_GUARDS * arguments.force])
     as_of = None if arguments.as_of is None else clock.parse(arguments.as_of, config.timezone)
