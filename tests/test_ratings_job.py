@@ -69,4 +69,4 @@ def test_a_log_without_numeric_ratings_is_told_the_column(project, value, messag
 def test_pairs_without_their_columns_are_refused_before_any_work(project):
     (project.folder / "pairs.csv").write_text("who,movie\n001,01\n")
     on_stars(project, ratings={"pairs": {"path": "pairs.csv"}})
-    assert "no column 'film'. Set `ratings.pairs.item`" in project.refusal("ratings")
+    assert "no column 'item_id'. Set `ratings.pairs.item`" in project.refusal("ratings")
