@@ -8,7 +8,6 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 from alsolike import clock
-from alsolike.data.block import Block
 from alsolike.data.columns import AS_OF, ITEM, RANK, SCORE, SEGMENT, SOURCE, USER
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
@@ -64,12 +63,8 @@ def _show_user(job: Job, log: Log, rows: list[Row]) -> None:
     sources = np.array([[names.index(row[SOURCE]) for row in rows]], np.uint8)
     lists = UserLists(wanted, items, np.zeros(items.shape, np.float32), sources, names)
 
-    def theirs(block: Block) -> list[Block]:
-        found = block.users.find(wanted)
-        return [block.take(found)] if found[0] >= 0 else []
-
     lines, ids = _lines(job, log, rows, ITEM), log.catalogue.ids
-    for block in log.blocks.flat_map(theirs).collect():
+    for block in log.of_users(wanted).blocks.collect():
         reasons = train.load(job, log.summary.as_of).on(ids).reasons(block, lists).items[0]
         for line, because in zip(lines, reasons, strict=True):
             had = ids.text.take(because[because != NO_ITEM]).to_pylist()
