@@ -170,6 +170,13 @@ def test_frames_stand_for_exclusions_pairs_and_vectors(session):
     assert row["similarity"] == pytest.approx(0.6)
 
 
+def test_a_rule_finds_the_catalogues_ids_under_their_name_in_the_events(events, session):
+    items = session.createDataFrame([(item, item % 2) for item in range(40)], ["what.id", "stock"])
+    columns = {"user": "Who", "item": "what.id", "time": "When"}
+    data = alsolike.read(events, **columns, items=items, repeats=True, rules={"eligible": "stock > 0"})
+    assert {row["item_id"] % 2 for row in data.fit("popular").recommend().collect()} == {1}
+
+
 def test_each_key_of_each_model_is_a_param():
     names = {param.name for param in Recommender().params}
     assert {key for model in MODELS.values() for key in model.model_fields} - names == {"type"}

@@ -29,7 +29,7 @@ def with_matches(job: Work, goal: Goal) -> Goal:
         both = condition if config.items.where is None else f"({config.items.where}) AND ({condition})"
         source = config.items.model_copy(update={"where": both})
         frame = source.open(job.spark)
-        rows, _ = source.select(frame, {ITEM: quoted(require_column(frame, source.item, "items.item", source.place))})
+        rows, _ = source.select(frame, {ITEM: quoted(source.id_column(frame, "items.item", config.events[0].item))})
         matches[condition] = Ids.encode(rows.toArrow()[ITEM])[0]
     return replace(goal, matches=matches)
 
