@@ -16,12 +16,13 @@ from alsolike.store.workspace import FORMAT
 
 # Between them, the models store every kind of scorer.
 CONFIG = """\
-events: {path: events.csv}
+events: {path: events.csv, lookback: 25d}
 items: {path: items.csv}
 users: {path: users.csv}
 output: out
 k: 4
 repeats: false
+value_type: rating
 model: auto
 fallback:
 - type: two_stage

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from alsolike.data.attributes import Attributes
 from alsolike.data.goal import Goal
 from alsolike.data.packing import Events, Users, build_log
+from alsolike.data.signals import Signals
 from alsolike.engine.shards import InMemory
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.sparse import Rows
@@ -71,7 +72,8 @@ def tasteful_log(more=(), **options):
 
 
 def goal_of(log, repeats=False, targets=None, **options):
-    return Goal(targets or list(log.summary.kind_events), repeats, timedelta(days=7), **options)
+    targets = targets or list(log.summary.kind_events)
+    return Goal(targets, repeats, timedelta(days=7), **{"signals": Signals(targets), **options})
 
 
 def fit(log, model, goal=None):

@@ -91,10 +91,10 @@ def test_evaluate_agrees_with_spark_and_a_backfill_displaces_nothing(project, sp
     project.run("evaluate", "--as-of", CUT)
     assert project.metrics() == metrics
     project.run("evaluate", "--as-of", "1970-01-15")
-    assert len(project.table("metrics")) == 2 * len(metrics) - 2 * 10  # no cold users then
+    assert len(project.table("metrics")) == 2 * len(metrics) - 4 * 10  # no cold users then
     project.run("evaluate", "--as-of", CUT, "--set", "k=2")
     assert set(project.table("metrics")["k"].to_pylist()) == {2, 5}
-    assert len(project.table("metrics")) == 3 * len(metrics) - 2 * 10
+    assert len(project.table("metrics")) == 3 * len(metrics) - 4 * 10
     assert "No lists are stored for 1970-01-02" in project.refusal("evaluate", "--as-of", "1970-01-02")
     assert "no events in the horizon" in project.refusal("evaluate")
     assert "has not passed in the log" in project.refusal("evaluate", "--as-of", CUT, "--set", "horizon=20d")

@@ -14,6 +14,7 @@ from alsolike.pipeline import tune
 from helpers import DAY, mlflow_run, random_events, write_events
 
 CUT = "1970-01-21"
+POPULAR = {"popular", "latest_popular", "all_time_popular"}
 
 
 def test_long_wide_and_scored_copies_of_our_lists_score_the_same(project):
@@ -63,9 +64,21 @@ def test_backtest_scores_what_run_and_evaluate_would(project):
     printed = project.run("backtest", "--as-of", "1970-01-28")
     rows = project.table("metrics").to_pandas()
     assert rows.as_of.dt.day.value_counts().keys().sort_values().tolist() == [14, 21]
-    assert set(rows[rows.metric == "seconds"].model) == {"als", "popular", "buy_again"}
+    assert set(rows[rows.metric == "seconds"].model) == {"als", *POPULAR, "buy_again", "most_frequent"}
     assert {"evalrs_score", "gini", "novelty", "diversity", "mred"} <= set(rows.metric)
     assert "over 2 folds" in printed
+    assert all(
+        f"\n{opening}, " in printed for opening in ("Against the strongest baseline", "On repeat items", "On new items")
+    )
+    pairs = set(project.table("comparisons").to_pandas()[["model", "versus"]].itertuples(index=False))
+    project.run("backtest", "--as-of", "1970-01-28", "--set", "backtest.models=cooccurrence")
+    both = project.table("comparisons").to_pandas()
+    assert {frozenset(pair) for pair in pairs} < set(map(frozenset, both[["model", "versus"]].to_numpy()))
+    assert (
+        not both.assign(pair=[*map(frozenset, both[["model", "versus"]].to_numpy())])
+        .duplicated(["as_of", "pair", "metric", "slice"])
+        .any()
+    )
     project.run("run", "--as-of", CUT)
     project.run("evaluate", "--as-of", CUT)
     rows = project.table("metrics").to_pandas().query("as_of.dt.day == 21 and model == 'als' and metric == 'ndcg'")
@@ -98,7 +111,7 @@ def test_tune_resumes_hides_the_last_window_and_writes_a_config(project, monkeyp
     printed = project.run("tune", "--as-of", "1970-01-28")
     assert (seen, "Resuming after 2 trials" in printed) == ([[13]] * 5, True)
     assert {row.day for row in project.table("metrics")["as_of"].to_pylist()} == {21}
-    assert {model for model, _, _ in project.metrics()} == {"als tuned", "als", "popular"}
+    assert {model for model, _, _ in project.metrics()} == {"als tuned", "als", *POPULAR}
     parent = mlflow_run(printed).info
     trials = MlflowClient().search_runs([parent.experiment_id], f"tags.mlflow.parentRunId = '{parent.run_id}'")
     assert [{"model.alpha", "model.confidence.half_life"} <= set(trial.data.params) for trial in trials] == [True] * 2

@@ -136,7 +136,9 @@ def test_top_by_dot_product_is_exact(random, depth, count):
     top_by_dot_product(users, vectors[items], row_norms(vectors)[items], items, boost, sparse(barred), heaps)
     scores = users @ vectors.T
     allowed = (boost > 0) & (barred == 0) & users.any(axis=1, keepdims=True)
-    assert (drain(heaps).items == best(scores * boost, allowed, depth)).all()
+    assert (
+        drain(heaps).items == best(np.where(scores < 0, scores / boost.clip(1e-9), scores * boost), allowed, depth)
+    ).all()
     row_of = np.argsort(items).astype(np.int32)
     assert (score_by_dot_product(users, vectors[items], row_of, sparse(barred)) == scores[barred > 0]).all()
 

@@ -142,6 +142,8 @@ def test_slices_and_mred(log):
             "all": 1 / 6,
             "warm": 1 / 4,
             "cold": 0,
+            "repeat": 0,
+            "new": 1 / 2,
             "activity=under 1": 0,
             "activity=1 to under 100": 1 / 4,
             "user.country=DE": 1 / 2,
@@ -202,9 +204,9 @@ def test_paired_intervals_find_small_steady_gains_and_doubt_noise():
     }
     lists = {name: [(user, 1, 0 if hits(user) else 5) for user in users] for name, hits in hitting.items()}
     clear, unclear = ({name: lists[name] for name in ("base", other)} for other in ("better", "noisy"))
-    assert verdict(measured(log, clear), "ndcg", 1).startswith("better wins: better leads base by 0.0300")
-    assert verdict(measured(log, unclear), "ndcg", 1).startswith("There is no clear winner: noisy leads base by 0.0300")
+    assert "better wins: better leads base by 0.0300" in verdict(measured(log, clear), "ndcg", 1)[-1]
+    assert "there is no clear winner: noisy leads base by 0.0300" in verdict(measured(log, unclear), "ndcg", 1)[-1]
     both = pooled([measured(log, clear, as_of=day * DAY) for day in (10, 20)])
-    assert verdict(both, "ndcg", 1).startswith("better wins: better leads base by 0.0300")
+    assert "better wins: better leads base by 0.0300" in verdict(both, "ndcg", 1)[-1]
     assert {row.users for row in both.metrics if (row.slice, row.metric) == ("all", "ndcg")} == {800}
     assert all(row.low < row.value < row.high for row in both.metrics if row.metric == "ndcg")

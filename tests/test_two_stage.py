@@ -270,8 +270,11 @@ def test_nightly_runs_reuse_the_choice_until_it_is_old_or_the_config_changes(pro
         project, random_events(0, users=200, events=5000, days=90), repeats=True, model={"type": "auto", "windows": 2}
     )
     printed = project.run("run", "--as-of", "1970-02-15")
-    assert "times popularity's" in printed
-    assert {"recall.all_sources", "held_out_ndcg.blend"} <= set(mlflow_run(printed).data.metrics)
+    assert "times the strongest baseline" in printed
+    assert ("On repeat items" in printed, "On new items" in printed) == (True, True)
+    assert {"recall.all_sources", "held_out_ndcg.blend", "held_out_ndcg.all.most_frequent"} <= set(
+        mlflow_run(printed).data.metrics
+    )
     first, chosen = project.lists(), YAML().load(project.output / "auto.yaml")["model"]
     assert chosen["type"] == "two_stage"
     assert "Using what auto chose" in project.run("run", "--as-of", "1970-02-15", "--set", "k=3")

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 from alsolike import clock
 from alsolike.errors import InputError, input_error_in
+from alsolike.models.base import Model
 from alsolike.pipeline.work import Task
 from alsolike.settings import Settings, validated
 
@@ -66,6 +67,8 @@ def _given(section: Settings) -> dict[str, Any]:
 
 def model_settings(task: Task, model: Any, keys: Mapping[str, Any]) -> Any:
     """`"als", rank=32` is `{"type": "als", "rank": 32}`."""
+    if isinstance(model, Model):
+        model = {"type": model.type, **_given(model)}
     model = task.described_models()[0] if model is None else {"type": model} if isinstance(model, str) else model
     return model | dict(keys) if isinstance(model, dict) else model
 

@@ -14,6 +14,7 @@ from alsolike.api.results import Tuned, Vectors
 from alsolike.api.sessions import active_session
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
+from alsolike.data.merging import is_partial, merged, users_of
 from alsolike.data.ratings import rating_range
 from alsolike.errors import InputError
 from alsolike.pipeline import backtest, evaluate, judging, prepare, ratings, related, report, rules, tune
@@ -62,10 +63,10 @@ class Dataset:
 
     @plain_errors()
     def before(self, time: Time) -> "Dataset":
-        """The log as it was then, without reading it again. So a `lookback` still counts from the first `as_of`."""
+        """What `read` would have given then, without reading the log again."""
         if (as_of := moment(self._work.spark, time)) > self._log.summary.as_of:
             raise InputError(f"The log was read as of {clock.show(self._log.summary.as_of)}. Give an earlier time.")
-        return Dataset(self._work, replace(self._prepared, log=self._log.before(as_of)))
+        return Dataset(self._work, replace(self._prepared, log=self._log.as_at(as_of)))
 
     @plain_errors()
     def fit(self, model: Any = None, fallback: Any = None, **keys: Any) -> Fitted:
@@ -77,8 +78,16 @@ class Dataset:
 
     @plain_errors()
     def refresh(self, fitted: Fitted) -> Fitted:
-        """That model on this log, without training: its users are folded in, and popularity is counted again."""
-        return fitted.moved_to(*self._served, self._types)
+        """That model for this log's users, without training. Popularity is counted again if this is the whole log.
+
+        A log of only some users or only the newest events is added to the one that the model was fitted on.
+        """
+        own = fitted.log_before(self._log)
+        if not is_partial(self._log, own):
+            return fitted.moved_to(*self._served, self._types)
+        both = merged(self._log, own, self._work.config.limits.events_per_block)
+        served = Dataset(self._work, replace(self._prepared, log=both))._served
+        return fitted.moved_to(*served, self._types, only=users_of(self._log))
 
     @plain_errors()
     def related(self, carousels: Any = None, **keys: Any) -> DataFrame:
@@ -96,7 +105,7 @@ class Dataset:
 
     @plain_errors()
     def evaluate(self, lists: DataFrame | Mapping[str, Any], as_of: Time, **keys: Any) -> DataFrame:
-        """`metrics` of lists that were made at `as_of`, beside popularity's. `keys` are those of `evaluation`."""
+        """`metrics` of lists that were made at `as_of`, beside the baselines'. `keys` are those of `evaluation`."""
         named = dict(lists) if isinstance(lists, Mapping) else {"lists": lists}
         work, time = self._with(evaluation={"lists": named, **keys}), moment(self._work.spark, as_of)
         judged = evaluate.judge_tables(work, self._prepared, time)
@@ -132,7 +141,7 @@ class Dataset:
     @plain_errors()
     def ratings(self, **keys: Any) -> dict[str, DataFrame]:
         """`metrics` of predictors of `value`, and `predicted_ratings` of any `pairs`. `keys` are those of `ratings`."""
-        work = self._with(ratings=keys, repeats=False)  # that choice is about lists
+        work = self._with(ratings=keys, repeats=False, value_type="rating")  # so that nothing is asked
         goal = work.config.goal(self._log)
         found = ratings.compared(work, self._log, goal, rating_range(self._log, goal.targets), ratings.open_pairs(work))
         metrics = {found.outcome.as_of: found.outcome.errors.metrics()}

@@ -14,6 +14,7 @@ from alsolike.data.columns import ITEM, RANK, SCORE, USER
 from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
+from alsolike.data.signals import Signals
 from alsolike.errors import InputError
 from alsolike.pipeline import choices, refresh
 from alsolike.pipeline.recommend import popular_rows
@@ -37,6 +38,8 @@ class Fitted:
     _rules: Rules
     _types: IdTypes
     _k: int
+    _users: Ids | None = None
+    """After a refresh with a part of the log, its users."""
 
     def __repr__(self) -> str:
         return f"<Fitted: {', then '.join(self._recommender.sources)}, as of {clock.show(self._log.summary.as_of)}>"
@@ -52,6 +55,11 @@ class Fitted:
         findings = choices.findings_of(self._recommender)
         return findings.leading(len(findings.importance))
 
+    @property
+    def signals(self) -> Signals:
+        """What each kind of event, and its values, were taken to mean."""
+        return self._rules.signals
+
     @plain_errors()
     def recommend(
         self, k: int | None = None, users: DataFrame | None = None, user: str = USER, explain: bool = False
@@ -60,9 +68,11 @@ class Fitted:
 
         With `explain`, the column `because` has the history items that add most to each score.
         """
-        log = self._log
+        log = self._log if self._users is None else self._log.of_users(self._users)
         if users is not None:
-            log = log.of_users(Ids.encode(users.select(_column(users, user, "user")).distinct().toArrow().column(0))[0])
+            log = self._log.of_users(
+                Ids.encode(users.select(_column(users, user, "user")).distinct().toArrow().column(0))[0]
+            )
         lists = self._recommender.recommend(log, self._rules, self._length(k), explain).keep()
         return long_form(lists, log.catalogue.ids, self._types, explain)
 
@@ -75,7 +85,7 @@ class Fitted:
     def score(
         self, pairs: DataFrame, user: str = USER, item: str = ITEM, score: str = SCORE, rank: str = RANK, k: int = 0
     ) -> DataFrame:
-        """The pairs with the column `score`: the model's own, without rules or fallback. For `mf` that is the rating.
+        """The pairs with the column `score`: that of the model's lists, before any boost. For `mf`, the rating.
 
         It is null for a user or an item that the log lacks. With `k`, the column `rank` has the item's place in the
         user's top k, or null.
@@ -92,20 +102,27 @@ class Fitted:
         workspace = Workspace(self._spark, str(folder))
         earlier, step = workspace.steps("saved"), workspace.begin("saved", new_run_id(), self._log.summary.as_of)
         step.write_shards("blocks", self._log.blocks)
-        step.write_value("model", (self._recommender, self._log.catalogue, self._log.summary, self._rules))
+        step.write_value("model", (self._recommender, self._log.catalogue, self._log.summary, self._rules, self._users))
         step.complete({"models": self._models, "id_types": self._types.names(), "k": self._k})
         for old in earlier:
             old.delete()
 
-    def moved_to(self, log: Log, goal: Goal, types: IdTypes) -> "Fitted":
-        """See `Dataset.refresh`."""
+    def log_before(self, log: Log) -> Log:
+        """The model's own log, which must not be later than this one."""
         if log.summary.dated and self._log.summary.as_of > log.summary.as_of:
             raise InputError(
                 f"The model is as of {clock.show(self._log.summary.as_of)}, which is later than the log's "
                 f"{clock.show(log.summary.as_of)}. Fit one on this log."
             )
-        recommender = refresh.recounted(self._recommender.on(log.catalogue.ids), self._models, log, goal)
-        return replace(self, _recommender=recommender, _log=log, _rules=Rules.of(log, goal), _types=types)
+        return self._log
+
+    def moved_to(self, log: Log, goal: Goal, types: IdTypes, only: Ids | None = None) -> "Fitted":
+        """See `Dataset.refresh`. With `only`, a few events must not pass for what is popular, so the counts stay."""
+        recommender = self._recommender.on(log.catalogue.ids)
+        if only is None:
+            recommender = refresh.recounted(recommender, self._models, log, goal)
+        recommender, rules = refresh.with_similarity(recommender, log, goal), Rules.of(log, goal)
+        return replace(self, _recommender=recommender, _log=log, _rules=rules, _types=types, _users=only)
 
     def _length(self, k: int | None) -> int:
         """By default the `k` that the log was read with."""
@@ -123,10 +140,10 @@ def load(folder: str | PathLike[str], spark: SparkSession | None = None) -> Fitt
     if not (steps := Workspace(spark, str(folder)).steps("saved")):
         raise InputError(f"No model was saved in {folder}. Name the folder that `save` was given.")
     manifest = steps[-1].manifest()
-    recommender, catalogue, summary, rules = steps[-1].read_value("model")
+    recommender, catalogue, summary, rules, *users = steps[-1].read_value("model")
     log = Log(steps[-1].read_shards("blocks", len(summary.block_users)).keep(), catalogue, summary)
     return Fitted(
-        spark, recommender, manifest["models"], log, rules, IdTypes.named(manifest["id_types"]), manifest["k"]
+        spark, recommender, manifest["models"], log, rules, IdTypes.named(manifest["id_types"]), manifest["k"], *users
     )
 
 

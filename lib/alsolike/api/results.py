@@ -25,7 +25,7 @@ class Tuned:
     trials: list[dict[str, Any]] = field(repr=False)
     """Each with its `changes`, `seconds` and `value`, which is None if the settings were refused."""
     metrics: DataFrame = field(repr=False)
-    """Of the tuned model, the model as it was and popularity, on a horizon that the search never saw."""
+    """Of the tuned model, the model as it was and the baselines, on a horizon that the search never saw."""
 
     @staticmethod
     def of(work: Work, found: Searched) -> "Tuned":

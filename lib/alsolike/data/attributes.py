@@ -33,6 +33,16 @@ class Attributes:
         order = np.lexsort((table[_FINGERPRINT].to_numpy(), numbers))
         return Attributes(ids, table.take(order[np.searchsorted(numbers[order], np.arange(len(ids)))]))
 
+    @staticmethod
+    def table_of(ids: Ids, attributes: pa.Table | None, fingerprint: int) -> pa.Table:
+        """The reverse of `aligned`. Of an id's rows, `of` chooses the one with the lowest fingerprint."""
+        table = (
+            pa.table({"alsolike_id": ids.text})
+            if attributes is None
+            else attributes.add_column(0, "alsolike_id", ids.text)
+        )
+        return table.append_column(_FINGERPRINT, pa.array(np.full(len(ids), fingerprint)))
+
     def aligned(self, ids: Ids) -> pa.Table | None:
         """The attributes of these ids, null where there is no row. None if the table has no attributes."""
         attributes = self.rows.select(range(1, self.rows.num_columns - 1))

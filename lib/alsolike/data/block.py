@@ -2,14 +2,20 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
+from alsolike.data.columns import EFFECT, EXPIRY
 from alsolike.data.ids import Ids
 from alsolike.engine.codec import packable
+from alsolike.kernels.histories import distinct_events
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, entries_of, offsets_of, row_numbers, sorted_sets
+from alsolike.kernels.sparse import Rows, entries_of, offsets_of, row_numbers, sorted_sets, union
+
+if TYPE_CHECKING:
+    from alsolike.data.signals import Signals
 
 TRIGGER = ""
 """The kind of a stand-in's only event. No real event has it."""
@@ -39,6 +45,11 @@ class Block:
     """The time of the whole log's newest event, from which ages are counted."""
     excluded: Rows | None = None
     """Each user's items, rising, that a rule bars."""
+    earlier: "Block | None" = None
+    """From before the lookback, the same users' last event of each kind on each item. These only bar items."""
+    logged: "Block | None" = None
+    """If `signals` has kept only the positive events: all of them, with their effects."""
+    signals: "Signals | None" = None
 
     @staticmethod
     def of_newcomers(names: list[str], item_count: int) -> "Block":
@@ -60,9 +71,43 @@ class Block:
         """bool[events]."""
         return np.array([kind in kinds for kind in self.kinds], bool)[self.kind]
 
-    def item_sets(self, chosen: Array) -> Rows:
-        """Each user's distinct items, rising, among the events marked in bool[events]."""
+    def item_sets(self, chosen: Array | slice = slice(None)) -> Rows:
+        """Each user's distinct items, rising: of all events, or of those marked in bool[events]."""
         return sorted_sets(row_numbers(self.offsets)[chosen], self.item[chosen], len(self))
+
+    def seen(self, kinds: Collection[str]) -> Rows:
+        """Each user's items, rising, with an event of these kinds: whatever it says, and however old it is."""
+        parts = [part.item_sets(part.is_kind(kinds)) for part in (self.all_events, self.earlier) if part is not None]
+        return parts[0] if len(parts) == 1 else union(parts)
+
+    @property
+    def all_events(self) -> "Block":
+        """The block as it was before `Signals.positives`."""
+        if (logged := self.logged) is None:
+            return self
+        extras = {name: column for name, column in logged.extras.items() if name != EFFECT}
+        events = {name: getattr(logged, name) for name in ("offsets", "item", "time", "kind")}
+        return replace(self, **events, extras=extras, logged=None, signals=None)
+
+    def with_effect(self, effect: int) -> "Block":
+        """The events that `Signals.positives` has found to have it."""
+        if self.logged is None:
+            return self._with_events(np.empty(0, np.int64), np.zeros_like(self.offsets))
+        return self.all_events.where(self.logged.extras[EFFECT] == effect)
+
+    def before(self, as_of: int) -> "Block":
+        """As a run at that time had it: later returns have cancelled nothing, and lookbacks count from then."""
+        if self.signals is not None:
+            return self.signals.positives(self.all_events.before(as_of))
+        block = self.where(self.time < as_of)
+        if EXPIRY not in block.extras:
+            return block
+        expired, kept = block.extras[EXPIRY] < as_of, np.zeros(len(block.item), bool)
+        block = replace(block, extras={name: column for name, column in block.extras.items() if name != EXPIRY})
+        for kind in np.unique(block.kind[expired]):
+            chosen = expired & (block.kind == kind)
+            kept |= distinct_events(block.offsets, block.item, chosen, block.item_count, len(kept), False)
+        return replace(block.where(~expired), earlier=replace(block.where(kept), attributes=None, excluded=None))
 
     def where(self, keep: Array) -> "Block":
         """Only the events marked in bool[events]. Users stay, even those left with none."""
@@ -73,18 +118,16 @@ class Block:
         if len(users) == len(self):
             return self
         offsets, events = entries_of(self.offsets, users)
-        attributes = None if self.attributes is None else self.attributes.take(users)
-        excluded = None if self.excluded is None else self.excluded.take(users)
-        return replace(
-            self._with_events(events, offsets), users=self.users[users], attributes=attributes, excluded=excluded
-        )
+        by_user = {name: getattr(self, name) for name in ("attributes", "excluded", "earlier", "logged")}
+        taken = {name: part.take(users) for name, part in by_user.items() if part is not None}
+        return replace(self._with_events(events, offsets), users=self.users[users], **taken)
 
     def reordered(self, events: Array) -> "Block":
         """With each user's events in another order."""
         return self._with_events(events, self.offsets)
 
     def without_idle_users(self) -> "Block":
-        return self.take(np.flatnonzero(np.diff(self.offsets)))
+        return self.take(np.flatnonzero(np.diff(self.all_events.offsets)))
 
     def split(self, most_users: int) -> "Iterator[Block]":
         for first in range(0, len(self), most_users):

@@ -1,5 +1,6 @@
 """The one pass over a source: drop unusable rows, count why, and encode the rest compactly."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,18 +63,20 @@ class Chunk:
 
     def facts(self) -> dict[str, Any]:
         time = self.columns[TIME]
+        valued = self.columns[KIND][np.isfinite(self.columns[VALUE])] if VALUE in self.columns else time[:0]
         return {
             "source": self.source,
             "events": len(time),
             "newest": time.max() if len(time) else None,
             "kinds": self.kinds,
+            "valued_kinds": [self.kinds[kind] for kind in np.flatnonzero(np.bincount(valued))],
             "extras": [name for name in NO_EXTRA if name in self.columns],
             "dropped": self.dropped,
             "examples": self.examples,
         }
 
 
-def clean(events: pa.Table, source: int, before: int, now: int) -> Chunk:
+def clean(events: pa.Table, source: int, before: int, now: int, ignored: Collection[str] = ()) -> Chunk:
     """`events` has the standard columns, with times in microseconds. A row is counted under its first fault."""
     time = events[TIME].fill_null(0).to_numpy()
     kinds, kind = _kinds(events)
@@ -86,6 +89,7 @@ def clean(events: pa.Table, source: int, before: int, now: int) -> Chunk:
         "no kind of event": kind < 0,
         IN_FUTURE: time > now,
         TOO_LATE: time >= before,
+        "ignored by `signals`": np.array([name in ignored for name in [*kinds, None]])[kind],
     }
     for name, reason in {VALUE: NO_VALUE, PRICE: NO_PRICE}.items():
         if name in extras:

@@ -16,6 +16,11 @@ SOURCE = "source"
 SEGMENT = "segment"
 AS_OF = "as_of"
 
+EXPIRY = "expiry"
+"""When an event leaves its source's lookback."""
+EFFECT = "effect"
+"""See `kernels.feedback`."""
+
 UNDATED = -1
 """The time of every event in a log that has no time column."""
 

@@ -12,7 +12,7 @@ from alsolike.data.columns import VALUE, kind_name
 from alsolike.engine.codec import packable
 from alsolike.kernels.histories import latest_items
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, moved
+from alsolike.kernels.sparse import Rows, joined, moved
 from alsolike.settings import Duration, Settings, parse_duration
 
 ALL = np.iinfo(np.int64).max
@@ -45,13 +45,13 @@ class Confidence(Settings):
     """How much an event says about a user's taste. An event that weighs 0 says nothing, but still counts as seen."""
 
     weights: dict[Kind, Annotated[float, Field(ge=0, le=1e6)]] = {}
-    """The weight of each kind of event. A target kind defaults to 1, any other to what suits the model."""
+    """The weight of each positive kind of event. A target kind defaults to 1, any other to what suits the model."""
     value: Literal["log", "linear", "ignore"] = "log"
-    """How the `value` column counts: as log2(1 + value), as it is, or not. Values up to 0 weigh 0; empty ones, 1."""
+    """How the `value` of a positive event counts: as log2(1 + value), as it is, or not. An empty one counts as 1."""
     half_life: Annotated[Literal["auto"] | Duration | None, BeforeValidator(_half_life)] = "auto"
     """The age at which an event weighs half. `auto` suits the model and the horizon; `none` turns decay off."""
     binarise: float | dict[Kind, float] | None = None
-    """A value from which an event weighs 1, and below which 0: for all kinds, or by kind as in `{rating: 7}`."""
+    """The value from which an event is positive, and then weighs 1: for all kinds, or by kind as in `{rating: 7}`."""
     release: Release | None = None
     """Weighs an event by its item's release. `{}` turns it on, and makes an `auto` half-life `none`."""
 
@@ -62,6 +62,12 @@ class Confidence(Settings):
             "weights": list(self.weights),
             "binarise": list(self.binarise) if isinstance(self.binarise, dict) else [],
         }
+
+    def binarised(self, kinds: Collection[str]) -> dict[str, float]:
+        """`binarise` by kind."""
+        if isinstance(self.binarise, dict):
+            return self.binarise
+        return {} if self.binarise is None else dict.fromkeys(kinds, self.binarise)
 
     def overridden(self, by: "Confidence") -> "Confidence":
         changes = {name: getattr(by, name) for name in by.model_fields_set}
@@ -135,8 +141,19 @@ class Weigher:
 
     def histories(self, block: Block, last: int = ALL) -> Rows:
         """Each user's `last` distinct items, newest first. An item weighs log2(1 + the sum of its events)."""
-        summed = latest_items(Rows(block.offsets, block.item, self.events(block)), block.item_count, last, False)
+        summed = self.totals(block, last)
         return summed._replace(values=_damped(summed.values))
+
+    def totals(self, block: Block, last: int = ALL) -> Rows:
+        """The same items, with the plain sum."""
+        return latest_items(Rows(block.offsets, block.item, self.events(block)), block.item_count, last, False)
+
+    def signed_histories(self, block: Block) -> Rows:
+        """`histories`, then each user's disliked items with weights below 0."""
+        if block.signals is None or not len((dislikes := block.signals.dislikes(block)).item):
+            return self.histories(block)
+        disliked = replace(self, kinds={}, other_kinds=1.0, binarise=None).histories(dislikes)
+        return joined([self.histories(block), disliked._replace(values=-disliked.values)])
 
     def strongest(self, block: Block) -> Rows:
         """Each user's distinct items, with the weight of the strongest event on each."""

@@ -1,9 +1,11 @@
-"""What the lists are for. The two choices that are the user's are checked against the log here, never guessed."""
+"""What the lists are for. The choices that are the user's are checked against the log here, never guessed."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from alsolike import clock
@@ -17,11 +19,14 @@ from alsolike.data.limits import Limits
 from alsolike.data.log import Log
 from alsolike.data.names import require_name
 from alsolike.data.policy import Policy
+from alsolike.data.signal_settings import SignalSettings
+from alsolike.data.signals import Signals
 from alsolike.errors import InputError, suggest
 from alsolike.kernels.histories import count_repeats
-from alsolike.settings import Duration, OneOrMore, Settings
+from alsolike.settings import Duration, OneOrMore
 
 COMMON_REPEATS = 0.05
+_WITH_MODELS = {"confidence", "model", "fallback", "related", "backtest"}
 
 
 @dataclass(frozen=True)
@@ -35,9 +40,21 @@ class Goal:
     matches: dict[str, Ids] = field(default_factory=dict)
     """The items that meet each of the rules' SQL conditions."""
     damp_floods: bool = True
+    signals: Signals = field(default_factory=Signals)
+    leaks: list[str] = field(default_factory=list)
+    """In a backtest, the columns of `items` and `users` that know what happened after the cut-off."""
 
     def for_fitting(self, log: Log) -> Log:
-        return without_floods(log) if self.damp_floods else log
+        """What models learn from: the positive events, and no leaks. A log that is already so stays as it is."""
+        log = log.without_columns(self.leaks)
+        if log.summary.dislikes is not None:
+            return log
+        return self.signals.positive_log(without_floods(log) if self.damp_floods else log)
+
+    def other_kinds(self, log: Log) -> list[str]:
+        """The positive ones that are not targets."""
+        others = (kind for kind in log.summary.kind_events if kind not in self.targets)
+        return [kind for kind in others if self.signals.meaning(kind) == "positive"]
 
     def weigher(self, log: Log, own: Confidence, horizons: float | None, other_kinds: float) -> Weigher:
         """For a model with its `own` settings, whose half-life defaults to `horizons` and other kinds to a weight."""
@@ -57,11 +74,11 @@ class Goal:
         )
 
 
-class GoalSettings(Settings):
+class GoalSettings(SignalSettings):
     horizon: Duration = timedelta(days=7)
     """How far ahead the lists should be right."""
     target: Annotated[Annotated[list[Kind], Field(min_length=1)] | None, OneOrMore] = None
-    """The kind, or kinds, of event to predict. Required when the log has several."""
+    """The kind, or kinds, of event to predict. Required when the log has several that are not negative."""
     repeats: bool | None = None
     """Whether a list may hold items for which the user has a target event. Required when 5% of those are repeats."""
     confidence: Confidence = Confidence()
@@ -74,21 +91,37 @@ class GoalSettings(Settings):
     """Sizes past which a job refuses or splits its work."""
 
     def goal(self, log: Log) -> Goal:
-        kinds = log.summary.kind_events
+        kinds = self.possible_targets(log)
         if self.target is None and len(kinds) > 1:
-            found = ", ".join(f"{kind} ({events:,})" for kind, events in kinds.items())
+            found = ", ".join(f"{kind} ({log.summary.kind_events[kind]:,})" for kind in kinds)
             raise InputError(f"The log has several kinds of event: {found}. Set `target` to the one to predict.")
-        targets = self.target or list(kinds)
+        targets = self.target or kinds
         check_kinds_occur("target", targets, log)
         check_confidence("confidence", self.confidence, log)
-        if self.repeats is None and (share := share_of_repeats(log, targets)) >= COMMON_REPEATS:
+        binarise = self.confidence.binarised(log.summary.kind_events)
+        signals = self.settled_signals(log, targets, binarise, self.counted_kinds, self.predicts_ratings)
+        if self.repeats is None and (share := share_of_repeats(log, signals)) >= COMMON_REPEATS:
             raise InputError(
                 f"{share:.0%} of the target events repeat an item that the user had before. Set `repeats: true` if "
                 "lists may hold such items, or `repeats: false` for new items only."
             )
-        return Goal(
-            targets, bool(self.repeats), self.horizon, self.confidence, self.limits, self.rules, {}, self.damp_floods
-        )
+        settings = self.horizon, self.confidence, self.limits, self.rules
+        return Goal(targets, bool(self.repeats), *settings, damp_floods=self.damp_floods, signals=signals)
+
+    @property
+    def counted_kinds(self) -> set[str]:
+        """Those to which any section gives a weight or a part in pairs, and which are therefore meant to count."""
+        found, sections = set[str](), [self.model_dump(exclude_unset=True, include=_WITH_MODELS)]
+        for section in sections:
+            if isinstance(section, dict):
+                found |= {kind for kind, weight in (section.get("weights") or {}).items() if weight}
+                found |= {kind for key in ("trigger", "result", "views") for kind in section.get(key) or ()}
+            sections += section.values() if isinstance(section, dict) else section if isinstance(section, list) else []
+        return found
+
+    @property
+    def predicts_ratings(self) -> bool:
+        return False
 
 
 def check_confidence(key: str, confidence: Confidence, log: Log) -> None:
@@ -118,11 +151,22 @@ def check_kinds_occur(key: str, wanted: list[str], log: Log) -> None:
             raise InputError(f"`{key}` names {kind!r}, but no event before {as_of} is of that kind. {remedy}")
 
 
-def share_of_repeats(log: Log, targets: list[str]) -> float:
-    def repeats(block: Block) -> int:
-        block = block.where(block.is_kind(targets))
-        return count_repeats(block.offsets, block.item, block.time, block.item_count)
+def check_kinds_count(key: str, wanted: Iterable[str], goal: Goal) -> None:
+    for kind in wanted:
+        if (meaning := goal.signals.meaning(kind)) != "positive":
+            raise InputError(
+                f"`{key}` needs positive events, and the signal of {kind!r} is `{meaning}`. If it does show interest, "
+                f"set `signals: {{{kind}: positive}}`."
+            )
 
-    return sum(log.blocks.map(repeats).collect()) / max(
-        1, sum(log.summary.kind_events.get(kind, 0) for kind in set(targets))
-    )
+
+def share_of_repeats(log: Log, signals: Signals) -> float:
+    """Among the positive target events."""
+
+    def repeats(block: Block) -> tuple[int, int]:
+        block = signals.positives(block)
+        block = block.where(block.is_kind(signals.targets))
+        return count_repeats(block.offsets, block.item, block.time, block.item_count), len(block.item)
+
+    again, events = np.sum(log.blocks.map(repeats).collect(), axis=0)
+    return float(again / max(events, 1))

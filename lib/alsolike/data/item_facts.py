@@ -1,6 +1,7 @@
 """What the log and the catalogue say about each item."""
 
 import numpy as np
+import pyarrow as pa
 
 from alsolike.data.block import Block
 from alsolike.data.columns import PRICE
@@ -29,7 +30,10 @@ def release_times(log: Log, column: str | None) -> Array:
     """From a column of `items`, and where that has none from the first event."""
     if column is None:
         return first_times(log)
-    given = times(column_of(log.catalogue.attributes, column, "items", "confidence.release.column"), least_share=0.5)
+    values = column_of(log.catalogue.attributes, column, "items", "confidence.release.column")
+    if pa.types.is_null(values.type):  # it was left out, as it would leak
+        return first_times(log)
+    given = times(values, least_share=0.5)
     if given is None:
         raise InputError(f"`items.{column}` must hold dates, timestamps, ISO text or years, to serve as the release.")
     return np.where(np.isnan(given), first_times(log), given)

@@ -1,7 +1,7 @@
 """The Log: what happened, as blocks on the executors and a summary on the driver."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from alsolike import clock
 from alsolike.data.block import Block
-from alsolike.data.columns import UNDATED
+from alsolike.data.columns import UNDATED, VALUE
 from alsolike.data.ids import Ids
+from alsolike.data.names import is_among
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import InMemory, Shards
 from alsolike.errors import InputError
+from alsolike.kernels.feedback import DISLIKED
 from alsolike.kernels.histories import pair_sizes
 from alsolike.kernels.jit import Array
 
@@ -55,6 +57,11 @@ class Summary:
     extras: list[str]
     """Those of value, price and basket that the log has."""
     user_columns: list[str]
+    value_columns: dict[str, str] = field(default_factory=dict)
+    """For each kind that has values, the name of their column in the source."""
+    least_value: float | None = -np.inf
+    dislikes: int | None = None
+    """Counted once the blocks hold only positive events, which the other counts are then of."""
 
     @property
     def events(self) -> int:
@@ -76,26 +83,36 @@ class Log:
     blocks: Shards[Block]
     catalogue: Catalogue
     summary: Summary
+    uncut: "Log | None" = None
+    """If there is a lookback, the log with the older events too, from which earlier times are cut."""
 
     @staticmethod
-    def survey(blocks: Shards[Block], count: int, catalogue: Catalogue, as_of: int) -> "Log":
+    def survey(
+        blocks: Shards[Block], count: int, catalogue: Catalogue, as_of: int, value_columns: dict[str, str] | None = None
+    ) -> "Log":
         """Summarise blocks numbered below `count`, and give them the newest time among them."""
         surveys = [survey for survey in blocks.map(_survey).collect() if survey["users"]]
         if not surveys:
             raise InputError(f"There are no events before {clock.show(as_of)}. Choose a later time.")
         users = {survey["number"]: survey["users"] for survey in surveys}
-        kind_events = {kind: sum(survey["kinds"][kind] for survey in surveys) for kind in surveys[0]["kinds"]}
+        kinds = [kind for kind in surveys[0]["kinds"] if any(kind in survey["logged_kinds"] for survey in surveys)]
+        values, dislikes = (
+            [survey[key] for survey in surveys if survey[key] is not None] for key in ("least", "dislikes")
+        )
         newest = max(survey["newest"] for survey in surveys)
         summary = Summary(
             as_of=as_of,
             oldest=min(survey["oldest"] for survey in surveys),
             newest=newest,
             block_users=[users.get(number, 0) for number in range(count)],
-            kind_events={kind: events for kind, events in kind_events.items() if events},
+            kind_events={kind: int(sum(survey["kinds"][kind] for survey in surveys)) for kind in kinds},
             item_events=_by_item(blocks, len(catalogue.ids), _item_events, np.add).astype(np.int64),
             pair_sizes=np.sum([survey["pair_sizes"] for survey in surveys], axis=0),
             extras=surveys[0]["extras"],
             user_columns=surveys[0]["user_columns"],
+            value_columns=value_columns or {},
+            least_value=min(values, default=None),
+            dislikes=sum(dislikes) if dislikes else None,
         )
         return Log(blocks.map(partial(replace, newest=newest)), catalogue, summary)
 
@@ -111,8 +128,32 @@ class Log:
 
     def before(self, as_of: int) -> "Log":
         """The log as it was at an earlier time, on the same blocks and item index."""
-        blocks = self.blocks.map(lambda block: block.where(block.time < as_of).without_idle_users())
-        return Log.survey(blocks, len(self.summary.block_users), self.catalogue, as_of)
+        return self.with_blocks(self.blocks.map(lambda block: block.before(as_of).without_idle_users()), as_of)
+
+    def with_blocks(self, blocks: Shards[Block], as_of: int | None = None) -> "Log":
+        """With other events in its blocks, and a summary of those."""
+        as_of, count = self.summary.as_of if as_of is None else as_of, len(self.summary.block_users)
+        return Log.survey(blocks, count, self.catalogue, as_of, self.summary.value_columns)
+
+    @property
+    def history(self) -> "Log":
+        """All that was read, whatever the lookback."""
+        return self.uncut or self
+
+    def as_at(self, as_of: int) -> "Log":
+        """What a run at that time would have read. Unlike `before`, it reaches past this log's lookback."""
+        if self.uncut is None:
+            return self.before(as_of)
+        past = self.uncut.before(as_of)
+        return replace(past, blocks=past.blocks.keep(), uncut=self.uncut)
+
+    def without_columns(self, names: Collection[str]) -> "Log":
+        """With these columns of `items` emptied."""
+        table = self.catalogue.attributes
+        for number, name in enumerate(self.catalogue.names):
+            if table is not None and is_among(name, names):
+                table = table.set_column(number, name, pa.nulls(len(table)))
+        return replace(self, catalogue=replace(self.catalogue, attributes=table))
 
     def of_users(self, users: Ids) -> "Log":
         """Only their histories, for scoring. All that the summary says is still the whole log's."""
@@ -165,12 +206,16 @@ class Log:
 
 
 def _survey(block: Block) -> dict[str, Any]:
+    logged, least = block.all_events, np.fmin.reduce(block.extras.get(VALUE, ()), initial=np.nan)
     return {
         "number": block.number,
         "users": len(block),
-        "oldest": block.time.min(initial=np.iinfo(np.int64).max),
-        "newest": block.time.max(initial=np.iinfo(np.int64).min),
+        "oldest": logged.time.min(initial=np.iinfo(np.int64).max),
+        "newest": logged.time.max(initial=np.iinfo(np.int64).min),
         "kinds": dict(zip(block.kinds, np.bincount(block.kind, minlength=len(block.kinds)), strict=True)),
+        "logged_kinds": [block.kinds[kind] for kind in np.flatnonzero(np.bincount(logged.kind))],
+        "least": None if np.isnan(least) else least,
+        "dislikes": None if block.logged is None else len(block.with_effect(DISLIKED).item),
         "pair_sizes": pair_sizes(block.offsets, block.item, block.item_count, len(block.item))[0],
         "extras": list(block.extras),
         "user_columns": [] if block.attributes is None else block.attributes.column_names,

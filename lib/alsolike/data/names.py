@@ -15,6 +15,11 @@ def is_among(name: str, names: Iterable[str]) -> bool:
     return folded(name) in map(folded, names)
 
 
+def mentions(condition: str, name: str) -> bool:
+    """Whether SQL text has the name as a word."""
+    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", condition, re.IGNORECASE))
+
+
 def find_name(names: Iterable[str], wanted: str) -> str | None:
     """The one that is this name in any case, or else that differs only in spaces, dots and dashes."""
     alike = [name for name in names if folded(name) == folded(wanted)]

@@ -1,8 +1,8 @@
 """Builds the Log: number the items, then shuffle events once into blocks of users."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import itemgetter
 from typing import Any
@@ -14,7 +14,7 @@ from alsolike import clock
 from alsolike.data.attributes import Attributes
 from alsolike.data.block import Block
 from alsolike.data.cleaning import NO_EXTRA, TOO_LATE, Chunk, check_kinds, clean
-from alsolike.data.columns import ITEM, KIND, TIME, UNDATED, USER
+from alsolike.data.columns import EXPIRY, ITEM, KIND, TIME, UNDATED, USER
 from alsolike.data.findings import Finding, added, oddities
 from alsolike.data.ids import Ids
 from alsolike.data.log import Catalogue, Log
@@ -30,7 +30,7 @@ EVENTS_PER_BLOCK = 2_000_000
 KEPT = "kept"
 """Usable rows, of which `lookback` may still leave some out."""
 
-_DAWN = np.iinfo(np.int64).min
+_NEVER = np.iinfo(np.int64).max
 _BLOCKS_PER_ITEM_RANGE = 8
 _FEW_CHUNKS = 4
 
@@ -41,6 +41,8 @@ class Events:
 
     tables: Shards[pa.Table]
     lookback: int | None = None
+    value_column: str | None = None
+    """The source's own name for its values."""
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,12 @@ class Cleaned:
     now: int
 
     @staticmethod
-    def of(sources: Sequence[Events], as_of: int | None) -> "Cleaned":
+    def of(sources: Sequence[Events], as_of: int | None, ignored: Collection[str] = ()) -> "Cleaned":
         now = clock.now()
         before = now if as_of is None else as_of
         clock.check_past(before)
         cleaned = [
-            source.tables.map(partial(clean, source=number, before=before, now=now))
+            source.tables.map(partial(clean, source=number, before=before, now=now, ignored=ignored))
             for number, source in enumerate(sources)
         ]
         chunks = reduce(lambda first, second: first.union(second), cleaned).keep()
@@ -120,38 +122,49 @@ def build_log(
 ) -> tuple[Log, list[Counter[str]]]:
     """The log, and each source's rows by their fate: KEPT, or why not. `as_of` defaults to just after the newest."""
     cleaned = Cleaned.of(sources, as_of)
-    return pack(cleaned, items, users, events_per_block)[0], cleaned.fates
+    return within_lookback(pack(cleaned, items, users, events_per_block)[0]), cleaned.fates
+
+
+def within_lookback(packed: Log) -> Log:
+    if EXPIRY not in packed.summary.extras:
+        return packed
+    as_of = packed.summary.as_of
+    if not any(packed.blocks.map(lambda block: bool((block.extras[EXPIRY] >= as_of).any())).collect()):
+        raise InputError(
+            f"Every event is older than `lookback` at {clock.show(as_of)}. Lengthen it, or go back in time."
+        )
+    return replace(packed, uncut=packed).as_at(as_of)
 
 
 def pack(
     cleaned: Cleaned, items: Attributes | None, users: Users | None, events_per_block: int
 ) -> tuple[Log, list[Finding]]:
-    """The log, and what is odd about events that it keeps."""
+    """The log whatever the lookbacks, and what is odd about the events within them."""
     chunks, facts, as_of = cleaned.chunks, cleaned.facts, cleaned.as_of
     if not (events := sum(chunk["events"] for chunk in facts)):
         raise InputError(_why_empty(sum(cleaned.fates, Counter()), cleaned.now if as_of is None else as_of))
     if as_of is None:
         newest = max(chunk["newest"] for chunk in facts if chunk["events"])
         as_of = cleaned.now if newest == UNDATED else newest + 1
-    starts = [_DAWN if source.lookback is None else as_of - source.lookback for source in cleaned.sources]
-    if all(chunk["newest"] < starts[chunk["source"]] for chunk in facts if chunk["events"]):
-        raise InputError(
-            f"Every event is older than `lookback` at {clock.show(as_of)}. Lengthen it, or go back in time."
-        )
+    lookbacks = [source.lookback for source in cleaned.sources]
     kinds = sorted({kind for chunk in facts for kind in chunk["kinds"]})
     check_kinds(kinds)
     extras = [name for name in NO_EXTRA if any(name in chunk["extras"] for chunk in facts)]
 
     count = 1 << ((events - 1) // events_per_block).bit_length()
     catalogue = _catalogue(chunks, len(facts), items, max(1, count // _BLOCKS_PER_ITEM_RANGE))
-    packer = _Packer(chunks.share(catalogue.ids), kinds, extras, count, starts, users.schema if users else None)
+    packer = _Packer(
+        chunks.share(catalogue.ids), kinds, extras, count, lookbacks, as_of, users.schema if users else None
+    )
     everything = chunks.union(users.tables) if users else chunks
     packed = everything.exchange(count, packer.split, packer.merge).keep()
     notes: list[_Notes] = packed.map(itemgetter(1)).collect()
     if users and not any(note.listed_users for note in notes):
         in_events, in_table = ([text for note in notes for text in note.examples[side]] for side in (0, 1))
         raise _unmatched("user", in_events, in_table)
-    log = Log.survey(packed.map(itemgetter(0)), count, catalogue, as_of)
+    columns = {kind: cleaned.sources[chunk["source"]].value_column for chunk in facts for kind in chunk["valued_kinds"]}
+    named = {kind: name for kind, name in columns.items() if name}
+    log = Log.survey(packed.map(itemgetter(0)), count, catalogue, as_of, named)
     return log, added(finding for note in notes for finding in note.findings)
 
 
@@ -196,8 +209,9 @@ class _Packer:
     kinds: list[str]
     extras: list[str]
     count: int
-    starts: list[int]
-    """For each source, the time before which its events are too old."""
+    lookbacks: list[int | None]
+    """Of each source."""
+    as_of: int
     user_schema: pa.Schema | None
 
     def split(self, part: Chunk | pa.Table) -> Iterator[tuple[int, _Piece | pa.Table]]:
@@ -214,9 +228,9 @@ class _Packer:
             raise InputError("The events changed while they were being read. Run the job again.")
         columns[KIND] = np.array([self.kinds.index(kind) for kind in chunk.kinds], np.uint8)[columns[KIND]]
         columns |= {name: np.full(len(columns[TIME]), NO_EXTRA[name]) for name in self.extras if name not in columns}
-        if (start := self.starts[chunk.source]) > _DAWN:
-            recent = columns[TIME] >= start
-            columns = {name: column[recent] for name, column in columns.items()}
+        if any(self.lookbacks):
+            lookback = self.lookbacks[chunk.source]
+            columns[EXPIRY] = columns[TIME] + lookback if lookback else np.full(len(columns[TIME]), _NEVER)
         offsets, order = group(chunk.users.range_numbers(self.count)[columns[USER]], self.count)
         for number, users in chunk.users.split(self.count):
             rows = order[offsets[number] : offsets[number + 1]]
@@ -229,9 +243,8 @@ class _Packer:
         users, renumberings = Ids.merge([piece.users for piece in pieces])
         user = np.concatenate([new[piece.columns[USER]] for new, piece in zip(renumberings, pieces, strict=True)])
         offsets, by_user = group(user, len(users))
-        columns = {
-            name: np.concatenate([piece.columns[name] for piece in pieces]) for name in [ITEM, TIME, KIND, *self.extras]
-        }
+        names = [ITEM, TIME, KIND, *self.extras, *[EXPIRY] * any(self.lookbacks)]
+        columns = {name: np.concatenate([piece.columns[name] for piece in pieces]) for name in names}
         ties = self._tie_breakers(users.hashes[user], columns)
         order = by_user.take(order_in_time(offsets, columns[TIME].take(by_user), ties.take(by_user)))
         columns = {name: column.take(order) for name, column in columns.items()}
@@ -244,7 +257,9 @@ class _Packer:
         items = len(self.items.value)
         block = Block(number, users, offsets, item, time, kind, columns, attributes, self.kinds, items, newest=0)
         examples = users.text[:1].to_pylist(), listed.text[:3].to_pylist()
-        notes = _Notes(oddities(block, self.items.value), int(np.sum(users.find(listed) >= 0)), examples)
+        notes = _Notes(
+            oddities(block.before(self.as_of), self.items.value), int(np.sum(users.find(listed) >= 0)), examples
+        )
         return block.without_idle_users(), notes
 
     def _tie_breakers(self, user_hashes: Array, columns: dict[str, Array]) -> Array:
@@ -259,6 +274,6 @@ class _Packer:
         return user_hashes >> 24 << 24 | rest >> 40
 
     def _no_events(self) -> _Piece:
-        types = {USER: np.int32, ITEM: np.int32, TIME: np.int64, KIND: np.uint8}
+        types = {USER: np.int32, ITEM: np.int32, TIME: np.int64, KIND: np.uint8, EXPIRY: np.int64}
         types |= {name: NO_EXTRA[name].dtype for name in self.extras}
         return _Piece(self.items.value[:0], {name: np.empty(0, dtype) for name, dtype in types.items()})

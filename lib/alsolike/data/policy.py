@@ -1,9 +1,11 @@
 """Business rules, as the config states them."""
 
+from collections.abc import Collection
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from alsolike.data.names import mentions
 from alsolike.settings import Duration, OneOrMore, Settings
 
 
@@ -13,7 +15,7 @@ class Boost(Settings):
     items: Annotated[list[str] | None, OneOrMore] = None
     """Item ids, instead."""
     factor: float = Field(ge=0, le=1e6)
-    """What their scores are multiplied by. 0 bars them."""
+    """What their scores are multiplied by or, if negative, divided by. 0 bars them."""
 
     @model_validator(mode="after")
     def _names_items_once(self) -> Self:
@@ -37,7 +39,7 @@ class Policy(Settings):
     eligible: str | None = Field(None, min_length=1)
     """A SQL condition on the columns of `items`, such as `stock > 0`, that a recommended item must meet."""
     active_within: Duration | None = None
-    """Only items with an event this long before the log's newest."""
+    """Only items with a positive event this long before the log's newest."""
     boost: Annotated[list[Boost], OneOrMore] = Field([], max_length=50)
     """Factors on some items' scores."""
     pin: Annotated[list[str], OneOrMore] = Field([], max_length=1000)
@@ -50,6 +52,15 @@ class Policy(Settings):
     @property
     def conditions(self) -> list[str]:
         return [condition for condition in (self.eligible, *(boost.where for boost in self.boost)) if condition]
+
+    def without(self, columns: Collection[str]) -> "Policy":
+        """Less the conditions that name any of these columns."""
+
+        def stays(condition: str | None) -> bool:
+            return not any(mentions(condition or "", name) for name in columns)
+
+        boosts = [boost for boost in self.boost if stays(boost.where)]
+        return self.model_copy(update={"eligible": self.eligible if stays(self.eligible) else None, "boost": boosts})
 
     def overridden(self, by: "Policy") -> "Policy":
         return self.model_copy(update={name: getattr(by, name) for name in by.model_fields_set})

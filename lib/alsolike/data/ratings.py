@@ -26,7 +26,8 @@ class NoRatings(InputError):
 
 
 def only_ratings(block: Block, kinds: Collection[str]) -> Block:
-    """The events of these kinds that have a value. Users stay."""
+    """The events of these kinds that have a value, however low. Users stay."""
+    block = block.all_events
     has_value = np.isfinite(block.extras[VALUE]) if VALUE in block.extras else False
     return block.where(block.is_kind(kinds) & has_value)
 

@@ -25,14 +25,17 @@ class Contest:
     """For each model that finished: its time to fit and to make the cases' lists."""
 
 
-def contest(fold: Fold, fits: Mapping[str, Fit], depth: int, budgets: Mapping[str, float] = {}) -> Contest:
+def contest(
+    fold: Fold, fits: Mapping[str, Fit], depth: int, budgets: Mapping[str, float] = {}, rules: Rules | None = None
+) -> Contest:
     """A model that takes longer than its budget of seconds is stopped and left out."""
-    cases, rules, seconds = fold.cases.keep(), Rules.of(fold.past, fold.goal), {}
+    cases, rules, seconds = fold.cases.keep(), rules or Rules.of(fold.past, fold.goal), {}
+    for_fitting = fold.goal.for_fitting(fold.past)
     for name, fit in fits.items():
         start = time.perf_counter()
         try:
             with cases.within(budgets.get(name)):
-                extended = with_recommender(cases, fold.past, name, fit(fold.past, fold.goal), rules, depth).keep()
+                extended = with_recommender(cases, fold.past, name, fit(for_fitting, fold.goal), rules, depth).keep()
         except TimeoutError:
             logger.warning("%s was stopped at its budget of %.0f s, and is left out", name, budgets[name])
         else:

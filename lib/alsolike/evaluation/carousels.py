@@ -1,12 +1,11 @@
 """How full a carousel is, and how often it holds what was bought next."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from alsolike import clock
 from alsolike.data.block import Block
 from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
@@ -16,7 +15,9 @@ from alsolike.data.pair_counts import by_trigger, scattered
 from alsolike.data.scopes import Kinds, Scope
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards
+from alsolike.evaluation.cases import in_horizon
 from alsolike.evaluation.metrics import Metric
+from alsolike.evaluation.verdicts import BASELINE
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import Stretches, count_listed
@@ -35,16 +36,12 @@ class Sequel:
 
     def pairs(self, block: Block, goal: Goal, as_of: int) -> Stretches:
         """Those in the horizon after `as_of`."""
-        return self.scope.pairing(_ahead(block, goal, as_of), self.triggers, goal.targets).stretches()
+        return self.scope.pairing(in_horizon(block, goal, as_of), self.triggers, goal.targets).stretches()
 
     def visits(self, block: Block, goal: Goal, as_of: int) -> Array:
         """The item of each trigger event in that horizon."""
-        ahead = _ahead(block, goal, as_of)
+        ahead = in_horizon(block, goal, as_of)
         return ahead.item if self.triggers is None else ahead.item[ahead.is_kind(self.triggers)]
-
-
-def _ahead(block: Block, goal: Goal, as_of: int) -> Block:
-    return block.where((block.time >= as_of) & (block.time < as_of + clock.micros(goal.horizon)))
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,19 @@ class Verdict:
     metrics: list[Metric]
     samples: list[tuple[int, list[tuple[int, str]]]]
     """Some triggers, each with its (item, source). Items are numbers in the log's index."""
+    baselines: dict[str, list[Metric]] = field(default_factory=dict)
+    """By label, the metrics of their whole lists."""
+
+    @property
+    def all_metrics(self) -> list[Metric]:
+        return [*self.metrics, *(row for rows in self.baselines.values() for row in rows)]
+
+    def beside(self, baselines: "dict[str, Verdict]") -> "Verdict":
+        rows = {
+            label: [replace(row, model=f"{row.model} {label}{BASELINE}") for row in each.metrics if row.slice == "all"]
+            for label, each in baselines.items()
+        }
+        return replace(self, baselines=rows)
 
 
 @packable("carousel_traffic")

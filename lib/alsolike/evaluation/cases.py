@@ -12,9 +12,11 @@ from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, look_up
+from alsolike.kernels.sparse import Rows, difference, row_numbers
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.rules import Rules
+
+PARTS = ("repeat", "new")
 
 
 @packable("cases")
@@ -23,36 +25,51 @@ class Cases:
     """One block's users who have something to find."""
 
     past: Block
-    """Their earlier events. A cold user has none."""
+    """Their earlier events, as `Signals.positives` leaves them. A cold user had none of any signal."""
     truth: Rows
     lists: dict[str, Array]
     """By model: int32[users, depth], without duplicates and padded with NO_ITEM. Numbers past the log's index stand
     for items that it lacks."""
+    new: Rows | None = None
+    """With `repeats`, the part of the truth that each user had not had."""
 
     @staticmethod
-    def of(past: Block, truth: Rows) -> "Cases":
+    def of(past: Block, truth: Rows, new: Rows | None = None) -> "Cases":
         """From all of a block's users."""
         users = np.flatnonzero(np.diff(truth.offsets))
-        return Cases(past.take(users), truth._replace(offsets=np.unique(truth.offsets)), {})
+        return Cases(past.take(users), truth._replace(offsets=np.unique(truth.offsets)), {}, new and new.take(users))
 
     @property
     def warm(self) -> Array:
-        return np.diff(self.past.offsets) > 0
+        return np.diff(self.past.all_events.offsets) > 0
+
+    @property
+    def parts(self) -> dict[str, Rows]:
+        """Of the truth. Lists that find repeats and lists that find new items are good at different things."""
+        return {} if self.new is None else dict(zip(PARTS, [difference(self.truth, self.new), self.new], strict=True))
 
     def with_lists(self, model: str, lists: Array) -> "Cases":
         return replace(self, lists=self.lists | {model: lists})
 
 
+def in_horizon(block: Block, goal: Goal, as_of: int) -> Block:
+    """The positive events from `as_of` on that nothing had cancelled by the end of the horizon."""
+    logged = block.all_events
+    known = goal.signals.positives(logged.where(logged.time < as_of + clock.micros(goal.horizon)))
+    return known.where(known.time >= as_of)
+
+
 def cases_at(log: Log, as_of: int, goal: Goal) -> Shards[Cases]:
-    """A user's truth is their target items in [as_of, as_of + horizon), less those they had unless `repeats`."""
-    end = as_of + clock.micros(goal.horizon)
+    """A user's truth is their target items `in_horizon`, less those that they had unless `repeats`."""
 
     def cases(block: Block) -> Cases:
-        target, past = block.is_kind(goal.targets), block.time < as_of
-        truth = block.item_sets(target & ~past & (block.time < end))
-        if not goal.repeats:
-            truth = truth.where(look_up(block.item_sets(target & past), truth, block.item_count) == 0)
-        return Cases.of(block.where(past), truth)
+        ahead, past = in_horizon(block, goal, as_of), goal.signals.positives(block.before(as_of))
+        truth = ahead.item_sets(ahead.is_kind(goal.targets))
+        new = difference(truth, past.seen(goal.targets))
+        if (earlier := past.earlier) is not None:  # a cold user gets the `popular` table, which bars nothing
+            is_warm = np.diff(past.all_events.offsets) > 0
+            past = replace(past, earlier=earlier.where(is_warm[row_numbers(earlier.offsets)]))
+        return Cases.of(past, truth, new) if goal.repeats else Cases.of(past, new)
 
     return log.blocks.map(cases)
 

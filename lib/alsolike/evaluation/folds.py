@@ -1,5 +1,6 @@
 """Ways to split a log into what models may see and what they should find."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -12,6 +13,8 @@ from pydantic import Field
 from alsolike import clock
 from alsolike.data.block import Block
 from alsolike.data.goal import Goal
+from alsolike.data.kind_evidence import with_evidence
+from alsolike.data.leaks import leaking_columns
 from alsolike.data.log import Log
 from alsolike.engine.shards import Shards, Shared
 from alsolike.errors import InputError
@@ -20,6 +23,8 @@ from alsolike.kernels.hashing import draws
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import offsets_of, row_numbers
 from alsolike.settings import Settings, format_duration
+
+logger = logging.getLogger(__name__)
 
 _EVALRS_PASSES = 10
 
@@ -32,7 +37,12 @@ class Fold:
 
     @staticmethod
     def at(log: Log, as_of: int, goal: Goal) -> "Fold":
-        return Fold(log.before(as_of), cases_at(log, as_of, goal), goal)
+        """What a run at that time would have had. Only the catalogue is today's."""
+        past = log.as_at(as_of)
+        if leaks := leaking_columns(log.history, [as_of], _span(goal), goal.targets):
+            logger.info("Models and rules do without these columns, which know later events: %s", ", ".join(leaks))
+        goal = replace(goal, signals=with_evidence(goal.signals, past), leaks=leaks)
+        return Fold(past, cases_at(log.history, as_of, goal), goal)
 
 
 class Split(Settings):
@@ -60,9 +70,9 @@ class Split(Settings):
 
 def rolling(log: Log, goal: Goal, folds: int) -> Iterator[Fold]:
     end = _end(log, goal)
-    if end - folds * _span(goal) <= log.summary.oldest:
+    if end - folds * _span(goal) <= log.history.summary.oldest:
         raise InputError(
-            f"The log starts at {clock.show(log.summary.oldest)}, too late for {folds} windows of "
+            f"The log starts at {clock.show(log.history.summary.oldest)}, too late for {folds} windows of "
             f"{format_duration(goal.horizon)} and something to learn from. Shorten `horizon`, or lower `folds`."
         )
     return (Fold.at(log, end - back * _span(goal), goal) for back in range(folds, 0, -1))
@@ -94,8 +104,9 @@ def _evalrs_fold(log: Log, goal: Goal, share: float, core: int, seed: int) -> Fo
             break
 
     def held_out(block: Block) -> tuple[Block, Cases]:
-        targets = np.flatnonzero(is_target := block.is_kind(goal.targets))
-        starts = offsets_of(is_target)[block.offsets]
+        is_target = block.is_kind(goal.targets)
+        targets = np.flatnonzero(is_hit := is_target & goal.signals.is_positive(block))
+        starts = offsets_of(is_hit)[block.offsets]
         chosen = (starts[:-1] + (draws(block.users.hashes, 2 * seed + 1) * np.diff(starts)).astype(np.int64))[
             np.diff(starts) > 0
         ]
@@ -106,15 +117,14 @@ def _evalrs_fold(log: Log, goal: Goal, share: float, core: int, seed: int) -> Fo
             item_of_user[user[hidden]] = block.item[hidden]
             hidden = is_target & (block.item == item_of_user[user])
         past = block.where(~hidden)
-        return past.without_idle_users(), Cases.of(past, block.item_sets(hidden))
+        return past.without_idle_users(), Cases.of(goal.signals.positives(past), block.item_sets(hidden))
 
     split = blocks.map(held_out).keep()
-    past = Log.survey(split.map(lambda pair: pair[0]), len(log.summary.block_users), log.catalogue, log.summary.as_of)
-    return Fold(past, split.map(lambda pair: pair[1]), goal)
+    return Fold(log.with_blocks(split.map(lambda pair: pair[0])), split.map(lambda pair: pair[1]), goal)
 
 
 def _distinct(block: Block) -> tuple[Array, Array]:
-    return block.item_sets(np.ones(len(block.item), bool))[:2]
+    return block.item_sets()[:2]
 
 
 def _trimmed(block: Block, common: Shared[Array], core: int) -> Block:

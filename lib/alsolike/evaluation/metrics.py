@@ -62,8 +62,8 @@ class Measured:
 def full_yardstick(past: Log, ks: list[int], slicings: Sequence[AnySlicing], vectors: Array | None) -> Yardstick:
     """novelty = −log2 of an item's share of events; popularity_bias = the share of items that have fewer events."""
     events, known = past.summary.item_events, past.known_items
-    fewer = np.searchsorted(np.sort(events[known]), events) / known.sum()
-    item_values = {"novelty": -np.log2(np.maximum(events, 1) / events.sum()), "popularity_bias": fewer}
+    fewer = np.searchsorted(np.sort(events[known]), events) / max(known.sum(), 1)
+    item_values = {"novelty": -np.log2(np.maximum(events, 1) / max(events.sum(), 1)), "popularity_bias": fewer}
     embedding = None if vectors is None else (vectors, row_norms(vectors))
     return Yardstick(ks, slicers_of(past, slicings), item_values, embedding, True)
 

@@ -8,6 +8,7 @@ import numpy as np
 from alsolike.data.block import Block
 from alsolike.data.goal import share_of_repeats
 from alsolike.data.log import Log
+from alsolike.data.signals import Signals
 from alsolike.engine.shards import Shards
 from alsolike.evaluation.cases import Cases
 from alsolike.kernels.heaps import NO_ITEM
@@ -32,7 +33,7 @@ class Profile:
     repeats: float
 
 
-def profile(log: Log, targets: list[str]) -> Profile:
+def profile(log: Log, signals: Signals) -> Profile:
     oldest, span = log.summary.oldest, log.summary.newest - log.summary.oldest + 1
     # Whole days or hours, so that a period's count does not depend on where in the day it starts.
     unit = 24 * _HOUR if span > 10 * 24 * _HOUR else _HOUR
@@ -55,7 +56,7 @@ def profile(log: Log, targets: list[str]) -> Profile:
         hour_events=np.sum(by_hour, axis=0),
         user_tail=(distinct, np.bincount(which, np.concatenate(users))),
         item_tail=np.unique(item_events[item_events > 0], return_counts=True),
-        repeats=share_of_repeats(log, targets),
+        repeats=share_of_repeats(log, signals),
     )
 
 

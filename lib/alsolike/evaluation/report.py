@@ -14,10 +14,12 @@ from alsolike import clock
 from alsolike.data.log import Catalogue, Log
 from alsolike.data.names import find_name, require_name
 from alsolike.evaluation.carousels import Verdict
+from alsolike.evaluation.cases import PARTS
 from alsolike.evaluation.charts import log_charts, model_chart
 from alsolike.evaluation.metrics import Measured, Metric
 from alsolike.evaluation.profile import SHOWN_ITEMS, Profile
-from alsolike.evaluation.verdicts import by_model, ranked, verdict
+from alsolike.evaluation.standings import Standing
+from alsolike.evaluation.verdicts import by_model, contenders, ranked, verdict
 
 REPORT_MARK = b"<title>alsolike report"
 """Near the start of every report, by which one is known to be ours."""
@@ -40,7 +42,8 @@ class Report:
     importance: Mapping[str, Mapping[str, float]]
 
     def html(self, with_examples: bool) -> str:
-        metrics, summary = [row for row in self.measured.metrics if row.k == self.k], self.past.summary
+        shown, summary = contenders(self.measured, self.metric, self.k), self.past.summary
+        metrics = [row for row in self.measured.metrics if row.k == self.k and row.model in shown]
         order = ranked(metrics, self.metric, self.k)
         users = {row.slice: row.users for row in metrics if row.metric == self.metric}
         overall = by_model(row for row in metrics if row.slice == "all")
@@ -65,6 +68,7 @@ class Report:
             model_charts=[model_chart([overall[name][row.model] for row in order]) for name in charted],
             models=[row.model for row in order],
             overall=overall,
+            parts=by_model((row for row in metrics if row.metric == self.metric and row.slice in PARTS), "slice"),
             worst=_worst_slices([row for row in metrics if row.metric == self.metric], order[0].model),
             carousels=[self._carousel(carousel) for carousel in self.carousels],
             importance={
@@ -84,10 +88,6 @@ class Report:
         ]
 
     def _carousel(self, carousel: Verdict) -> dict[str, Any]:
-        steps: dict[str, dict[str, float]] = {}
-        for row in carousel.metrics:
-            if row.slice != "all":
-                steps.setdefault(row.slice.removeprefix("step="), {})[row.metric] = row.value
         samples = [
             (
                 self._shown([trigger])[0],
@@ -95,7 +95,7 @@ class Report:
             )
             for trigger, related in carousel.samples
         ]
-        return {"name": carousel.name, "steps": steps, "samples": samples}
+        return {"name": carousel.name, "standings": Standing.of([carousel]), "samples": samples}
 
     def _example(self, example: dict[str, Any]) -> dict[str, Any]:
         shown = partial(self._shown, wanted=(wanted := set(example["truth"])))

@@ -14,7 +14,7 @@ from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.jit import Array
 
 MAIN = ""
-"""The slicing into all, warm and cold."""
+"""The slicing into all, warm and cold, and into the parts of the truth."""
 CLUSTERS = 256
 
 Key = tuple[str, str, str, str, int]
@@ -74,6 +74,13 @@ def tally(cases: Cases, yardstick: Yardstick) -> Tally:
                 result.exposure.extend(_exposure(lists[:, :k], warm, cases.past.item_count, model, k))
         for model, other in combinations(values, 2):
             add(MAIN, main_names, main_group, (values[model] - values[other])[main_user], model, other, k)
+        for name, truth in cases.parts.items():
+            users = np.flatnonzero(np.diff(truth.offsets))
+            values = {model: accuracy(lists, users, truth.take(users), k) for model, lists in cases.lists.items()}
+            for model, other in [*((model, "") for model in values), *combinations(values, 2)]:
+                add(
+                    MAIN, [name], np.zeros_like(users), values[model] - (values[other] if other else 0), model, other, k
+                )
     return result
 
 

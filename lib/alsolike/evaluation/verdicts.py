@@ -2,12 +2,21 @@
 
 from collections.abc import Iterable
 
+from alsolike.evaluation.cases import PARTS
 from alsolike.evaluation.metrics import Measured, Metric
 
+BASELINES = ("popular", "latest_popular", "all_time_popular", "buy_again", "most_frequent", "recently_viewed")
+BASELINE = " baseline"
+"""Ends the label of a carousel's baseline, and of one whose own label is taken."""
 
-def ranked(metrics: Iterable[Metric], metric: str, k: int) -> list[Metric]:
-    """Each model's value over all users, best first."""
-    rows = [row for row in metrics if (row.metric, row.k, row.slice) == (metric, k, "all")]
+
+def is_baseline(label: str) -> bool:
+    return label in BASELINES or label.endswith(BASELINE)
+
+
+def ranked(metrics: Iterable[Metric], metric: str, k: int, part: str = "all") -> list[Metric]:
+    """Each model's value in one slice, best first."""
+    rows = [row for row in metrics if (row.metric, row.k, row.slice) == (metric, k, part)]
     return sorted(rows, key=lambda row: -row.value)
 
 
@@ -19,15 +28,43 @@ def by_model(metrics: Iterable[Metric], line: str = "metric") -> dict[str, dict[
     return table
 
 
-def verdict(measured: Measured, metric: str, k: int) -> str:
-    """The leader against the runner-up, by the interval of their difference user by user."""
-    first, *others = ranked(measured.metrics, metric, k)
-    if not others:
-        return f"{first.model} has {metric}@{k} {first.value:.4f}."
-    pair = {first.model, others[0].model}
-    gap = next(row for row in ranked(measured.comparisons, metric, k) if {row.model, row.versus} == pair)
-    sign = 1 if gap.model == first.model else -1
-    lead = f"{first.model} leads {others[0].model} by {sign * gap.value:.4f} in {metric}@{k}"
+def contenders(measured: Measured, metric: str, k: int) -> list[str]:
+    """Best first, the models worth showing: all but the baselines that are the strongest in no part of the truth."""
+    order = [row.model for row in ranked(measured.metrics, metric, k)]
+    shown = {*_judged(measured, order), "popular", f"popular{BASELINE}"}
+    shown |= {_strongest(measured, metric, k, part) for part in ("all", *PARTS)}
+    return [model for model in order if model in shown]
+
+
+def verdict(measured: Measured, metric: str, k: int) -> list[str]:
+    """The best model against the strongest baseline, also on each part of the truth, and against the runner-up."""
+    best, *others = _judged(measured, [row.model for row in ranked(measured.metrics, metric, k)])
+    rivals = {"Against the strongest baseline": ("all", _strongest(measured, metric, k, "all"))}
+    rivals |= {f"On {part} items": (part, _strongest(measured, metric, k, part)) for part in PARTS}
+    rivals["Among the models"] = "all", others[0] if others else ""
+    return [
+        f"{opening}, {_duel(measured, {best, rival}, metric, k, part)}."
+        for opening, (part, rival) in rivals.items()
+        if rival
+    ]
+
+
+def _judged(measured: Measured, order: list[str]) -> list[str]:
+    """If all models are baselines, the first is the one that was asked about."""
+    return [model for model in order if not is_baseline(model)] or [measured.metrics[0].model]
+
+
+def _strongest(measured: Measured, metric: str, k: int, part: str) -> str:
+    order = [row.model for row in ranked(measured.metrics, metric, k, part)]
+    return next((model for model in order if model not in _judged(measured, order)), "")
+
+
+def _duel(measured: Measured, pair: set[str], metric: str, k: int, part: str) -> str:
+    """By the interval of their difference user by user."""
+    first, second = (row for row in ranked(measured.metrics, metric, k, part) if row.model in pair)
+    gap = next(row for row in ranked(measured.comparisons, metric, k, part) if {row.model, row.versus} == pair)
+    sign, detail = 1 if gap.model == first.model else -1, f"{first.value:.4f} against {second.value:.4f}"
     if gap.low is not None and gap.high is not None:
-        lead += " (95% interval {:.4f} to {:.4f})".format(*sorted([sign * gap.low, sign * gap.high]))
-    return f"{first.model} wins: {lead}." if gap.winner else f"There is no clear winner: {lead}."
+        detail += "; 95% interval {:.4f} to {:.4f}".format(*sorted([sign * gap.low, sign * gap.high]))
+    lead = f"{first.model} leads {second.model} by {abs(gap.value):.4f} in {metric}@{k} ({detail})"
+    return f"{first.model} wins: {lead}" if gap.winner else f"there is no clear winner: {lead}"

@@ -36,18 +36,19 @@ def through_neighbours(histories: Rows, origins: Array, table: Rows, pairs: Rows
 def through_least_squares(
     histories: Rows, vectors: Array, items: Array, diagonal: Array, regularisation: float, pairs: Rows, heaps: Array
 ) -> None:
-    """History item i adds (1 + c) yᵢᵀ A⁻¹ yⱼ to j's score, where A = diag + λ n I + Σ c y yᵀ (Hu et al. 2008).
+    """History item i adds (1 + c) yᵢᵀ A⁻¹ yⱼ to j's score, where A = diag + λ n I + Σ |c| y yᵀ (Hu et al. 2008).
 
-    Columns are rows of vectors[n, rank], which are items[n]; the histories' values are c.
+    Columns are rows of vectors[n, rank], which are items[n]; the histories' values are c, below 0 for a dislike.
     """
     for user in range(len(pairs.offsets) - 1):
         first, end = pairs.offsets[user], pairs.offsets[user + 1]
         rows = histories.columns[histories.offsets[user] : histories.offsets[user + 1]]
         confidence = histories.values[histories.offsets[user] : histories.offsets[user + 1]]
-        if end > first and len(rows):
+        if end > first and (confidence >= 0).any():
             had = vectors[rows].astype(np.float64)
-            system = (had.T * confidence) @ had + np.diag(diagonal + regularisation * len(rows))
+            system = (had.T * np.abs(confidence)) @ had + np.diag(diagonal + regularisation * (confidence >= 0).sum())
             solved = np.linalg.solve(system, vectors[pairs.columns[first:end]].astype(np.float64).T)
             products = had @ solved
             for place in range(len(rows)):
-                _offer(products[place] * (1 + confidence[place]), first, items[rows[place]], heaps)
+                if confidence[place] >= 0:
+                    _offer(products[place] * (1 + confidence[place]), first, items[rows[place]], heaps)

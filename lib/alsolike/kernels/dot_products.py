@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from alsolike.kernels.heaps import key_score, rank_key, replace_worst, worst_scores
+from alsolike.kernels.heaps import boosted, key_score, rank_key, replace_worst, worst_scores
 from alsolike.kernels.jit import Array, simd_kernel
 from alsolike.kernels.sparse import Rows, contains, row_numbers
 
@@ -29,7 +29,7 @@ def top_by_dot_product(
 ) -> None:
     """Fill heaps[users, depth] from users[users, rank] and vectors[n, rank], which have norms[n] and are items[n].
 
-    Scores are multiplied by boost[all items], where 0 bars an item. A user whose vector is zero gets nothing.
+    Scores are `boosted` by boost[all items], where 0 bars an item. A user whose vector is zero gets nothing.
     """
     rows = np.flatnonzero(boost[items] > 0)
     boosts = boost[items[rows]]
@@ -44,13 +44,21 @@ def top_by_dot_product(
         if not len(active):
             return
         chosen = slice(start, start + _TILE_ITEMS)
-        tile, tile_items = vectors[rows[chosen]] * boosts[chosen, None], items[rows[chosen]]
-        transposed = np.ascontiguousarray(tile.T)
+        tile, tile_items = vectors[rows[chosen]], items[rows[chosen]]
+        transposed = np.ascontiguousarray((tile * boosts[chosen, None]).T)
         for first in range(0, len(active), _TILE_USERS):
             batch = active[first : first + _TILE_USERS]
             queries, rough = users[batch], products[: len(batch) * len(tile)].reshape(len(batch), len(tile))
             np.matmul(queries, transposed, out=rough)
-            _offer_tile(rough, slack[first : first + _TILE_USERS], batch, queries, tile, tile_items, barred, heaps)
+            _offer_tile(
+                rough,
+                slack[first : first + _TILE_USERS],
+                batch,
+                queries,
+                (tile, tile_items, boosts[chosen]),
+                barred,
+                heaps,
+            )
 
 
 @simd_kernel
@@ -62,13 +70,20 @@ def _dot(left: Array, left_row: int, right: Array, right_row: int) -> Any:
 
 
 @simd_kernel
+def _floor(worst: Any, stretch: Any) -> Any:
+    return min(key_score(worst), key_score(worst) * stretch)
+
+
+@simd_kernel
 def _offer_tile(
-    rough: Array, slack: Array, users: Array, queries: Array, tile: Array, items: Array, barred: Rows, heaps: Array
+    rough: Array, slack: Array, users: Array, queries: Array, tiled: tuple[Array, ...], barred: Rows, heaps: Array
 ) -> None:
-    width = rough.shape[1]
+    """`rough` has each score times its boost, which for a negative one is too low by the boost's square."""
+    width, (tile, items, boosts) = rough.shape[1], tiled
+    stretch = np.float32(max(boosts.max(), 1)) ** 2
     for row in range(len(users)):
         user = users[row]
-        floor = key_score(heaps[user, 0]) - slack[row]
+        floor = _floor(heaps[user, 0], stretch) - slack[row]
         for start in range(0, width, _STRIDE):
             if start + _STRIDE <= width:
                 hopeful = False
@@ -78,10 +93,10 @@ def _offer_tile(
                     continue
             for column in range(start, min(start + _STRIDE, width)):
                 if rough[row, np.uint64(column)] >= floor and not contains(barred, user, items[column]):
-                    key = rank_key(_dot(queries, row, tile, column), items[column])
+                    key = rank_key(boosted(_dot(queries, row, tile, column), boosts[column]), items[column])
                     if key > heaps[user, 0]:
                         replace_worst(heaps, user, key)
-                        floor = key_score(heaps[user, 0]) - slack[row]
+                        floor = _floor(heaps[user, 0], stretch) - slack[row]
 
 
 @simd_kernel

@@ -34,6 +34,12 @@ def rank_key(score: Any, item: Any) -> Any:
 
 
 @kernel
+def boosted(score: Any, boost: Any) -> Any:
+    """A boost above 1 raises a score of either sign."""
+    return score * boost if score >= 0 else score / boost
+
+
+@kernel
 def key_item(key: Any) -> Any:
     return NO_ITEM if key == EMPTY else _LOW_BITS - (key & _LOW_BITS)
 

@@ -1,7 +1,8 @@
 """One side of ALS, by preconditioned conjugate gradients.
 
 Implicit: a row with n entries (y, c) solves (YᵀY + Σ c y yᵀ + λ n I) x = Σ (1 + c) y, where c is the confidence
-above 1. The caller rotates Y so that YᵀY is diagonal. Its product then costs `rank` steps instead of `rank²`, and the
+above 1. An entry with c < 0 is a dislike, as in pyspark.ml: it adds |c| y yᵀ, and nothing to n or to the right side.
+The caller rotates Y so that YᵀY is diagonal. Its product then costs `rank` steps instead of `rank²`, and the
 diagonal is a good preconditioner.
 
 Explicit: a row with n ratings (y, r) solves (Σ y yᵀ + diag(fixed + n per_entry)) x = Σ r y.
@@ -44,7 +45,7 @@ def gram_of(vectors: Array) -> Array:
 
 @simd_kernel
 def _pull(value: Any, target: Any, dot: Any, explicit: bool) -> Any:
-    return target * value + dot if explicit else target + value * (target + dot)
+    return target * value + dot if explicit else target + value * (target + dot) if value >= 0 else -value * dot
 
 
 @simd_kernel
@@ -88,6 +89,9 @@ def descend(solutions: Array, rows: Rows, fixed: Array, ridge: Ridge, explicit: 
     residual, direction, product = np.empty(rank, np.float32), np.empty(rank, np.float32), np.empty(rank, np.float32)
     for row in range(len(solutions)):
         entries = rows.offsets[row + 1] - rows.offsets[row]
+        if not explicit:
+            for entry in range(rows.offsets[row], rows.offsets[row + 1]):
+                entries -= rows.values[entry] < 0
         if entries == 0:
             for d in range(rank):
                 solutions[row, d] = 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from alsolike.kernels.heaps import drain, empty_heaps, key_item, rank_key, replace_worst
+from alsolike.kernels.heaps import boosted, drain, empty_heaps, key_item, rank_key, replace_worst
 from alsolike.kernels.jit import Array, kernel
 from alsolike.kernels.sparse import Rows, contains
 
@@ -13,7 +13,7 @@ def boosted_keys(scores: Array, boost: Array) -> Array:
     keys, size = np.empty(len(scores), np.int64), 0
     for item in range(len(scores)):
         if boost[item] > 0 and not np.isnan(scores[item]):
-            keys[size] = rank_key(scores[item] * boost[item], item)
+            keys[size] = rank_key(boosted(scores[item], boost[item]), item)
             size += 1
     return keys[:size]
 
@@ -37,7 +37,7 @@ def top_from_own_lists(own: Rows, boost: Array, barred: Rows, heaps: Array) -> N
     for user in range(len(heaps)):
         for entry in range(own.offsets[user], own.offsets[user + 1]):
             item = own.columns[entry]
-            key = rank_key(own.values[entry] * boost[item], item)
+            key = rank_key(boosted(own.values[entry], boost[item]), item)
             if boost[item] > 0 and key > heaps[user, 0] and not contains(barred, user, item):
                 replace_worst(heaps, user, key)
 

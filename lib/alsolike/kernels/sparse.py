@@ -92,6 +92,24 @@ def sorted_sets(rows: Array, columns: Array, height: int) -> Rows:
     return Rows(offsets, keys.astype(np.int32), np.ones(len(keys), np.float32))
 
 
+def joined(parts: Sequence[Rows]) -> Rows:
+    """Each row's entries of the first part, then those of the second, and so on."""
+    offsets, order = group(np.concatenate([row_numbers(part.offsets) for part in parts]), parts[0].height)
+    stacked = stack(parts)
+    return Rows(offsets, stacked.columns[order], stacked.values[order])
+
+
+def union(parts: Sequence[Rows]) -> Rows:
+    """Of each row's columns, as in `sorted_sets`."""
+    rows = np.concatenate([row_numbers(part.offsets) for part in parts])
+    return sorted_sets(rows, np.concatenate([part.columns for part in parts]), parts[0].height)
+
+
+def difference(rows: Rows, sets: Rows) -> Rows:
+    """Without the entries that `sorted_sets` of the same height have."""
+    return rows.where(look_up(sets, rows, int(max(rows.columns.max(initial=0), sets.columns.max(initial=0))) + 1) == 0)
+
+
 @kernel
 def group(keys: Array, groups: int) -> tuple[Array, Array]:
     """Stable counting sort of int32 keys[n] in 0..groups-1 -> offsets[groups + 1], order[n]."""

@@ -42,6 +42,7 @@ class ALS(Fitter, _ALSParams):
             **dict.fromkeys(["time", "event", "price", "basket"]),
             repeats=self.getRepeats(),
             damp_floods=False,
+            value_type="amount" if self.getImplicitPrefs() else "rating",
         )
         keys: dict[str, Any] = {
             "rank": self.getRank(),

@@ -4,6 +4,7 @@ import json
 import posixpath
 import re
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 from pyspark.ml import Estimator, Model
@@ -14,7 +15,8 @@ from pyspark.sql import functions as F
 
 from alsolike.api.dataset import read
 from alsolike.api.fitted import Fitted, load
-from alsolike.data.columns import ITEM, KIND, RANK, SCORE, USER, kind_name
+from alsolike.data.columns import DEFAULT_KIND, ITEM, KIND, RANK, SCORE, USER, VALUE, kind_name
+from alsolike.engine import codec
 from alsolike.errors import InputError
 from alsolike.ml.params import Keyed, declare, docs_of, docs_of_all, param
 from alsolike.models.base import MODELS
@@ -26,7 +28,19 @@ from alsolike.store.names import quoted
 LIST_RANK = "list_rank"
 
 _COLUMNS = {f"{key}Col": key for key in ("user", "item", "time", "event", "price", "basket")} | {"ratingCol": "value"}
-_OF_THE_LOG = ["items", "users", "target", "repeats", "horizon", "confidence", "rules", "damp_floods", "limits"]
+_OF_THE_LOG = [
+    "items",
+    "users",
+    "target",
+    "signals",
+    "value_type",
+    "repeats",
+    "horizon",
+    "confidence",
+    "rules",
+    "damp_floods",
+    "limits",
+]
 _OF_MODELS = {name: doc for name, doc in docs_of_all(MODELS).items() if name not in ("type", "confidence")}
 
 
@@ -63,11 +77,14 @@ class RecommenderModel(Columns, Model, DefaultParamsReadable["RecommenderModel"]
         return scored.withColumn(score, F.coalesce(quoted(score), F.lit(float("nan")).cast("float")))
 
     def _for_evaluators(self) -> dict[str, Any]:
-        given = self.given(["target", "eventCol"])
-        targets = [kind_name(kind) for kind in as_list(given.get("target")) or []]
-        return {"k": int(self.getK()), "event": given.get("eventCol") or KIND} | (
-            {"targets": targets} if targets else {}
+        """All that decides which held-out rows are hits."""
+        signals, named = self.fitted.signals, {"eventCol": KIND, "ratingCol": VALUE}
+        targets = [kind_name(kind) for kind in as_list(self.given(["target"]).get("target")) or signals.targets]
+        event, value = (
+            (self.getOrDefault(key) or "") if self.isDefined(key) else usual for key, usual in named.items()
         )
+        packed = b"".join(codec.encode(replace(signals, targets=targets or [DEFAULT_KIND])))
+        return {"k": int(self.getK()), "event": event, "value": value, "signals": packed.hex()}
 
     def recommendForAllUsers(self, numItems: int) -> DataFrame:
         """One row a user, with `recommendations`: an array of (item, rating), best first."""
@@ -148,7 +165,10 @@ def _in_params_words(message: str) -> str:
     return re.sub(r"`events\.(\w+)`", lambda key: f"`{names.get(key[1], key[1])}`", message)
 
 
-declare(RecommenderModel, docs_of(Task, ["target"]) | {"eventCol": meanings(EventSource)["event"]})
+declare(
+    RecommenderModel,
+    docs_of(Task, ["target"]) | {name: meanings(EventSource)[_COLUMNS[name]] for name in ("eventCol", "ratingCol")},
+)
 _of_events = docs_of(EventSource, [*_COLUMNS.values(), "lookback", "time_format"])
 declare(Recommender, {name: _of_events.pop(key) for name, key in _COLUMNS.items()} | _of_events)
 declare(Recommender, docs_of(Task, ["model", "fallback", *_OF_THE_LOG]) | _OF_MODELS)

@@ -2,13 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from pyspark.ml.evaluation import Evaluator, RankingEvaluator
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from alsolike.data.columns import ITEM, USER
+from alsolike.data.block import Block
+from alsolike.data.columns import ITEM, KIND, TIME, UNDATED, USER, VALUE
+from alsolike.data.id_columns import as_id_text
+from alsolike.data.packing import Events, build_log
+from alsolike.engine import codec
+from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.errors import InputError, suggest
+from alsolike.kernels.sparse import row_numbers
 from alsolike.ml.estimator import LIST_RANK
 from alsolike.ml.params import Keyed, param
 from alsolike.store.names import find_column, quoted, require_column
@@ -22,7 +30,7 @@ _METRICS: dict[str, Any] = {
 
 
 class TopKEvaluator(Keyed, Evaluator, DefaultParamsReadable["TopKEvaluator"], DefaultParamsWritable):
-    """The mean over users of how well their top k finds their held-out items. k and the target are the model's."""
+    """The mean over users of how well their top k finds their held-out hits. k and the signals are the model's."""
 
     metricName = param("metricName", f"One of {', '.join(_METRICS)}.")
     userCol = param("userCol", "The column of user ids.")
@@ -45,10 +53,9 @@ class TopKEvaluator(Keyed, Evaluator, DefaultParamsReadable["TopKEvaluator"], De
             raise InputError(
                 f"The dataset has no ranks from a model. Give the Estimator rankCol={self.getRankCol()!r}."
             )
-        if "targets" in about and (event := find_column(dataset, about["event"])):
-            dataset = dataset.where(F.lower(F.trim(quoted(event).cast("string"))).isin(about["targets"]))
-        pairs = dataset.select(quoted(user).alias(USER), quoted(item).alias(ITEM), quoted(rank).alias("place"))
-        users = pairs.dropna(subset=[USER, ITEM]).distinct().groupBy(USER)
+        ids = {name: as_id_text(dataset, quoted(column)) for name, column in {USER: user, ITEM: item}.items()}
+        pairs = dataset.select(*(column.alias(name) for name, column in ids.items()), quoted(rank).alias("place"))
+        users = pairs.distinct().join(_hits(dataset, ids, about), [USER, ITEM], "left_semi").groupBy(USER)
         # An item is named by its place in the list, and one that the list lacks by a number below 0.
         found = users.agg(F.collect_list("place").alias("places"), F.count("*").cast("int").alias("wanted"))
         label = F.concat(
@@ -57,3 +64,24 @@ class TopKEvaluator(Keyed, Evaluator, DefaultParamsReadable["TopKEvaluator"], De
         columns = {"label": label, "prediction": F.sequence(F.lit(1), F.lit(k))}
         lists = found.select([column.cast("array<double>").alias(name) for name, column in columns.items()])
         return RankingEvaluator(metricName=_METRICS[metric], k=k).evaluate(lists)
+
+
+def _hits(dataset: DataFrame, ids: dict[str, Column], about: dict[str, Any]) -> DataFrame:
+    """The pairs with a positive target event that no held-out row cancels."""
+    signals = codec.decode(np.frombuffer(bytearray.fromhex(about["signals"]), np.uint8))
+    event, value = (about[key] and find_column(dataset, about[key]) for key in ("event", "value"))
+    columns = ids | {TIME: F.lit(UNDATED).cast("long")}
+    columns[KIND] = quoted(event).cast("string") if event else F.lit(signals.targets[0])
+    columns |= {VALUE: quoted(value).try_cast("double")} if value else {}
+    log, _ = build_log(
+        [Events(OnSpark.of_tables(dataset.select([each.alias(name) for name, each in columns.items()])))]
+    )
+    items = log.blocks.share(log.catalogue.ids)
+
+    def pairs(block: Block) -> pa.RecordBatch:
+        block = signals.positives(block)
+        hits = block.item_sets(block.is_kind(signals.targets))
+        texts = block.users.text.take(row_numbers(hits.offsets)), items.value.text.take(hits.columns)
+        return pa.record_batch([text.cast(pa.string()) for text in texts], [USER, ITEM])
+
+    return on_spark(log.blocks).to_frame(pairs, f"{USER} string, {ITEM} string")

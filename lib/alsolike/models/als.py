@@ -9,6 +9,7 @@ from alsolike.data.goal import Goal
 from alsolike.data.log import Log
 from alsolike.data.matrix import Band, Ranges, transposed, user_bands
 from alsolike.engine.blas import one_thread
+from alsolike.engine.checkpoints import enable_checkpoints
 from alsolike.engine.on_spark import on_spark
 from alsolike.engine.shards import Shards, Shared
 from alsolike.errors import InputError
@@ -18,9 +19,11 @@ from alsolike.kernels.least_squares import eigenbasis, gram_of, improve
 from alsolike.kernels.sparse import offsets_of, positions_in, row_numbers
 from alsolike.models.base import Model
 from alsolike.models.space import Range, Space
-from alsolike.scoring.factors import Factors, LeastSquares
+from alsolike.scoring.factors import Factors, LeastSquares, confidences
 
 logger = logging.getLogger(__name__)
+
+_MOST_UNCUT_ITERATIONS = 10
 
 Part = tuple[Array, Array]
 """Some rows' vectors, and their Gram matrix."""
@@ -88,14 +91,17 @@ class Als(Model):
             goal.limits.check_model_size(f"The vectors of {users:,} users", users * size, remedy)
 
     def fit(self, log: Log, goal: Goal) -> Factors:
-        weigher, alpha = self.weigher(log, goal), np.float32(self.alpha)
+        weigher, alpha = self.weigher(log, goal), self.alpha
         items = np.flatnonzero(log.summary.item_events)
+        if not len(items):  # no event is positive
+            nothing = np.zeros((1, self.rank), np.float32)
+            return Factors.of(items, nothing[:0], weigher, LeastSquares(nothing[0], alpha, self.regularisation))
         column_of = log.blocks.share(positions_in(items, log.item_count))
-        by_user = user_bands(log, lambda block: weigher.histories(block).renumbered(column_of.value))
+        by_user = user_bands(log, lambda block: weigher.signed_histories(block).renumbered(column_of.value))
         if self.solver == "mllib":
             parts = self._solve_with_mllib(by_user, len(items))
         else:
-            by_user = by_user.map(lambda band: Band(band.first, band.rows._replace(values=band.rows.values * alpha)))
+            by_user = by_user.map(lambda band: Band(band.first, confidences(band.rows, alpha)))
             parts = self._alternate(by_user.keep(), log, items)
         vectors, _, spectrum = _rotated(parts)
         return Factors.of(items, vectors, weigher, LeastSquares(spectrum, self.alpha, self.regularisation))
@@ -143,6 +149,11 @@ class Als(Model):
             users = row_numbers(band.rows.offsets) + np.int32(band.first)
             return pa.record_batch([users, band.rows.columns, band.rows.values], ["user", "item", "rating"])
 
+        if not enable_checkpoints(on_spark(by_user).spark) and self.iterations > _MOST_UNCUT_ITERATIONS:
+            raise InputError(
+                f"On a cluster, over {_MOST_UNCUT_ITERATIONS} iterations of `solver: mllib` need checkpoints. Call "
+                "spark.sparkContext.setCheckpointDir with a folder that all executors see."
+            )
         solver = ALS(rank=self.rank, maxIter=self.iterations, regParam=self.regularisation, seed=self.seed)
         solver.setParams(implicitPrefs=True, alpha=self.alpha, checkpointInterval=5)
         fitted = solver.fit(on_spark(by_user).to_frame(entries, "user int, item int, rating float"))

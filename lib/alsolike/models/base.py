@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from alsolike.data.confidence import Confidence, Weigher
-from alsolike.data.goal import Goal, check_confidence
+from alsolike.data.goal import Goal, check_confidence, check_kinds_count
 from alsolike.data.log import Log
 from alsolike.errors import suggest
 from alsolike.models.space import Range, Space
@@ -49,11 +49,13 @@ class Model(Settings, ABC):
 
     @abstractmethod
     def fit(self, log: Log, goal: Goal) -> Scorer:
-        """Every weight of an event must come from `weigher`. The scorer must be packable: see `engine.codec`."""
+        """The log has only positive events, weighted by `weigher`. The scorer must be packable: see `engine.codec`."""
 
     def check(self, log: Log, goal: Goal) -> None:
         """Refuse what cannot work, before any model is fitted."""
         check_confidence(f"{self.label}.confidence", self.confidence, log)
+        weighted = (kind for kind in goal.signals.by_evidence if self.confidence.weights.get(kind))
+        check_kinds_count(f"{self.label}.confidence.weights", weighted, goal)
 
     def check_size(self, log: Log, goal: Goal) -> None:
         """Refuse a fitted model that the driver and every worker could not hold."""
@@ -65,7 +67,7 @@ class Model(Settings, ABC):
         return {f"model.{key}": tried for key, tried in space.items()} | self.weights_of_kinds(log, goal)
 
     def weights_of_kinds(self, log: Log, goal: Goal) -> Space:
-        others = [kind for kind in log.summary.kind_events if kind not in goal.targets and "." not in kind]
+        others = [kind for kind in goal.other_kinds(log) if "." not in kind]
         return {f"model.confidence.weights.{kind}": Range(low=0.01, high=2.0) for kind in others}
 
     @property

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from alsolike import clock
 from alsolike.data.block import Block
 from alsolike.data.confidence import HalfLife, Kind, Weigher
-from alsolike.data.goal import Goal, check_dated, check_kinds_occur
+from alsolike.data.goal import Goal, check_dated, check_kinds_count, check_kinds_occur
 from alsolike.data.log import Log
 from alsolike.data.names import require_name
 from alsolike.data.pair_counts import most_similar, pair_margins, set_margins
@@ -90,7 +90,8 @@ class Cooccurrence(Scope, NeighbourModel):
         if self._on(log).needs_time or self.pair_half_life:
             check_dated(f"`{self.label}`", log, ", or use `window: all` or `basket`")
         for cross in self.cross:
-            check_kinds_occur(f"{self.label}.cross", [*(cross.trigger or ()), *(cross.result or ())], log)
+            check_kinds_occur(f"{self.label}.cross", kinds := [*(cross.trigger or ()), *(cross.result or ())], log)
+            check_kinds_count(f"{self.label}.cross", kinds, goal)
         if self.same:
             require_name(log.catalogue.names, self.same, "items", f"{self.label}.same")
 

@@ -17,10 +17,14 @@ def check(job: Job) -> None:
     prepared, goal = prepare.read(job)
     log = prepared.log
     print_table("Rows", [{"rows": count, "what": what} for what, count in _rows(prepared).items()])
-    print_table("Kinds of event", [{"events": count, "kind": kind} for kind, count in log.summary.kind_events.items()])
+    kinds = log.summary.kind_events
+    print_table(
+        "Kinds of event",
+        [{"events": kinds[kind], "kind": kind, "signal": goal.signals.meaning(kind)} for kind in kinds],
+    )
     facts = _facts(log) | {
         "target": ", ".join(goal.targets),
-        "repeats": f"{share_of_repeats(log, goal.targets):.1%} of the target events",
+        "repeats": f"{share_of_repeats(log, goal.signals):.1%} of the target events",
         "horizon": format_duration(goal.horizon),
     }
     print_table("The log", [{"fact": fact, "value": value} for fact, value in facts.items()])

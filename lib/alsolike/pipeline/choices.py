@@ -14,6 +14,7 @@ from alsolike import clock
 from alsolike.data.goal import Goal, GoalSettings
 from alsolike.data.log import Log
 from alsolike.errors import InputError
+from alsolike.evaluation.verdicts import is_baseline
 from alsolike.pipeline.job import Job
 from alsolike.ranking.auto import Auto
 from alsolike.ranking.recipe import Recipe
@@ -45,7 +46,7 @@ def record(job: Job, recipe: Recipe, recommender: Recommender, as_of: int) -> No
     scorer = recommender.sources[recommender.name]
     if not isinstance(scorer, Reranking):
         return
-    _announce(job, scorer)
+    _announce(job, scorer, isinstance(recipe.model, Auto))
     if isinstance(recipe.model, Auto):
         _save_as_config(job, scorer.settings)
         if scorer.findings.recall:  # a fixed blend is no choice, and tomorrow's log may be long enough for one
@@ -60,20 +61,31 @@ def findings_of(recommender: Recommender) -> Findings:
     return scorer.findings if isinstance(scorer, Reranking) else Findings()
 
 
-def _announce(job: Job, scorer: Reranking) -> None:
+def _announce(job: Job, scorer: Reranking, is_new_choice: bool) -> None:
     findings, trees = scorer.findings, sum(ranker.count for ranker in scorer.second.rankers)
     combiner = f"a blend and {trees} trees" if trees else "a blend"
     logger.info("Candidates come from %s, and are ordered by %s", ", ".join(scorer.first.sources), combiner)
     for name, title, values in [
         ("recall", "Recall of the candidates", findings.recall),
-        ("held_out_ndcg", "NDCG@10 on held-out users", findings.quality),
+        ("held_out_ndcg", "NDCG@10 of other users in later windows", findings.quality),
     ]:
         if values:
             logger.info("  %s: %s", title, ", ".join(f"{source} {value:.3f}" for source, value in values.items()))
             job.tracker.metrics |= {f"{name}.{source}": value for source, value in values.items()}
-    popularity = next((findings.quality[name] for name in ("recent", "popular") if findings.quality.get(name)), None)
-    if popularity:
-        logger.info("  That is %.2f times popularity's", findings.quality["rankers" if trees else "blend"] / popularity)
+    for part, values in findings.standings.items():
+        own, rival = values["rankers" if trees else "blend"], max(filter(is_baseline, values), key=values.__getitem__)
+        times = f"{own / values[rival]:.2f} times" if values[rival] else "above" if own else "no better than"
+        logger.info(
+            "  On %s items that is %s the strongest baseline, %s: %.3f against %.3f",
+            part,
+            times,
+            rival,
+            own,
+            values[rival],
+        )
+        job.tracker.metrics |= {f"held_out_ndcg.{part}.{name}": value for name, value in values.items()}
+    if findings.recall and not findings.quality and is_new_choice:
+        logger.info("  The log has one window to learn from, so none is left to measure on")
     track_importance(job, findings)
 
 

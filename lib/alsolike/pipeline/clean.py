@@ -28,6 +28,7 @@ def clean(job: Job, now: bool = False) -> None:
         "carousels": keep.lists + job.config.horizon,
         "choices": keep.choice,
         "trials": keep.models,
+        "checkpoints": timedelta(0),
     }
     with job.writing():
         for kind, duration in durations.items():

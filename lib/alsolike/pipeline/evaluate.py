@@ -1,5 +1,6 @@
 """evaluate: score stored lists, ours or anyone's, against the horizon that followed them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +14,15 @@ from alsolike.data.log import Log
 from alsolike.engine.on_spark import OnSpark
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
+from alsolike.evaluation.backtest import contest
 from alsolike.evaluation.carousels import judge_carousel
 from alsolike.evaluation.cases import Cases, cases_at, with_recommender
+from alsolike.evaluation.folds import Fold
 from alsolike.evaluation.tables import with_table
-from alsolike.models.popular import Popular
+from alsolike.evaluation.verdicts import BASELINE
 from alsolike.pipeline import judging, related, rules
 from alsolike.pipeline.job import Job
 from alsolike.pipeline.work import Work
-from alsolike.ranking.recipe import Recipe
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.user_lists import IdTypes, long_form
 from alsolike.store.inputs import Prepared
@@ -33,7 +35,7 @@ def evaluate(job: Job) -> None:
     as_of = judged.past.summary.as_of
     judging.write(job, "evaluate", judged.goal, {as_of: judged.measured}, {as_of: judged.carousel_metrics})
     judging.show(job, f"as of {clock.show(as_of)}", judged.measured)
-    judging.show_carousels(job, judged.carousel_metrics)
+    judging.show_carousels(job, judged.carousels)
 
 
 def has_lists(job: Job) -> bool:
@@ -48,22 +50,26 @@ def judge_lists(job: Job, fit_vectors: bool) -> judging.Judged:
         raise InputError(f"The lists for {clock.show(as_of)} have {stored} items. Lower `k` to that.")
     tables = _open_tables(job, as_of)
     with job.stage("prepare", "Reading the log up to the end of the horizon"):
-        prepared = config.read(job.spark, as_of, config.limits.events_per_block, ahead=clock.micros(config.horizon))
+        prepared = config.read(
+            job.spark, as_of + clock.micros(config.horizon), config.limits.events_per_block, uncut=True
+        )
         log, (past, goal) = prepared.log, _past(job, prepared, as_of)
     with job.stage("evaluate", f"Scoring the lists for {clock.show(as_of)}"):
-        cases = cases_at(log, as_of, goal)
-        cases, taken = _with_ours(job, step, cases, past, goal) if step else _with_popular(cases, past, goal, depth)
-        judged = judging.judge(job, past, goal, _with_tables(cases, log, tables, taken, depth), fit_vectors)
+        cases, applied = cases_at(log, as_of, goal), Rules.of(past, goal)
+        cases, applied, ours = _with_ours(job, step, cases, past, applied) if step else (cases, applied, [])
+        judged = judging.judge(
+            job, past, goal, _with_others(cases, tables, past, goal, applied, depth, ours), fit_vectors
+        )
         importance = {step.manifest()["model"]: step.manifest()["importance"]} if step else {}
         return _with_carousels(job, replace(judged, importance=importance), log)
 
 
 def judge_tables(job: Work, prepared: Prepared, as_of: int) -> judging.Judged:
-    """Only `evaluation.lists` and popularity, on a log that has been read."""
-    log, tables, depth = prepared.log, _open_tables(job, as_of), max(job.config.ks)
+    """Only `evaluation.lists` and the baselines, on a log that has been read."""
+    log, tables = prepared.log.history, _open_tables(job, as_of)
     past, goal = _past(job, prepared, as_of)
-    cases, taken = _with_popular(cases_at(log, as_of, goal), past, goal, depth)
-    return judging.judge(job, past, goal, _with_tables(cases, log, tables, taken, depth), fit_vectors=False)
+    cases = _with_others(cases_at(log, as_of, goal), tables, past, goal, Rules.of(past, goal), max(job.config.ks))
+    return judging.judge(job, past, goal, cases, fit_vectors=False)
 
 
 def _open_tables(job: Work, as_of: int) -> dict[str, DataFrame]:
@@ -73,25 +79,29 @@ def _open_tables(job: Work, as_of: int) -> dict[str, DataFrame]:
 
 def _past(job: Work, prepared: Prepared, as_of: int) -> tuple[Log, Goal]:
     _check_horizon(prepared, as_of, as_of + clock.micros(job.config.horizon))
-    past = prepared.log.before(as_of)
+    past = prepared.log.as_at(as_of)
     goal = rules.with_matches(job, job.config.goal(past))
     judging.check_settings(job, past)
     return past, goal
 
 
-def _with_popular(cases: Shards[Cases], past: Log, goal: Goal, depth: int) -> tuple[Shards[Cases], set[str]]:
-    popular = Recipe(model=Popular()).fit(past, goal)
-    return with_recommender(cases, past, popular.name, popular, Rules.of(past, goal), depth), {popular.name}
-
-
-def _with_tables(
-    cases: Shards[Cases], log: Log, tables: dict[str, DataFrame], taken: set[str], depth: int
+def _with_others(
+    cases: Shards[Cases],
+    tables: dict[str, DataFrame],
+    past: Log,
+    goal: Goal,
+    applied: Rules,
+    depth: int,
+    ours: Sequence[str] = (),
 ) -> Shards[Cases]:
+    """Adds the tables' lists and the baselines'. The second of `ours` is that day's popularity."""
     for name, rows in tables.items():
-        if name in taken:
+        if name in ours:
             raise InputError(f"{name!r} already names one of alsolike's own lists. Rename it in `evaluation.lists`.")
-        cases = with_table(cases, log, name, OnSpark.of_tables(rows), depth)
-    return cases
+        cases = with_table(cases, past, name, OnSpark.of_tables(rows), depth)
+    fits = judging.baseline_fits(past, goal, dict.fromkeys([*ours[:1], *tables]))
+    fits = {name: fit for name, fit in fits.items() if name not in ours}
+    return contest(Fold(past, cases, goal), fits, depth, rules=applied).cases
 
 
 def _with_carousels(job: Job, judged: judging.Judged, log: Log) -> judging.Judged:
@@ -102,7 +112,8 @@ def _with_carousels(job: Job, judged: judging.Judged, log: Log) -> judging.Judge
         for number, stored in enumerate(step.manifest()["carousels"]):
             if plan := plans.get(stored["name"]):
                 lists = step.read_shards(f"lists-{number}")
-                verdicts.append(judge_carousel(plan.name, lists, items, stored["k"], plan.sequel, log, goal, as_of))
+                verdict = judge_carousel(plan.name, lists, items, stored["k"], plan.sequel, log, goal, as_of)
+                verdicts.append(judging.beside_baselines(verdict, plan, judged.past, log, goal))
                 importance[f"related.{plan.name}"] = stored.get("importance", {})
     return replace(judged, carousels=verdicts, importance=importance)
 
@@ -147,8 +158,10 @@ def _check_horizon(prepared: Prepared, as_of: int, end: int) -> None:
         )
 
 
-def _with_ours(job: Job, step: Step, cases: Shards[Cases], past: Log, goal: Goal) -> tuple[Shards[Cases], set[str]]:
-    """Adds our lists and that day's popularity, which is also what cold users were shown. Returns their names too."""
+def _with_ours(
+    job: Job, step: Step, cases: Shards[Cases], past: Log, today: Rules
+) -> tuple[Shards[Cases], Rules, list[str]]:
+    """Adds our lists and that day's popularity, which cold users were shown. Also that day's rules, and both names."""
     manifest, depth = step.manifest(), max(job.config.ks)
     (popular, then), model = step.read_value("popular"), manifest["model"]
     rows: DataFrame | None = job.table("recommendations").as_written_by(step.run, step.as_of)
@@ -156,8 +169,8 @@ def _with_ours(job: Job, step: Step, cases: Shards[Cases], past: Log, goal: Goal
         rows = long_form(step.read_shards("lists"), popular.items, IdTypes.named(manifest["id_types"]))
     cases = with_table(cases, past, model, OnSpark.of_tables(rows.select(USER, ITEM, RANK)), depth)
     boost = np.append(then.boost, np.float32(0))[popular.items.find(past.catalogue.ids)]
-    applied, name = replace(Rules.of(past, goal), boost=boost), popular.last_resort.name
-    baseline = "popular baseline" if name == model else name
+    applied, name = replace(today, boost=boost), popular.last_resort.name
+    baseline = name + BASELINE * (name == model)
     cases = with_recommender(cases, past, baseline, popular.last_resort, applied, depth)
     newcomers = baseline
     if len(popular.sources) > 1:
@@ -167,4 +180,4 @@ def _with_ours(job: Job, step: Step, cases: Shards[Cases], past: Log, goal: Goal
         lists = part.lists | {model: np.where(part.warm[:, None], part.lists[model], part.lists[newcomers])}
         return replace(part, lists={name: lists[name] for name in (model, baseline)})
 
-    return cases.map(served), {model, baseline}
+    return cases.map(served), applied, [model, baseline]

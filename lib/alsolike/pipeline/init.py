@@ -16,6 +16,7 @@ from alsolike.data.findings import RETURN
 from alsolike.data.goal import COMMON_REPEATS, share_of_repeats
 from alsolike.data.log import Log
 from alsolike.data.names import folded
+from alsolike.data.signals import Signals
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers
@@ -49,7 +50,7 @@ _MEANINGS = {
     "item": "what",
     "time": "when; null if the log has no times",
     "event": "the kind of event",
-    "value": "how much: more weighs more",
+    "value": "how much, or a rating",
     "basket": "what was bought together",
 }
 _LIKE_A_PURCHASE = re.compile(r"purchase|buy|bought|order|transaction|sale|checkout")
@@ -100,7 +101,9 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
         *(f"  {_line(key, value, _MEANINGS.get(key, ''))}" for key, value in events.items()),
     ]
     if returns:
-        lines.append(f"  # {returns:,} rows have a negative value. They weigh nothing; a `where` can leave them out.")
+        lines.append(
+            f"  # {returns:,} rows have a negative value. Each counts against its item, and cancels a purchase."
+        )
     if unused:
         lines.append(f"  # Other columns: {', '.join(map(_yaml, unused))}")
     lines += [_line(key, settings[key], comment) for key, (_, comment) in choices.items()]
@@ -111,7 +114,7 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
     print(f"\n{text}\nWrote {conf_path}. Read its choices, and then:")
     print(f"  alsolike run {conf_path}       # writes the lists")
     if log.summary.dated:
-        print(f"  alsolike backtest {conf_path}  # says how good they are, beside popularity")
+        print(f"  alsolike backtest {conf_path}  # says how good they are, beside simple baselines")
 
 
 def _mapped(spark: SparkSession, source: EventSource, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -152,12 +155,17 @@ def _first_among(frame: DataFrame, usual: list[str], taken: list[str]) -> str | 
 
 def _choices(log: Log, config: Config) -> dict[str, tuple[Any, str]]:
     """For each key, a value and the reason."""
-    kinds, choices = log.summary.kind_events, dict[str, tuple[Any, str]]()
+    kinds = {kind: log.summary.kind_events[kind] for kind in config.possible_targets(log)}
+    choices = dict[str, tuple[Any, str]]()
     likeliest = min(kinds, key=lambda kind: (not _LIKE_A_PURCHASE.search(kind), kinds[kind]))
     if len(kinds) > 1:
         found = ", ".join(f"{_yaml(kind)} ({events:,})" for kind, events in kinds.items())
         choices["target"] = likeliest, f"your choice: the kind to predict, of {found}"
-    share = share_of_repeats(log, config.target or [likeliest])
+    if unclear := config.unclear_values(log):
+        types = {kind: histogram.likelier_type for kind, histogram in unclear.items()}
+        reason = "your choice: `rating` if a low value is a dislike, or `amount` for a quantity, a count or the like"
+        choices["value_type"] = types[likeliest] if list(kinds) == list(types) == [likeliest] else types, reason
+    share = share_of_repeats(log, Signals(config.target or [likeliest], config.signals))
     reason = f"your choice: may lists hold items that a user had before? {share:.0%} of the target events do"
     choices["repeats"] = share >= COMMON_REPEATS, reason
     if log.summary.dated:

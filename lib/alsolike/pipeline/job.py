@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field
 from pyspark.sql import functions as F
 
 from alsolike.data.columns import AS_OF, RANK
+from alsolike.engine.checkpoints import FOLDER_SETTING
 from alsolike.errors import InputError, conceal
 from alsolike.pipeline.nightly_settings import Guards, Refresh
 from alsolike.pipeline.work import Task, Work
@@ -100,7 +101,12 @@ def started(name: str, config: Config, as_of: int | None, verbose: bool = False)
         spark = open_session(settings)
         if Files(spark).is_file(config.output):
             raise InputError(f"`output` names the file {config.output}. It must be a folder.")
-        yield Job(config, spark, as_of, tracker, run)
+        job = Job(config, spark, as_of, tracker, run)
+        checkpoints = job.workspace.begin("checkpoints", run, 0)
+        spark.conf.set(FOLDER_SETTING, checkpoints.folder)
+        yield job
+        if checkpoints.folder in (spark.sparkContext.getCheckpointDir() or ""):
+            checkpoints.delete()
         succeeded = True
     finally:
         tracker.finish(succeeded)

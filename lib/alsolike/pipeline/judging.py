@@ -1,8 +1,8 @@
 """What the jobs that judge lists share: the yardstick, and writing and printing the results."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from statistics import fmean
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,15 +17,21 @@ from alsolike.data.goal import Goal
 from alsolike.data.log import Log
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
-from alsolike.evaluation.carousels import Verdict
-from alsolike.evaluation.cases import Cases
+from alsolike.evaluation.backtest import Fit
+from alsolike.evaluation.carousels import Verdict, judge_carousel
+from alsolike.evaluation.cases import PARTS, Cases
 from alsolike.evaluation.metrics import Measured, Metric, full_yardstick, measure, slicers_of
-from alsolike.evaluation.verdicts import by_model, verdict
+from alsolike.evaluation.standings import Standing
+from alsolike.evaluation.verdicts import BASELINE, by_model, contenders, verdict
 from alsolike.kernels.jit import Array
 from alsolike.models.als import Als
+from alsolike.models.base import Model
 from alsolike.pipeline.job import Job
 from alsolike.pipeline.terminal import print_table
 from alsolike.pipeline.work import Work
+from alsolike.ranking.baselines import baselines, fit_baseline
+from alsolike.ranking.carousels import Plan
+from alsolike.ranking.related import carousel_lists
 from alsolike.settings import format_duration
 
 _REFERENCE = Als(rank=32, iterations=5, regularisation=0.05, confidence=Confidence(half_life=None))
@@ -38,7 +44,7 @@ _COLUMNS |= {
     "method": "string",
     "horizon": "string",
 }
-_MAIN_SLICES = ("all", "warm", "cold")
+_MAIN_SLICES = ("all", "warm", "cold", *PARTS)
 _PRINTED = ("ndcg", "map", "recall", "precision", "hit_rate", "mrr", "coverage", "seconds")
 
 Labels = Mapping[str, str | None]
@@ -57,7 +63,7 @@ class Judged:
 
     @property
     def carousel_metrics(self) -> list[Metric]:
-        return [row for carousel in self.carousels for row in carousel.metrics]
+        return [row for carousel in self.carousels for row in carousel.all_metrics]
 
 
 def check_tables(job: Job) -> None:
@@ -76,14 +82,32 @@ def check_settings(job: Work, log: Log) -> None:
 
 def judge(job: Work, past: Log, goal: Goal, cases: Shards[Cases], fit_vectors: bool) -> Judged:
     """`fit_vectors` is the job's default for the setting of that name."""
-    settings, vectors = job.config.evaluation, None
+    settings, vectors, positives = job.config.evaluation, None, goal.signals.positive_log(past)
     if settings.vectors:
         vectors = settings.vectors.read(job.spark, past.catalogue.ids)
     elif fit_vectors if settings.fit_vectors is None else settings.fit_vectors:
-        vectors = _fitted_vectors(past, goal)
-    measured = measure(cases, full_yardstick(past, job.config.ks, settings.slices, vectors), past.known_items)
+        vectors = _fitted_vectors(positives, goal)
+    measured = measure(cases, full_yardstick(positives, job.config.ks, settings.slices, vectors), past.known_items)
     check_truth(measured, past, goal)
     return Judged(past, goal, cases, measured)
+
+
+def baseline_fits(past: Log, goal: Goal, taken: Mapping[str, Model | None]) -> dict[str, Fit]:
+    """By label, those that the lists in `taken` are not already. None stands for a model that is not known."""
+    return {
+        model.label + BASELINE * (model.label in taken): partial(fit_baseline, model)
+        for model in baselines(past, goal)
+        if taken.get(model.label) != model
+    }
+
+
+def beside_baselines(verdict: Verdict, plan: Plan, past: Log, log: Log, goal: Goal) -> Verdict:
+    """`log` goes on through the horizon that followed `past`."""
+    k, as_of, verdicts = next((row.k for row in verdict.metrics), plan.k), past.summary.as_of, {}
+    for label, simple in plan.baselines.items():
+        lists = carousel_lists(replace(simple, k=k), past, goal)
+        verdicts[label] = judge_carousel(plan.name, lists, past.catalogue.ids, k, plan.sequel, log, goal, as_of)
+    return verdict.beside(verdicts)
 
 
 def check_truth(measured: Measured, past: Log, goal: Goal) -> None:
@@ -115,8 +139,10 @@ def write(
 
 def write_rows(job: Job, table: str, labels: Labels, by_time: Mapping[int, Iterable[Metric]]) -> None:
     if rows := _records(labels, by_time):
-        keys = ["as_of", "k", "method", "horizon", *["model"] * (table == "metrics")]
+        keys = ["as_of", "k", "method", "horizon", "model"]
         among = {key: {row[key] for row in rows} for key in keys if rows[0][key] is not None}
+        if table == "comparisons":  # a pair may have been written the other way round
+            among["model"] = among["versus"] = among["model"] | {row["versus"] for row in rows}
         frame = _frame(job, table, rows)
         job.tracker.metrics[f"delta_version.{table}"] = job.table(table).replace_where(frame, among, job.run)
 
@@ -142,35 +168,34 @@ def _frame(job: Work, table: str, rows: list[dict[str, Any]]) -> DataFrame:
     ).coalesce(1)
 
 
-def show_carousels(job: Job, metrics: Sequence[Metric]) -> None:
-    """Prints and tracks their means over folds, weighted by the folds' sizes."""
-    folds: dict[tuple[str, int, str], dict[str, list[Metric]]] = {}
-    for row in metrics:
-        folds.setdefault((row.model, row.k, row.slice), {}).setdefault(row.metric, []).append(row)
-    lines = []
-    for (model, k, part), by_metric in folds.items():
-        means = {
-            name: fmean([row.value for row in rows], [row.users for row in rows]) for name, rows in by_metric.items()
+def show_carousels(job: Job, verdicts: Iterable[Verdict]) -> None:
+    """Prints and tracks them, over all folds."""
+    standings, lines = Standing.of(verdicts), []
+    for each in standings:
+        parts = each.slices | {f"baseline={label}": values for label, values in each.baselines.items()}
+        job.tracker.metrics |= {
+            f"related.{each.name}.{part}.{name}_at_{each.k}": value
+            for part, values in parts.items()
+            for name, value in values.items()
         }
-        job.tracker.metrics |= {f"{model}.{part}.{name}_at_{k}": value for name, value in means.items()}
-        if part != "all":
-            lines.append(
-                {"carousel": model.removeprefix("related."), "k": k, "up to": part.removeprefix("step="), **means}
-            )
+        lines += [{"carousel": each.name, "k": each.k, "lists": line, **values} for line, values in each.lines.items()]
     if lines:
         print_table("Carousels, step by step", lines)
+        print("\n".join(each.verdict for each in standings if each.verdict))
 
 
 def show(job: Job, title: str, measured: Measured) -> None:
     """Prints and tracks the main slices, and says who wins."""
     rows = [row for row in measured.metrics if row.slice in _MAIN_SLICES or row.metric == "mred"]
     job.tracker.metrics |= {f"{row.model}.{row.slice}.{row.metric}_at_{row.k}": row.value for row in rows}
+    deciding = job.config.evaluation.metric, job.config.ks[0]
+    shown = contenders(measured, *deciding)
     for k in job.config.ks:
         lines = []
         for name in _MAIN_SLICES:
-            table = by_model(row for row in rows if (row.slice, row.k) == (name, k))
+            table = by_model(row for row in rows if (row.slice, row.k) == (name, k) and row.model in shown)
             for model, first in table.get("ndcg", {}).items():
                 values = {metric: table[metric][model].value for metric in _PRINTED if model in table.get(metric, ())}
                 lines.append({"slice": name, "users": first.users, "model": model, **values})
         print_table(f"Top {k}, {title}", lines)
-    print(verdict(measured, job.config.evaluation.metric, job.config.ks[0]))
+    print("\n".join(verdict(measured, *deciding)))

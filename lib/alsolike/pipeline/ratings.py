@@ -82,7 +82,7 @@ def labels_of(job: Work) -> Labels:
 
 def _read(job: Job) -> tuple[Log, Goal, tuple[float, float]]:
     """The log, and its lowest and highest rating."""
-    any_repeats = job.config.model_copy(update={"repeats": False})  # that choice is about lists
+    any_repeats = job.config.model_copy(update={"repeats": False, "value_type": "rating"})  # so that nothing is asked
     try:
         prepared, goal = prepare.read(replace(job, config=any_repeats))
         return prepared.log, goal, rating_range(prepared.log, goal.targets)

@@ -9,13 +9,16 @@ from alsolike.data.columns import USER
 from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
+from alsolike.data.merging import LEAST_OVERLAP
 from alsolike.engine import codec
 from alsolike.errors import InputError
 from alsolike.models.base import MODELS, Model
 from alsolike.pipeline import train
 from alsolike.pipeline.job import Job
 from alsolike.ranking.reranking import Reranking
+from alsolike.ranking.similarity import fit_similarity
 from alsolike.ranking.two_stage import TwoStage
+from alsolike.scoring.rated_factors import RatedFactors
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.scorer import Scorer
 from alsolike.store.names import quoted, require_column
@@ -32,8 +35,21 @@ def current_model(job: Job, log: Log, goal: Goal) -> Recommender:
     recommender, manifest = train.read(job, step).on(log.catalogue.ids), step.manifest()
     if (step.as_of, manifest["events"]) == (log.summary.as_of, log.summary.events):
         return recommender
+    if job.config.guards.users and log.summary.events < LEAST_OVERLAP * manifest["events"]:
+        raise InputError(
+            f"The log has {log.summary.events:,} events, and the model was trained on {manifest['events']:,}. "
+            "Popularity and the items would be those of a part of the log. Prepare all of it, and name some users in "
+            "`refresh.users`; or pass --force if this is right."
+        )
     with job.stage("count", "Counting popularity in the newer log"):
-        return recounted(recommender, manifest["models"], log, goal)
+        return with_similarity(recounted(recommender, manifest["models"], log, goal), log, goal)
+
+
+def with_similarity(recommender: Recommender, log: Log, goal: Goal) -> Recommender:
+    """A model from before the log's first dislike has none."""
+    if recommender.similarity or isinstance(recommender.sources[recommender.name], RatedFactors):
+        return recommender
+    return replace(recommender, similarity=fit_similarity(goal.for_fitting(log), goal))
 
 
 def recounted(recommender: Recommender, described: Sequence[dict[str, Any]], log: Log, goal: Goal) -> Recommender:

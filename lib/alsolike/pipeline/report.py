@@ -29,9 +29,11 @@ def report(job: Job) -> None:
     with job.stage("report", "Writing the report"):
         page = page_of(job, judged)
         html = page.html(with_examples=True)
+        with job.writing():
+            job.workspace.check_no_erasure(job.run)
+            files.delete(path)
+            files.write_text(path, html)
         job.tracker.texts["report.html"] = html if config.report.histories_in_mlflow else page.html(with_examples=False)
-        files.delete(path)
-        files.write_text(path, html)
     logger.info("The report is at %s", path)
 
 
@@ -47,7 +49,7 @@ def page_of(job: Work, judged: Judged) -> Report:
     config, k = job.config, job.config.ks[0]
     return Report(
         judged.past,
-        profile(judged.past, judged.goal.targets),
+        profile(judged.past, judged.goal.signals),
         judged.measured,
         config.evaluation.metric,
         k,

@@ -46,7 +46,7 @@ class Evaluation(Settings):
 
 class Backtest(Split):
     models: Annotated[list[AnyModel], OneOrMore] = Field([], max_length=50)
-    """Defaults to the top-level `model`. Popularity is always added, and buy-again if `repeats`."""
+    """Defaults to the top-level `model`. The baselines are always added."""
     budget: Duration | None = None
     """A model that takes longer than this over all folds is stopped and left out. The baselines are exempt."""
 

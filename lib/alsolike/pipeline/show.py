@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from alsolike import clock
 from alsolike.data.columns import AS_OF, ITEM, RANK, SCORE, SEGMENT, SOURCE, USER
+from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
 from alsolike.errors import InputError
@@ -33,16 +34,17 @@ def show(job: Job, user: str | None = None, item: str | None = None) -> None:
     if job.as_of not in (None, as_of):
         raise InputError(f"`show` prints the published lists, which are for {clock.show(as_of)}. Leave --as-of out.")
     if user is None:
-        _show_item(job, _log_at(job, as_of), str(item))
+        _show_item(job, _log_at(job, as_of)[0], str(item))
     elif rows := _published(job, table, USER, user):  # their list may have been refreshed since
-        _show_user(job, _log_at(job, clock.parse(rows[0][AS_OF].isoformat())), rows)
+        _show_user(job, *_log_at(job, clock.parse(rows[0][AS_OF].isoformat())), rows)
     else:
-        lines = _lines(job, _log_at(job, as_of), _published(job, "popular", SEGMENT, EVERYONE), ITEM)
+        lines = _lines(job, _log_at(job, as_of)[0], _published(job, "popular", SEGMENT, EVERYONE), ITEM)
         print_table(f"The user {user!r} has no list of their own. Users who are not in the log get:", lines)
 
 
-def _log_at(job: Job, as_of: int) -> Log:
-    return prepare.load(replace(job, as_of=as_of))[0].log
+def _log_at(job: Job, as_of: int) -> tuple[Log, Goal]:
+    prepared, goal = prepare.load(replace(job, as_of=as_of))
+    return prepared.log, goal
 
 
 def _show_item(job: Job, log: Log, item: str) -> None:
@@ -56,7 +58,7 @@ def _show_item(job: Job, log: Log, item: str) -> None:
         )
 
 
-def _show_user(job: Job, log: Log, rows: list[Row]) -> None:
+def _show_user(job: Job, log: Log, goal: Goal, rows: list[Row]) -> None:
     user, names = str(rows[0][USER]), list(dict.fromkeys(row[SOURCE] for row in rows))
     wanted, _ = Ids.encode(pa.array([user]))
     items = numbers_of([str(row[ITEM]) for row in rows], log).astype(np.int32)[None]
@@ -65,7 +67,7 @@ def _show_user(job: Job, log: Log, rows: list[Row]) -> None:
 
     lines, ids = _lines(job, log, rows, ITEM), log.catalogue.ids
     for block in log.of_users(wanted).blocks.collect():
-        reasons = train.load(job, log.summary.as_of).on(ids).reasons(block, lists).items[0]
+        reasons = train.load(job, log.summary.as_of).on(ids).reasons(goal.signals.positives(block), lists).items[0]
         for line, because in zip(lines, reasons, strict=True):
             had = ids.text.take(because[because != NO_ITEM]).to_pylist()
             titled = zip(had, _titles(job, log, had), strict=True)

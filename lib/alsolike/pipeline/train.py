@@ -26,16 +26,12 @@ def train(job: Job) -> None:
 
 def fit_and_store(job: Job, log: Log, goal: Goal) -> Recommender:
     config, step = job.config, job.workspace.begin("models", job.run, log.summary.as_of)
-    checkpoints = f"{step.folder}/checkpoints"
     announce_floods(job, log, goal)
     with job.stage("fit", f"Fitting {config.model.label}"):
-        if config.needs_spark:  # pyspark.ml overflows the stack on long lineages unless it can cut them
-            job.spark.sparkContext.setCheckpointDir(checkpoints)
         recipe = choices.recipe_for(job, log, goal)
         recommender = _warmed(job, recipe, log).fit(log, goal)
         choices.record(job, recipe, recommender, log.summary.as_of)
     with job.stage("store_model", "Storing the model"):
-        step.files.delete(checkpoints)
         step.write_value("recommender", recommender)
         step.complete({"models": config.described_models(), "events": log.summary.events})
         if config.mlflow.register_as:

@@ -19,13 +19,11 @@ from alsolike.evaluation.folds import Fold, rolling
 from alsolike.evaluation.metrics import measure, pooled
 from alsolike.evaluation.tallies import Yardstick
 from alsolike.evaluation.verdicts import ranked
-from alsolike.models.popular import Popular
 from alsolike.models.space import Range
 from alsolike.pipeline import judging, prepare, rules
 from alsolike.pipeline.job import Job
 from alsolike.pipeline.trials import Journal, StoredTrials, Trial, search, value_of
 from alsolike.pipeline.work import Task, Work
-from alsolike.ranking.recipe import Recipe
 from alsolike.scoring.recommender import Recommender
 from alsolike.settings import overridden, validated
 
@@ -42,7 +40,7 @@ class Searched:
     """The keys that the best trial changed."""
     tuned: Task
     judged: judging.Judged
-    """On the last horizon: the tuned model, the model as it was, and popularity."""
+    """On the last horizon: the tuned model, the model as it was, and the baselines."""
 
 
 def tune(job: Job) -> None:
@@ -78,8 +76,8 @@ def searched(job: Work, log: Log, goal: Goal, journal: Journal) -> Searched:
     tuned = _changed(config, best)
     with job.stage("final", f"Scoring the best on the horizon after {clock.show(last.past.summary.as_of)}"):
         fits: dict[str, Fit] = {f"{config.model.label} tuned": partial(_fit, tuned), config.model.label: config.fit}
-        fits.setdefault("popular", Recipe(model=Popular()).fit)
-        judged = judging.judge(job, last.past, goal, contest(last, fits, max(config.ks)).cases, fit_vectors=True)
+        fits |= judging.baseline_fits(log, goal, {config.model.label: config.model})
+        judged = judging.judge(job, last.past, last.goal, contest(last, fits, max(config.ks)).cases, fit_vectors=True)
     return Searched(trials, best, tuned, judged)
 
 

@@ -12,6 +12,7 @@ from pydantic import Field
 from pyspark.sql import SparkSession
 
 from alsolike.data.goal import GoalSettings
+from alsolike.models.mf import Mf
 from alsolike.pipeline.rating_settings import Ratings
 from alsolike.pipeline.sections import Backtest, Evaluation, Reporting, RuleSettings, Tuning
 from alsolike.pipeline.vector_settings import Vectors
@@ -46,6 +47,10 @@ class Task(Recipe, GoalSettings, Inputs):
     """What the report shows."""
     ratings: Ratings = Ratings()
     """The predictors, split and pairs of `ratings`."""
+
+    @property
+    def predicts_ratings(self) -> bool:
+        return isinstance(self.model, Mf)
 
     @property
     def ks(self) -> list[int]:

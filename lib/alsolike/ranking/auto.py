@@ -29,6 +29,7 @@ _WITHOUT_TIMES |= {"pair.had": 2, "pair.weight": 1}
 """Popularity is then no forecast, and counts for less."""
 _TRIAL_TREES = 100
 _AMPLE_HITS = 4000
+_FEWEST_WINDOWS = 2  # one to learn from, and a later one to validate on
 
 
 class Auto(Labelling, Model):
@@ -36,9 +37,9 @@ class Auto(Labelling, Model):
 
     type: Literal["auto"] = "auto"
     events: int = Field(12_000_000, ge=1)
-    """The budget of fits: as many windows are used as the log has events in this, and at least one."""
+    """The budget of fits: a log gets this divided by its events as its number of windows, but no fewer than two."""
     ranker: bool = True
-    """Whether a ranker is tried on top of the blend, given 4,000 hits. It stays only if it wins on held-out users."""
+    """Whether a ranker is tried on top of the blend, given 4,000 hits. It stays only if it wins in a later window."""
 
     @property
     def has_stages(self) -> bool:
@@ -55,9 +56,12 @@ class Auto(Labelling, Model):
         return {"model.windows": [2, 4, 8], "model.ranker": [True, False], **self.weights_of_kinds(log, goal)}
 
     def fit(self, log: Log, goal: Goal) -> Reranking:
-        settings = self.model_dump(mode="json", exclude_unset=True, include={"sample", "leave_out", "confidence"})
+        windows = min(max(self.events // max(log.summary.events, 1), _FEWEST_WINDOWS), self.windows)
+        safe = self.model_copy(update={"windows": windows}).without_leaks(log, goal)
+        settings = safe.model_dump(
+            mode="json", exclude_unset=True, include={"windows", "sample", "leave_out", "confidence"}
+        )
         settings |= {"type": "two_stage", "name": self.label, "rankers": [_RANKER] * self.ranker}
-        settings["windows"] = int(np.clip(self.events // log.summary.events, 1, self.windows))
         coded = TwoStage.model_validate(settings).coded(log, goal)
         sources = _sources(log, coded)
         if not log.summary.dated:
@@ -83,7 +87,7 @@ class Auto(Labelling, Model):
         }
         chosen = TwoStage.model_validate(settings)
         learnt = chosen.learn(lesson)
-        return chosen.finished(log, coded, replace(learnt, findings=replace(learnt.findings, quality=trial.means())))
+        return chosen.finished(log, coded, replace(learnt, findings=trial.added_to(learnt.findings)))
 
 
 def _sources(log: Log, coded: Coded) -> dict[str, dict[str, Any]]:
@@ -91,7 +95,7 @@ def _sources(log: Log, coded: Coded) -> dict[str, dict[str, Any]]:
     goal, dated = coded.goal, log.summary.dated
     lives = best_half_lives(log, goal) if goal.confidence.half_life == "auto" else {}
     sources: list[dict[str, Any]] = [{"type": "popular", "name": "recent", "depth": 50, **lives.get("popular", {})}]
-    if goal.repeats or len(log.summary.kind_events) > len(goal.targets):
+    if goal.repeats or goal.other_kinds(log):
         sources.append({"type": "buy_again", "depth": 60, **lives.get("buy_again", {})})
     if dated:
         steady = {"half_life": format_duration(8 * goal.horizon)}

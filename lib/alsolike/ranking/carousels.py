@@ -1,14 +1,14 @@
 """A carousel's settings, and the presets that fill in what they leave out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from alsolike.data.columns import BASKET
-from alsolike.data.goal import Goal, check_kinds_occur
+from alsolike.data.goal import Goal, check_kinds_count, check_kinds_occur
 from alsolike.data.log import Log
 from alsolike.data.names import find_name, is_among, require_name
 from alsolike.data.policy import Policy
@@ -69,6 +69,7 @@ class Carousel(Settings):
         """Settles the preset for this log, and refuses what cannot work."""
         key, columns = f"related.{name}", log.catalogue.names
         check_kinds_occur(f"{key}.views", self.views or [], log)
+        check_kinds_count(f"{key}.views", self.views or [], goal)
         same = self.same or ("seller" if self.preset == "same_seller" else None)
         same = same and require_name(columns, same, "items", f"{key}.same")
         category = require_name(columns, self.category, "items", f"{key}.category") if self.category else None
@@ -112,7 +113,18 @@ class Plan:
     ranker: Learning | None
     alike: Likeness | None = None
 
+    @property
+    def baselines(self) -> "dict[str, Plan]":
+        """Under the same rules: best sellers, also within a category, and what has most often followed the trigger."""
+        scope, last = self.sequel.scope.model_dump() | {"longest": _BASELINE_HISTORY}, Popular(within=self.same)
+        cross = [Cross(trigger=None if self.sequel.triggers is None else list(self.sequel.triggers))]
+        counts = Cooccurrence(name="most_often_together", similarity="count", cross=cross, same=self.same, **scope)
+        within = [step for step in self.steps[:-1] if isinstance(step, Popular) and step.within]
+        steps: list[list[Model]] = [[last], *([step, last] for step in [*within[:1], counts])]
+        return {each[0].label: replace(self, steps=each, ranker=None, alike=None) for each in steps}
 
+
+_BASELINE_HISTORY = 200
 _LATER = Scope(window="all", direction="forward")
 
 
@@ -121,11 +133,11 @@ def _near(log: Log, window: Any) -> Any:
 
 
 def _view_to_purchase(carousel: Carousel, log: Log, goal: Goal) -> tuple[list[Model], Sequel]:
-    views = carousel.views or [kind for kind in log.summary.kind_events if kind not in goal.targets]
+    views = carousel.views or goal.other_kinds(log)
     if not views:
         raise InputError(
-            "`view_to_purchase` needs views, and every event of the log is a target. Add them to `events`, or use "
-            "the preset `similar`."
+            "`view_to_purchase` needs views, and every positive event of the log is a target. Add them to `events`, "
+            "or use the preset `similar`."
         )
     purchases = Cross(trigger=views, result=goal.targets)
     window = max(goal.horizon, timedelta(days=7))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
 from alsolike.data.block import Block
 from alsolike.data.goal import Goal
@@ -12,7 +11,7 @@ from alsolike.data.log import Log
 from alsolike.data.names import is_among
 from alsolike.engine.codec import packable
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, look_up, row_numbers, sorted_sets
+from alsolike.kernels.sparse import Rows, look_up, row_numbers, union
 from alsolike.models.base import Model
 from alsolike.ranking.attribute_codes import AttributeCodes
 from alsolike.ranking.features import Column, of_histories, of_source
@@ -35,11 +34,8 @@ class Coded:
 
     def as_seen_by(self, model: Model | None, log: Log) -> Log:
         """With the columns of today emptied, except one by which the model groups items."""
-        table, grouping = log.catalogue.attributes, [model.grouped_by] if model and model.grouped_by else []
-        for number, name in enumerate(log.catalogue.names):
-            if table is not None and is_among(name, self.left_out) and not is_among(name, grouping):
-                table = table.set_column(number, name, pa.nulls(len(table)))
-        return replace(log, catalogue=replace(log.catalogue, attributes=table))
+        grouping = [model.grouped_by] if model and model.grouped_by else []
+        return log.without_columns([name for name in self.left_out if not is_among(name, grouping)])
 
     def context(self, past: Log) -> tuple[Reader, AttributeCodes, ItemStats]:
         return self.reader, self.codes, ItemStats.of(self.as_seen_by(None, past), self.reader, self.codes)
@@ -87,9 +83,7 @@ class FirstStage:
             listed = source.top(min(self.depths[name], block.item_count), allowed).rows()
             places = np.arange(len(listed.columns)) - listed.offsets[row_numbers(listed.offsets)] + 1
             lists[name] = listed._replace(values=places.astype(np.float32))
-        parts = [*lists.values(), *also]
-        users, items = zip(*((row_numbers(part.offsets), part.columns) for part in parts), strict=True)
-        pairs = sorted_sets(np.concatenate(users), np.concatenate(items), len(block))
+        pairs = union([*lists.values(), *also])
         ranks = {name: look_up(listed, pairs, block.item_count) for name, listed in lists.items()}
         features: dict[str, Column] = {}
         for name, source in sources.items():

@@ -12,6 +12,7 @@ from alsolike.data.confidence import Confidence
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
 from alsolike.engine.shards import InMemory
+from alsolike.evaluation.cases import cases_at
 from alsolike.evaluation.folds import Fold
 from alsolike.kernels.accuracy import ACCURACY_METRICS, accuracy
 from alsolike.kernels.jit import Array
@@ -41,7 +42,7 @@ def best_half_lives(log: Log, goal: Goal) -> dict[str, dict[str, Any]]:
         if block.number in sampled and len(block.item):
             sample = Log.survey(InMemory([block]), block.number + 1, shared.value, as_of)
             for window in windows_of(sample, goal, _WINDOWS):
-                fold = Fold.at(sample, window.start, goal)
+                fold = Fold(sample.before(window.start), cases_at(sample, window.start, goal), goal)
                 yield np.array([_hits(name, half_life, fold) for name, half_life in tried])
 
     totals, best = sum(log.blocks.flat_map(trials).collect(), np.zeros((len(tried), 2))), {}

@@ -36,7 +36,7 @@ class Reader:
     @staticmethod
     def of(log: Log, goal: Goal) -> "Reader":
         kinds = log.summary.kind_events
-        others = sorted((kind for kind in kinds if kind not in goal.targets), key=lambda kind: -kinds[kind])
+        others = sorted(goal.other_kinds(log), key=lambda kind: -kinds[kind])
         weigher = replace(goal.weigher(log, Confidence(), None, 0.5), half_life=None)
         return Reader(weigher, goal.targets, sorted(others[:_MOST_OTHER_KINDS]), clock.micros(goal.horizon))
 

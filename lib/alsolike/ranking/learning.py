@@ -2,21 +2,24 @@
 
 import logging
 import re
-from dataclasses import dataclass
-from typing import Annotated, TypeGuard
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Self, TypeGuard
 
 import numpy as np
 from pydantic import Field, StringConstraints
 
+from alsolike import clock
 from alsolike.data.goal import Goal
+from alsolike.data.leaks import leaking_columns
 from alsolike.data.log import Log
-from alsolike.data.names import is_among, require_name
+from alsolike.data.names import is_among, mentions, require_name
 from alsolike.kernels.jit import Array
 from alsolike.ranking.blend import fit_blend, spreads
 from alsolike.ranking.lessons import Lesson
 from alsolike.ranking.rankers import RANDOM_RATIO, Ranker
 from alsolike.ranking.reranking import Findings
 from alsolike.ranking.second_stage import FOLDS, SecondStage, split
+from alsolike.ranking.windows import windows_of
 from alsolike.settings import OneOrMore, Settings
 
 logger = logging.getLogger(__name__)
@@ -37,18 +40,24 @@ class Labelling(Settings):
     sample: int = Field(10_000, ge=10, le=30_000)
     """About how many users to learn from, over all windows; for a carousel, triggers."""
     leave_out: Annotated[list[str], OneOrMore] = []
-    """Columns of `items` or `users` that describe today and would leak into past windows. Those that a rule names, or
-    that are called stock, available or the like, are always left out."""
+    """Columns of `items` or `users` that describe today and would leak into past windows. Those that know later
+    events, that a rule names, or that are called stock, available or the like, are always left out."""
+
+    def without_leaks(self, log: Log, goal: Goal) -> Self:
+        """With `leave_out` extended by the columns that know what happened in the windows."""
+        if not (log.catalogue.names or log.summary.user_columns):
+            return self
+        starts = [window.start for window in windows_of(log, goal, self.windows)]
+        found = leaking_columns(log, sorted({*starts[:1], *starts[-1:]}), clock.micros(goal.horizon), goal.targets)
+        if not (new := [name for name in found if not is_among(name, self.left_out(log, goal))]):
+            return self
+        logger.info("Learning leaves out these columns, which know later events: %s", ", ".join(new))
+        return self.model_copy(update={"leave_out": [*self.leave_out, *new]})
 
     def left_out(self, log: Log, goal: Goal) -> list[str]:
         conditions = " ".join(goal.policy.conditions)
-
-        def leaks(name: str) -> bool:
-            return bool(
-                _OF_TODAY.search(name) or re.search(rf"(?<!\w){re.escape(name)}(?!\w)", conditions, re.IGNORECASE)
-            )
-
-        return [*self.leave_out, *filter(leaks, log.catalogue.names)]
+        of_today = (name for name in log.catalogue.names if _OF_TODAY.search(name) or mentions(conditions, name))
+        return [*self.leave_out, *goal.leaks, *of_today]
 
     def check_columns(self, log: Log, key: str) -> None:
         for name in self.leave_out:
@@ -67,14 +76,17 @@ class Trial:
     quality: dict[str, Array]
     """Of each held-out query: under each source's own order, the blend and the rankers."""
     trees: list[int]
+    standings: dict[str, dict[str, Array]] = field(default_factory=dict)
+    """The same by part of the truth, for the blend, the rankers and the baselines."""
 
-    def means(self) -> dict[str, float]:
-        return {name: float(values.mean()) for name, values in self.quality.items() if len(values)}
+    def added_to(self, findings: Findings) -> Findings:
+        standings = {part: means for part, values in self.standings.items() if (means := _means(values))}
+        return replace(findings, quality=_means(self.quality), standings=standings)
 
     @property
     def lead(self) -> float:
         """Of the rankers over the blend, in standard errors."""
-        gains = self.quality.get("rankers", self.quality["blend"]) - self.quality["blend"]
+        gains = self.quality["rankers"] - self.quality["blend"] if "rankers" in self.quality else np.empty(0)
         return float(gains.mean() / gains.std() * np.sqrt(len(gains) - 1)) if len(gains) and gains.std() else 0.0
 
 
@@ -109,25 +121,31 @@ class Learning(Labelling):
             second = second.with_rankers(lesson, self.rankers, trial.trees)
         importance = second.importance() if second.rankers else spreads(second.weights or {}, lesson)
         second = second if second.rankers else SecondStage(second.weights, [], [], 0)
-        return Learnt(second, Findings(lesson.recall(), trial.means(), importance))
+        return Learnt(second, trial.added_to(Findings(lesson.recall(), importance=importance)))
 
     def trial(self, lesson: Lesson, until_clear: bool = False) -> Trial:
-        """Learns from some users and is judged on others. `until_clear` goes on to further thirds of the users."""
+        """Learns from some users and is judged on others, later. `until_clear` goes on to further thirds of them."""
         trial = Trial({}, [ranker.trees for ranker in self.rankers])
+        if not lesson.can_validate:
+            return trial
         for fold in range(FOLDS if until_clear and self.rankers else 1):
             training, held_out = split(lesson, fold)
             blend = self._blend(training)
             ranked = blend.with_rankers(training, self.rankers, trial.trees, held_out)
-            quality = {name: held_out.quality_of(name) for name in lesson.listed} | {"blend": blend.on(held_out)}
+            held_out = held_out.where(held_out.proposed)
+            orders = {"blend": blend.on(held_out)}
             if ranked.rankers:
-                quality["rankers"] = ranked.on(held_out)
+                orders["rankers"] = ranked.on(held_out)
             elif fold:
                 break
+            quality = {name: held_out.quality_of(name) for name in lesson.listed}
+            quality |= {name: held_out.quality(scores) for name, scores in orders.items()}
+            standings = {
+                part: _extended(trial.standings.get(part, {}), new) for part, new in held_out.standings(orders).items()
+            }
             # All users and windows are twice the examples, which bear more trees.
             trees = [min(most, 2 * fitted.count) for most, fitted in zip(trial.trees, ranked.rankers, strict=False)]
-            trial = Trial(
-                {name: np.r_[trial.quality.get(name, []), new] for name, new in quality.items()}, trees or trial.trees
-            )
+            trial = Trial(_extended(trial.quality, quality), trees or trial.trees, standings)
             if not ranked.rankers or abs(trial.lead) > _CLEAR_LEAD:
                 break
         return trial
@@ -135,6 +153,14 @@ class Learning(Labelling):
     def _blend(self, lesson: Lesson) -> SecondStage:
         weights = fit_blend(lesson.where(lesson.proposed)) if self.weights is None else self.weights
         return SecondStage(weights, [], [], self.rerank).among(lesson.names)
+
+
+def _means(values: dict[str, Array]) -> dict[str, float]:
+    return {name: float(each.mean()) for name, each in values.items() if len(each)}
+
+
+def _extended(so_far: dict[str, Array], more: dict[str, Array]) -> dict[str, Array]:
+    return {name: np.r_[so_far.get(name, []), values] for name, values in more.items()}
 
 
 def can_teach(lesson: Lesson | None) -> TypeGuard[Lesson]:

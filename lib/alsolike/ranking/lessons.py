@@ -1,7 +1,8 @@
 """What the second stage learns from: past candidates, their features, and which of them were had next."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from alsolike.ranking.first_stage import Candidates
 JUDGED_DEPTH = 10
 """Not `k`, which must change no choice."""
 DISCOUNTS = 1 / np.log2(np.arange(JUDGED_DEPTH) + 2)
-_BY_QUERY = ("hashes", "window", "wanted")
-_BY_ROW = ("features", "gain", "draw", "drawn")
+_BY_QUERY = ("hashes", "window", "wanted", "baselines")
+_BY_ROW = ("features", "gain", "draw", "drawn", "listed", "part_gains")
 
 
 @packable("lesson")
@@ -44,6 +45,10 @@ class Lesson:
     """bool[rows]: items drawn at random."""
     listed: dict[str, Array]
     """bool[rows] for each source. Rows that none lists were drawn, or were had."""
+    part_gains: dict[str, Array] = field(default_factory=dict)
+    """For `all` of the truth and each of its parts, `gain` as if there were nothing else to find."""
+    baselines: dict[str, dict[str, Array]] = field(default_factory=dict)
+    """By part and label, each query's NDCG@10. NaN if it has none of that part."""
 
     @staticmethod
     def of(
@@ -72,13 +77,12 @@ class Lesson:
         if not parts:
             return None
 
-        def all_of(field: str) -> Array:
-            return np.concatenate([getattr(part, field) for part in parts], axis=-1)
-
         offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
-        listed = {name: np.concatenate([part.listed[name] for part in parts]) for name in parts[0].listed}
-        joined = {name: all_of(name) for name in (*_BY_QUERY, *_BY_ROW)}
-        return Lesson(offsets=offsets, names=parts[0].names, listed=listed, **joined)
+        joined = {
+            name: _each(lambda *arrays: np.concatenate(arrays, axis=-1), *(getattr(part, name) for part in parts))
+            for name in (*_BY_QUERY, *_BY_ROW)
+        }
+        return Lesson(offsets=offsets, names=parts[0].names, **joined)
 
     @property
     def proposed(self) -> Array:
@@ -101,7 +105,8 @@ class Lesson:
     def take(self, queries: Array) -> "Lesson":
         """Only the queries marked in bool[queries]."""
         offsets, rows = entries_of(self.offsets, np.flatnonzero(queries))
-        return replace(self._with_rows(rows, offsets), **{name: getattr(self, name)[queries] for name in _BY_QUERY})
+        by_query = {name: _each(lambda values: values[queries], getattr(self, name)) for name in _BY_QUERY}
+        return replace(self._with_rows(rows, offsets), **by_query)
 
     def keeping(self, names: Sequence[str]) -> "Lesson":
         return replace(self, names=list(names), features=self.features[[self.names.index(name) for name in names]])
@@ -123,14 +128,34 @@ class Lesson:
         places = places_by(scores, self.offsets)
         return self.per_query(self.gain * np.append(DISCOUNTS, 0)[np.minimum(places, JUDGED_DEPTH)])
 
+    def standings(self, orders: dict[str, Array]) -> dict[str, dict[str, Array]]:
+        """By part, the NDCG@10 of these scores and of the baselines, for the queries that have some of that part."""
+        found = {}
+        for part, simple in self.baselines.items():
+            own, judged = replace(self, gain=self.part_gains[part]), ~np.isnan(next(iter(simple.values())))
+            qualities = {name: own.quality(scores) for name, scores in orders.items()} | simple
+            found[part] = {name: values[judged] for name, values in qualities.items()}
+        return found
+
+    @property
+    def can_validate(self) -> bool:
+        """Within one window, a model could learn which items turned out popular and still seem to predict."""
+        return len(np.unique(self.window)) > 1
+
     def quality_of(self, source: str) -> Array:
         """That of a source's own list."""
         return replace(self, gain=self.gain * self.listed[source]).quality(self.column(f"rank.{source}"))
 
     def _with_rows(self, rows: Array, offsets: Array) -> "Lesson":
-        listed = {name: marks[rows] for name, marks in self.listed.items()}
-        by_row = {name: getattr(self, name).take(rows, axis=-1) for name in _BY_ROW}
-        return replace(self, offsets=offsets, listed=listed, **by_row)
+        by_row = {name: _each(lambda values: values.take(rows, axis=-1), getattr(self, name)) for name in _BY_ROW}
+        return replace(self, offsets=offsets, **by_row)
+
+
+def _each(function: Callable[..., Array], *values: Any) -> Any:
+    """Of arrays, or of those under the same keys of dicts."""
+    if not isinstance(values[0], dict):
+        return function(*values)
+    return {key: _each(function, *(value[key] for value in values)) for key in values[0]}
 
 
 def places_by(scores: Array, offsets: Array) -> Array:

@@ -7,9 +7,11 @@ from pydantic import Field, model_validator
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
 from alsolike.models.base import AnyModel, Model, check_labels
+from alsolike.models.mf import Mf
 from alsolike.models.popular import Popular
 from alsolike.ranking.auto import Auto
 from alsolike.ranking.reranking import Reranking
+from alsolike.ranking.similarity import fit_similarity
 from alsolike.scoring.lists import CommonList
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.scorer import Scorer
@@ -62,8 +64,9 @@ class Recipe(Settings):
         *sources, last = (
             (model.label, model.fit(log, goal) if model.has_stages else plain[model.label]) for model in models
         )
+        scorers = _with_cold_start(dict(sources), last, models[-1] in [self.model, *self.fallback])
         return Recommender(
-            log.catalogue.ids, _with_cold_start(dict(sources), last, models[-1] in [self.model, *self.fallback])
+            log.catalogue.ids, scorers, None if isinstance(self.model, Mf) else fit_similarity(log, goal)
         )
 
 

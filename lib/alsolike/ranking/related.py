@@ -14,6 +14,7 @@ from alsolike.data.ids import Ids
 from alsolike.data.log import Log
 from alsolike.data.matrix import Band, Ranges
 from alsolike.data.pair_counts import by_trigger, scattered
+from alsolike.data.signals import Signals
 from alsolike.data.traits import column_of, group_numbers
 from alsolike.engine.shards import Shards
 from alsolike.kernels.hashing import draws
@@ -43,13 +44,14 @@ def carousel_lists(plan: Plan, log: Log, goal: Goal) -> Shards[UserLists]:
 
 def lists_and_findings(plan: Plan, log: Log, goal: Goal) -> tuple[Shards[UserLists], Findings]:
     """Also what was measured while its ranker learnt, if it has one."""
-    goal = replace(goal, policy=plan.policy)
+    # Without its column `same` a carousel would be empty.
+    goal = replace(goal, policy=plan.policy, leaks=[name for name in goal.leaks if name != plan.same])
     for step in plan.steps:
         if not isinstance(step, NeighbourModel):
             step.check_size(log, goal)
 
     log, in_tasks = goal.for_fitting(log), not any(step.needs_spark for step in plan.steps)
-    coded = Coded.of(log, goal, plan.ranker.left_out(log, goal)) if plan.ranker else None
+    coded = Coded.of(log, goal, plan.ranker.without_leaks(log, goal).left_out(log, goal)) if plan.ranker else None
     learnt = _learn(plan, plan.ranker, log, coded, in_tasks) if plan.ranker and coded else None
     second, findings = (learnt.second, learnt.findings) if learnt else (None, Findings())
     vectors = log.blocks.share(plan.alike.vectors(log, goal)) if plan.alike else None
@@ -143,7 +145,7 @@ def _shelves(
                 pieces = pieces.union(link.bands.map(partial(_addressed, ranges, step.label, place)))
     has_list = log.catalogue.listed if plan.policy.listed_only and log.catalogue.listed is not None else log.known_items
     same = group_numbers(column_of(log.catalogue.attributes, plan.same, "items", "same")) if plan.same else None
-    rules = replace(rules, barring_kinds=[TRIGGER], same=same)
+    rules = replace(rules, barring_kinds=[TRIGGER], same=same, signals=Signals())
     shared = log.blocks.share((whole, weighers, rules, log.catalogue.ids, has_list, coded and coded.context(log)))
 
     def shelf(number: int, inbox: list[Any]) -> Shelf:

@@ -15,7 +15,7 @@ from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.second_stage import SecondStage
 from alsolike.scoring.lists import top_of_rows
 from alsolike.scoring.reasons import reasons
-from alsolike.scoring.scorer import Allowed
+from alsolike.scoring.scorer import Allowed, list_scores
 
 _MOST_ROWS_AT_ONCE = 1_000_000
 _LARGEST_EXPONENT = 60.0
@@ -32,6 +32,8 @@ class Findings:
     """NDCG@10 on held-out users, of the sources' own orders, the blend and the rankers."""
     importance: dict[str, float] = field(default_factory=dict)
     """The rankers' share of gain by feature or, without rankers, each feature's share of the blend's spread."""
+    standings: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By part of the truth: `quality` of the blend, the rankers and the baselines."""
 
     def leading(self, count: int) -> dict[str, float]:
         return dict(sorted(self.importance.items(), key=lambda named: -named[1])[:count])
@@ -50,8 +52,10 @@ class Reranking:
         return top_of_rows(stack(list(self._scored(block, allowed))), depth, allowed)
 
     def score(self, block: Block, pairs: Rows) -> Array:
-        """Ranks among the candidates are those of a user who may have any item."""
-        allowed = Allowed(np.ones(block.item_count, np.float32), pairs.first(0))
+        return self.score_among(block, pairs, Allowed.everything(block))
+
+    def score_among(self, block: Block, pairs: Rows, allowed: Allowed) -> Array:
+        """A score is a share among the user's candidates, which depend on what is allowed."""
         return look_up(stack(list(self._scored(block, allowed, [pairs]))), pairs, block.item_count)
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
@@ -62,12 +66,14 @@ class Reranking:
         parts = len(block) * sum(self.first.depths.values()) // _MOST_ROWS_AT_ONCE + 1
         for users in np.array_split(np.arange(len(block)), parts):
             part = block.take(users)
-            own = Allowed(allowed.boost, allowed.barred.take(users))
-            candidates = self.first.candidates(part, own, [rows.take(users) for rows in also])
+            candidates = self.first.candidates(part, allowed.take(users), [rows.take(users) for rows in also])
             pairs, second = candidates.pairs, self.second.among(candidates.features)
             exponents = second.scores(candidates.column, pairs.offsets, candidates.proposed)
             scores = np.exp(np.clip(exponents, -_LARGEST_EXPONENT, _LARGEST_EXPONENT / 2)).astype(np.float32)
             yield pairs._replace(values=scores).where(np.repeat(np.diff(part.offsets) > 0, np.diff(pairs.offsets)))
+
+
+list_scores.register(Reranking, Reranking.score_among)
 
 
 @reasons.register

@@ -35,7 +35,15 @@ class SecondStage:
         return replace(self, weights={name: weight for name, weight in weights.items() if weight and name in features})
 
     def scores(self, column: Callable[[str], Array], offsets: Array, proposed: Array) -> Array:
-        """The logarithm of each row's score. Rows that no source `proposed` take nothing from the others."""
+        """The logarithm of each row's score. Rows that no source `proposed` are in no list, so they come last."""
+        scores = self._ranked(column, offsets, proposed)
+        if proposed.all():
+            return scores
+        query, lowest = row_numbers(offsets), np.zeros(len(offsets) - 1, np.float32)
+        np.minimum.at(lowest, query[proposed], scores[proposed])
+        return np.where(proposed, scores, lowest[query] + scores - 0.01)
+
+    def _ranked(self, column: Callable[[str], Array], offsets: Array, proposed: Array) -> Array:
         base, places = self._blend(column, offsets, proposed)
         rows = np.flatnonzero(places < self.rerank)
         if not self.rankers or not len(rows):
@@ -54,9 +62,8 @@ class SecondStage:
         return scores
 
     def on(self, lesson: Lesson) -> Array:
-        """Each query's quality."""
-        lesson = lesson.where(lesson.proposed)
-        return lesson.quality(self.scores(lesson.column, lesson.offsets, lesson.proposed))
+        """The scores of its rows."""
+        return self.scores(lesson.column, lesson.offsets, lesson.proposed)
 
     def with_rankers(
         self, lesson: Lesson, rankers: Sequence[Ranker], trees: Sequence[int], held_out: Lesson | None = None
@@ -91,12 +98,7 @@ class SecondStage:
 
 
 def split(lesson: Lesson, fold: int = 0) -> tuple[Lesson, Lesson]:
-    """For training and for validation, which share no user. With several windows they share no window either.
-
-    Within one window, trees could learn which items turned out popular and still seem to predict.
-    """
-    held_out, later = (
-        (draws(lesson.hashes, 0) * FOLDS).astype(int) == fold,
-        lesson.window <= np.ceil(lesson.window.max() / 3),
-    )
-    return lesson.take(~held_out & (~later | later.all())), lesson.take(held_out & later)
+    """For training and for validation, which share no user and no window. The latest third of the windows validate."""
+    windows, held_out = np.unique(lesson.window), (draws(lesson.hashes, 0) * FOLDS).astype(int) == fold
+    later = lesson.window <= windows[(len(windows) - 1) // 3]
+    return lesson.take(~held_out & ~later), lesson.take(held_out & later)

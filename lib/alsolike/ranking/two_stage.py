@@ -63,8 +63,11 @@ class TwoStage(Learning, Model):
         return {"model.windows": [2, 4, 8], "model.rerank": [25, 50, 100], **self.weights_of_kinds(log, goal)}
 
     def fit(self, log: Log, goal: Goal) -> Reranking:
-        coded = self.coded(log, goal)
-        return self.finished(log, coded, self.learn(self.lesson(log, coded) if self.needs_labels else None))
+        if not self.needs_labels:
+            return self.finished(log, self.coded(log, goal), self.learn(None))
+        model = self.without_leaks(log, goal)
+        coded = model.coded(log, goal)
+        return model.finished(log, coded, model.learn(model.lesson(log, coded)))
 
     def coded(self, log: Log, goal: Goal) -> Coded:
         goal = replace(goal, confidence=goal.confidence.overridden(self.confidence))

@@ -12,10 +12,14 @@ from alsolike.data.log import Log
 from alsolike.data.policy import Policy
 from alsolike.engine.shards import Shards
 from alsolike.evaluation.cases import Cases, cases_at
+from alsolike.kernels.accuracy import ACCURACY_METRICS, accuracy
 from alsolike.kernels.hashing import draws, hashed_vectors
+from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, look_up, row_numbers
+from alsolike.ranking.baselines import baselines, fit_baseline
 from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.lessons import DISCOUNTS, JUDGED_DEPTH, Lesson
+from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.scorer import Allowed
 
@@ -61,14 +65,17 @@ def user_lessons(
 ) -> Shards[Lesson]:
     """For about this many users who have a past and something to find. Random items come with those that were had."""
     cases = cases_at(log, window.start, goal)
-    share = users / max(1, sum(cases.map(lambda part: part.warm.sum()).collect()))
+    share = users / max(1, sum(cases.map(lambda part: np.count_nonzero(np.diff(part.past.offsets))).collect()))
     past = log.before(window.start)
     rules, newest = rules_for_learning(past, goal), past.summary.newest
-    shared = cases.share((fit(past), rules, log.catalogue.ids))
+    simple = {model.label: fit_baseline(model, past, goal).sources for model in baselines(log, goal)}
+    shared = cases.share((fit(past), rules, log.catalogue.ids, simple))
 
     def lessons(part: Cases) -> Iterator[Lesson]:
-        stage, rules, ids = shared.value
-        chosen = np.flatnonzero(part.warm & (draws(part.past.users.hashes, window.number) < share))
+        stage, rules, ids, simple = shared.value
+        chosen = np.flatnonzero(
+            (np.diff(part.past.offsets) > 0) & (draws(part.past.users.hashes, window.number) < share)
+        )
         if not len(chosen) or not rules.boost.any():
             return
         block, truth = replace(part.past.take(chosen), newest=newest), part.truth.take(chosen)
@@ -76,9 +83,28 @@ def user_lessons(
         drawn = [random_rows(block, allowed, random_items, window)] if random_items else []
         had = [truth.where(rules.boost[truth.columns] > 0)] if random_items else []
         candidates = stage.candidates(block, allowed, [*drawn, *had])
-        pairs, to_find = candidates.pairs, np.diff(truth.offsets)
-        user, worth = row_numbers(pairs.offsets), 1 / np.cumsum(DISCOUNTS)[np.minimum(to_find, JUDGED_DEPTH) - 1]
-        gain = look_up(truth, pairs, block.item_count) * worth[user]
-        yield Lesson.of(ids, block, candidates, window.number, gain, worth * to_find, drawn)
+        truths = {"all": truth} | {name: rows.take(chosen) for name, rows in part.parts.items()}
+        gains = {name: _gains(rows, candidates.pairs, block.item_count) for name, rows in truths.items()}
+        lists = {
+            label: Recommender(ids, sources).lists(block, rules, JUDGED_DEPTH) for label, sources in simple.items()
+        }
+        ndcg = {name: {label: _ndcg(lists[label].items, rows) for label in lists} for name, rows in truths.items()}
+        wanted = _worth(truth) * np.diff(truth.offsets)
+        lesson = Lesson.of(ids, block, candidates, window.number, gains["all"], wanted, drawn)
+        yield replace(lesson, part_gains=gains, baselines=ndcg)
 
     return cases.flat_map(lessons)
+
+
+def _worth(truth: Rows) -> Array:
+    """What a hit at the top adds to each user's NDCG."""
+    return 1 / np.cumsum(DISCOUNTS)[np.minimum(np.diff(truth.offsets), JUDGED_DEPTH) - 1]
+
+
+def _gains(truth: Rows, pairs: Rows, item_count: int) -> Array:
+    return (look_up(truth, pairs, item_count) * _worth(truth)[row_numbers(pairs.offsets)]).astype(np.float32)
+
+
+def _ndcg(lists: Array, truth: Rows) -> Array:
+    """NaN for a user with nothing to find."""
+    return accuracy(lists, np.arange(len(lists)), truth, JUDGED_DEPTH)[:, ACCURACY_METRICS.index("ndcg")]

@@ -34,9 +34,14 @@ class LeastSquares:
 
     def __call__(self, histories: Rows, vectors: Array) -> Array:
         users = np.zeros((histories.height, vectors.shape[1]), np.float32)
-        confident = histories._replace(values=histories.values * np.float32(self.alpha))
-        improve(users, confident, vectors, self.spectrum, self.regularisation, _MOST_STEPS)
+        improve(users, confidences(histories, self.alpha), vectors, self.spectrum, self.regularisation, _MOST_STEPS)
         return users
+
+
+def confidences(histories: Rows, alpha: float) -> Rows:
+    """Above 1, from weights. A dislike's stays below 0 however small it gets, as its sign is all that marks it."""
+    values = histories.values * np.float32(alpha)
+    return histories._replace(values=np.where(histories.values < 0, np.minimum(values, np.float32(-1e-30)), values))
 
 
 @packable("factors")
@@ -56,9 +61,18 @@ class Factors(Personal):
         order = np.argsort(-norms, kind="stable")
         return Factors(items[order].astype(np.int32), vectors[order], norms[order], weigher, fold_in)
 
+    @property
+    def knows_dislikes(self) -> bool:
+        """Whether they are part of a user's vector."""
+        return isinstance(self.fold_in, LeastSquares)
+
+    def histories(self, block: Block) -> Rows:
+        """The items that make up each user, as rows of `vectors`."""
+        weigh = self.weigher.signed_histories if self.knows_dislikes else self.weigher.histories
+        return weigh(block).renumbered(positions_in(self.items, block.item_count))
+
     def user_vectors(self, block: Block) -> Array:
-        histories = self.weigher.histories(block).renumbered(positions_in(self.items, block.item_count))
-        return self.fold_in(histories, self.vectors)
+        return self.fold_in(self.histories(block), self.vectors)
 
     def bound(self, block: Block) -> Bound:
         users = self.user_vectors(block)

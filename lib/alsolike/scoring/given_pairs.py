@@ -61,7 +61,7 @@ def scored_pairs(pairs: Shards[pa.Table], recommender: Recommender, log: Log, ru
         rows = sorted_sets(row_numbers(rows.offsets), rows.columns, len(block))
         scorer, scores, ranks = recommender.sources[recommender.name], rows.values, np.zeros(len(rows.columns))
         if len(block):
-            scores = scorer.score(block, rows)
+            scores = recommender.scores(block, rows, rules)
         if len(block) and k:
             items = np.concatenate([lists.items for lists in recommender.in_parts(block, rules, k)])
             places = np.tile(np.arange(1, items.shape[1] + 1, dtype=np.float32), (len(items), 1))

@@ -69,7 +69,6 @@ class PooledFactors(Factors):
         return PooledFactors(**vars(plain), queries=None if queries is None else queries[plain.items], users=users)
 
     def histories(self, block: Block) -> Rows:
-        """The items that make up each user, as rows of `vectors`."""
         mean, row_of = self.fold_in, positions_in(self.items, block.item_count)
         known = block.where(row_of[block.item] >= 0)
         found = self.weigher.histories(known, ALL if mean.sampled else mean.history).renumbered(row_of)

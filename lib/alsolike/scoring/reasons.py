@@ -9,7 +9,7 @@ from alsolike.kernels.contributions import through_least_squares, through_neighb
 from alsolike.kernels.dot_products import shares, through_means
 from alsolike.kernels.heaps import NO_ITEM, Ranked, drain, empty_heaps
 from alsolike.kernels.sparse import Rows, positions_in
-from alsolike.scoring.factors import Factors, LeastSquares
+from alsolike.scoring.factors import Factors, LeastSquares, confidences
 from alsolike.scoring.lists import OwnList
 from alsolike.scoring.neighbours import Neighbours
 from alsolike.scoring.pooled import PooledFactors
@@ -43,8 +43,7 @@ def _(scorer: Factors, block: Block, pairs: Rows) -> Ranked:
     found, solver = reasons(None, block, pairs), scorer.fold_in
     if isinstance(solver, LeastSquares):
         row_of = positions_in(scorer.items, block.item_count)
-        histories, known = scorer.weigher.histories(block).renumbered(row_of), row_of[pairs.columns] >= 0
-        confident = histories._replace(values=histories.values * np.float32(solver.alpha))
+        confident, known = confidences(scorer.histories(block), solver.alpha), row_of[pairs.columns] >= 0
         heaps, spectrum = empty_heaps(int(known.sum()), REASONS), solver.spectrum.astype(np.float64)
         wanted = pairs.renumbered(row_of)
         through_least_squares(confident, scorer.vectors, scorer.items, spectrum, solver.regularisation, wanted, heaps)

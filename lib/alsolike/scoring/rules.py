@@ -1,6 +1,6 @@
 """Which items a user may be shown, and in what mix. Rules act before the cut to k, so lists stay full."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -11,18 +11,20 @@ from alsolike.data.goal import Goal, check_dated
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
 from alsolike.data.policy import Policy
+from alsolike.data.signals import Signals
 from alsolike.data.traits import column_of, members, side_by_side, unit_vectors
 from alsolike.engine.codec import packable
 from alsolike.kernels.assembly import Quotas, diversify
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, row_numbers, sorted_sets
+from alsolike.kernels.sparse import Rows, row_numbers, union
 from alsolike.scoring.lists import CommonList
 from alsolike.scoring.scorer import Allowed
 
 packable("quotas")(Quotas)
 
 PINNED = "pinned"
+_IMPRESSION_HORIZONS = 8.0
 
 
 @packable("variety")
@@ -38,7 +40,7 @@ class Variety:
 @dataclass(frozen=True)
 class Rules:
     boost: Array
-    """float32[items]: a factor on the item's score. 0 bars it."""
+    """As in `Allowed`."""
     barring_kinds: list[str]
     """A user's event of one of these kinds bars its item for them."""
     pinned: CommonList | None = None
@@ -48,6 +50,8 @@ class Rules:
     variety: Variety | None = None
     same: Array | None = None
     """For a carousel, int32[items]: the group that an item must share with the trigger."""
+    signals: Signals = field(default_factory=Signals)
+    impression_half_life: float | None = None
 
     @staticmethod
     def of(log: Log, goal: Goal) -> "Rules":
@@ -60,7 +64,8 @@ class Rules:
             vectors = unit_vectors(log.catalogue.attributes, diversity.by, log.known_items, "rules.diversity")
             variety = Variety(*vectors, diversity.weight, diversity.pool)
         quotas, longest = _quotas(log, policy, boost > 0) if policy.at_most else (None, None)
-        return Rules(boost, [] if goal.repeats else goal.targets, pinned, quotas, longest, variety)
+        barring, half_life = [] if goal.repeats else goal.targets, _IMPRESSION_HORIZONS * clock.micros(goal.horizon)
+        return Rules(boost, barring, pinned, quotas, longest, variety, None, goal.signals, half_life)
 
     @property
     def rejects(self) -> bool:
@@ -68,11 +73,10 @@ class Rules:
         return self.quotas is not None or self.same is not None
 
     def allowed(self, block: Block) -> Allowed:
-        barred = block.item_sets(block.is_kind(self.barring_kinds))
-        if block.excluded is not None:
-            users = np.r_[row_numbers(barred.offsets), row_numbers(block.excluded.offsets)]
-            barred = sorted_sets(users, np.r_[barred.columns, block.excluded.columns], len(block))
-        return Allowed(self.boost, barred)
+        """For a block of `signals.positives`."""
+        seen, others = block.seen(self.barring_kinds), (self.signals.disliked_items(block), block.excluded)
+        more = [rows for rows in others if rows is not None and len(rows.columns)]
+        return Allowed(self.boost, union([seen, *more]) if more else seen)
 
     def arranged(self, ranked: Ranked, block: Block, picks: int) -> Ranked:
         """A model's best items in the order in which they are offered to the list, right as far as `picks`."""
@@ -94,23 +98,26 @@ def numbers_of(ids: list[str], log: Log) -> Array:
 
 def eligibility(log: Log, goal: Goal) -> dict[str, Array]:
     """For each rule that bars items, bool[items]: those that it lets through."""
-    policy, passing = goal.policy, {}
+    policy, passing = goal.policy.without(goal.leaks), {}
     if policy.listed_only and log.catalogue.listed is not None:
         passing["not in `items`"] = log.catalogue.listed
     if policy.eligible:
         passing["failed `eligible`"] = goal.matches[policy.eligible].find(log.catalogue.ids) >= 0
     if policy.active_within:
         check_dated("`rules.active_within`", log)
-        start = log.summary.newest - clock.micros(policy.active_within)
-        passing["no event in `active_within`"] = (
-            log.sum_by_item(lambda block: (block.item[block.time >= start], None)) > 0
-        )
+        start, signals = log.summary.newest - clock.micros(policy.active_within), goal.signals
+
+        def lately(block: Block) -> tuple[Array, None]:
+            block = signals.positives(block)
+            return block.item[block.time >= start], None
+
+        passing["no event in `active_within`"] = log.sum_by_item(lately) > 0
     return passing
 
 
 def _boost(log: Log, goal: Goal) -> Array:
     boost = np.logical_and.reduce([log.known_items, *eligibility(log, goal).values()]).astype(np.float64)
-    for rule in goal.policy.boost:
+    for rule in goal.policy.without(goal.leaks).boost:
         items = log.catalogue.ids.find(goal.matches[rule.where]) if rule.where else numbers_of(rule.items or [], log)
         boost[items[items >= 0]] *= rule.factor
     return np.minimum(boost, 1e12).astype(np.float32)

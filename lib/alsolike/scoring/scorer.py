@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, Protocol, Self
+from functools import partial, singledispatch
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
 
 from alsolike.data.block import Block
 from alsolike.kernels.heaps import Ranked
@@ -17,9 +19,16 @@ class Allowed:
     """What may be in the lists of one block's users."""
 
     boost: Array
-    """float32[items]: a factor on the item's score. 0 bars it for everyone."""
+    """float32[items]: multiplies a positive score and divides a negative one. 0 bars the item for everyone."""
     barred: Rows
     """Each user's barred items, rising."""
+
+    @staticmethod
+    def everything(block: Block) -> "Allowed":
+        return Allowed(np.ones(block.item_count, np.float32), block.item_sets(slice(0)))
+
+    def take(self, users: Array) -> "Allowed":
+        return Allowed(self.boost, self.barred.take(users))
 
 
 class Scorer(Protocol):
@@ -31,6 +40,12 @@ class Scorer(Protocol):
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         """The same model on another item index, where item i is new_numbers[i]: rising, but -1 if it is gone."""
+
+
+@singledispatch
+def list_scores(scorer: Any, block: Block, pairs: Rows, allowed: Allowed) -> Array:
+    """`score`, as `top` has it before any boost. The two differ where an item's score depends on its rivals."""
+    return scorer.score(block, pairs)
 
 
 class Bound(NamedTuple):

@@ -46,7 +46,7 @@ class EventSource(Source):
     basket: str | None = None
     """The column of basket or order ids. Defaults to `basket`, if there is one."""
     lookback: Duration | None = None
-    """Events older than this, counted from `as_of`, are ignored."""
+    """Events older than this, counted from `as_of`, only keep seen and disliked items out of the lists."""
 
     def read(
         self, spark: SparkSession, zone: str, minding: Collection[str] = (TORN, UNSETTLED)
@@ -73,7 +73,7 @@ class EventSource(Source):
             signs = [F.col(FAULT).isNotNull(), F.col(TIME).isNull(), *map(F.isnan, amounts)]
             text = with_file(F.col(ROW)) if FAULT in frame.columns else F.col(ROW)
             rows = rows.withColumn(ROW, F.when(F.greatest(*signs), text))
-        return rows.withMetadata(TIME, {"dated": TIME in names}), before_where
+        return rows.withMetadata(TIME, {"dated": TIME in names, "value_column": names.get(VALUE, "")}), before_where
 
     def column_names(self, frame: DataFrame) -> dict[str, str]:
         """The source's own name for each standard column that it has."""
@@ -124,6 +124,11 @@ class EventSource(Source):
 def is_dated(events: DataFrame) -> bool:
     """Of a frame that `EventSource.read` gave."""
     return bool(events.schema[TIME].metadata["dated"])
+
+
+def value_column(events: DataFrame) -> str | None:
+    """The source's own name for the values of such a frame."""
+    return events.schema[TIME].metadata["value_column"] or None
 
 
 def time_columns(frame: DataFrame, taken: Collection[str]) -> list[str]:

@@ -27,12 +27,13 @@ from alsolike.data.cleaning import TORN, UNREADABLE, UNSETTLED
 from alsolike.data.columns import FAULT, ITEM, ROW, USER
 from alsolike.data.findings import MOST_EXAMPLES, MOST_SET_ASIDE, MOST_UNREADABLE, Finding, added, shown
 from alsolike.data.log import Log
-from alsolike.data.packing import KEPT, Cleaned, Events, Users, pack
+from alsolike.data.packing import KEPT, Cleaned, Events, Users, pack, within_lookback
+from alsolike.data.signal_settings import SignalSettings
 from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError, suggest
 from alsolike.scoring.user_lists import IdTypes
 from alsolike.settings import OneOrMore, Settings
-from alsolike.store.events import EventSource, is_dated
+from alsolike.store.events import EventSource, is_dated, value_column
 from alsolike.store.names import own_columns, quoted
 from alsolike.store.sources import Source, row_text, with_file
 
@@ -75,7 +76,7 @@ class Prepared:
         return self.log.summary.events + sum(self.dropped.values())
 
 
-class Inputs(Settings):
+class Inputs(SignalSettings):
     events: Annotated[list[EventSource], OneOrMore, Field(min_length=1)]
     """The event log: one source or a list of them."""
     items: ItemSource | None = None
@@ -101,10 +102,13 @@ class Inputs(Settings):
         return any(source and source.table for source in self.sources)
 
     def described(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=set(Inputs.model_fields), exclude_unset=True)
+        """All that decides which events are read."""
+        keys = Inputs.model_fields.keys() - SignalSettings.model_fields.keys()
+        ignored = {"ignored": self.ignored_kinds} if self.ignored_kinds else {}
+        return self.model_dump(mode="json", include=keys, exclude_unset=True) | ignored
 
-    def read(self, spark: SparkSession, as_of: int | None, events_per_block: int, ahead: int = 0) -> Prepared:
-        """The log before `as_of`, or before `ahead` microseconds later. Lookbacks count from `as_of` either way."""
+    def read(self, spark: SparkSession, as_of: int | None, events_per_block: int, uncut: bool = False) -> Prepared:
+        """The log before `as_of`. With `uncut`, the lookbacks are left for the caller to apply at some earlier time."""
         items = users = None
         set_aside = []
         if self.items:
@@ -117,13 +121,14 @@ class Inputs(Settings):
             table, unreadable = _attributes(spark, self.users, "user", self.events[0])
             users = Users(OnSpark.of_tables(table), to_arrow_schema(table.schema))
             set_aside += unreadable
-        cleaned, id_types, rows_before_where = self._clean(spark, as_of, ahead, [set() for _ in self.events])
+        cleaned, id_types, rows_before_where = self._clean(spark, as_of, [set() for _ in self.events])
         findings = []
         for number, (source, fates) in enumerate(zip(self.events, cleaned.fates, strict=True)):
             found, rows = cleaned.dropped_from(number), rows_before_where[number] or fates.total()
             set_aside += _set_aside(source.place, found, fates.total())
             findings += [Finding("failed `where`", rows - fates.total()), *found]
         log, oddities = pack(cleaned, items, users, events_per_block)
+        log = log if uncut else within_lookback(log)
         too_old = Finding("older than lookback", sum(cleaned.fates, Counter())[KEPT] - log.summary.events)
         dropped = [finding for finding in added([*findings, too_old]) if finding.count]
         prepared = Prepared(log, id_types, {found.reason: found.count for found in dropped}, oddities, set_aside)
@@ -131,7 +136,7 @@ class Inputs(Settings):
         return prepared
 
     def _clean(
-        self, spark: SparkSession, as_of: int | None, ahead: int, minding: list[set[str]]
+        self, spark: SparkSession, as_of: int | None, minding: list[set[str]]
     ) -> tuple[Cleaned, IdTypes, tuple[int | None, ...]]:
         """The first pass is hasty, which is all that most logs need. What it meets, the next one minds."""
         read = (source.read(spark, self.timezone, care) for source, care in zip(self.events, minding, strict=True))
@@ -142,17 +147,21 @@ class Inputs(Settings):
             place = self.events[dated.index(False)].place
             raise InputError(f"{place} has no times, and other sources have. Set its `time`, or `time: null` in all.")
         sources = [
-            Events(OnSpark.of_tables(frame), clock.micros(source.lookback) + ahead if source.lookback else None)
+            Events(
+                OnSpark.of_tables(frame),
+                clock.micros(source.lookback) if source.lookback else None,
+                value_column(frame),
+            )
             for source, frame in zip(self.events, frames, strict=True)
         ]
-        cleaned = Cleaned.of(sources, None if as_of is None else as_of + ahead)
+        cleaned = Cleaned.of(sources, as_of, self.ignored_kinds)
         met = [fates.keys() & _SAVES_A_PASS.keys() for fates in cleaned.fates]
         if not any(met):
             return cleaned, id_types, rows_before_where
         for source, faults in zip(self.events, met, strict=True):
             for fault in faults:
                 logger.info("Reading %s again for %s. %s saves that.", source.place, fault, _SAVES_A_PASS[fault])
-        return self._clean(spark, as_of, ahead, [care | more for care, more in zip(minding, met, strict=True)])
+        return self._clean(spark, as_of, [care | more for care, more in zip(minding, met, strict=True)])
 
 
 def _set_aside(place: str, findings: list[Finding], rows: int) -> list[tuple[str, Finding]]:

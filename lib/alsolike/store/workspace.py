@@ -21,8 +21,8 @@ from alsolike.errors import InputError
 from alsolike.settings import Duration, Settings
 from alsolike.store.files import Files, literal
 
-FORMAT = 1
-Kind = Literal["logs", "models", "lists", "carousels", "choices", "trials", "saved"]
+FORMAT = 2
+Kind = Literal["logs", "models", "lists", "carousels", "choices", "trials", "saved", "checkpoints"]
 
 _MANIFEST = "manifest.json"
 _ERASURES = "erasures"

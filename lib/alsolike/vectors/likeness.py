@@ -55,7 +55,7 @@ class Filtered:
             has_more = np.zeros(len(block), bool)
             for first in range(0, len(short), _TRIGGERS_AT_ONCE):
                 rows = short[first : first + _TRIGGERS_AT_ONCE]
-                best = self.scorer.top(block.take(rows), looked_at, replace(allowed, barred=allowed.barred.take(rows)))
+                best = self.scorer.top(block.take(rows), looked_at, allowed.take(rows))
                 kept = self._passing(block.item[rows], best.rows(), has_vector).first(depth)
                 row = row_numbers(kept.offsets)
                 places = rows[row], np.arange(len(row)) - kept.offsets[row]

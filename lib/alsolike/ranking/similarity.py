@@ -1,0 +1,29 @@
+"""Which items are alike, so that a dislike can count against the others."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from alsolike.data.confidence import Confidence
+from alsolike.data.goal import Goal
+from alsolike.data.log import Log
+from alsolike.data.traits import unit_vectors
+from alsolike.kernels.sparse import sorted_sets
+from alsolike.models.cooccurrence import Cooccurrence
+from alsolike.scoring.discounts import ItemSimilarity
+from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR
+
+_NEIGHBOURS = 100
+
+
+def fit_similarity(log: Log, goal: Goal) -> ItemSimilarity | None:
+    """None if the log, which is one `for_fitting`, has no dislikes."""
+    if not log.summary.dislikes:
+        return None
+    room = goal.limits.model_size // (BYTES_PER_NEIGHBOUR * log.item_count)
+    neighbours = int(np.clip(room, 1, _NEIGHBOURS))
+    model = Cooccurrence(window="all", similarity="cosine", shrinkage=3, longest=100, neighbours=neighbours)
+    table = log.apply(lambda log: model.fit(log, replace(goal, confidence=Confidence())).table)
+    if not log.catalogue.names:
+        return ItemSimilarity(table, sorted_sets(table.columns[:0], table.columns[:0], log.item_count), 0)
+    return ItemSimilarity(table, *unit_vectors(log.catalogue.attributes, None, log.known_items, "items"))

@@ -1,0 +1,94 @@
+"""What a user has rejected lowers scores: those of items like the ones they dislike, and of items that they ignore."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from alsolike.data.block import Block
+from alsolike.data.confidence import Weigher
+from alsolike.engine.codec import packable
+from alsolike.kernels import feedback
+from alsolike.kernels.heaps import NO_ITEM, Ranked, drain, empty_heaps
+from alsolike.kernels.jit import Array
+from alsolike.kernels.neighbours import score_from_neighbours
+from alsolike.kernels.sparse import Rows, look_up, row_numbers
+from alsolike.scoring.lists import top_of_rows
+from alsolike.scoring.scorer import Allowed, Scorer
+
+_COUNT = Weigher({}, 1.0, "ignore", None)
+_HISTORY = 200
+_SMOOTHING = 0.5
+_IMPRESSIONS_TO_HALVE = 3
+_FIRST_DEPTH = 250
+_MOST_PLACES_AT_ONCE = 1_000_000
+
+
+@packable("item_similarity")
+@dataclass(frozen=True)
+class ItemSimilarity:
+    """The cosine of two items' users, plus that of their attributes."""
+
+    neighbours: Rows
+    tokens: Rows
+    width: int
+    """The number of tokens."""
+
+    def to_histories(self, histories: Rows, pairs: Rows) -> Array:
+        """For each entry of pairs[users, items], the sum of its similarities to the user's items."""
+        found = score_from_neighbours(histories, self.neighbours, pairs, self.neighbours.height)
+        own = self.tokens.take(pairs.columns)
+        had = score_from_neighbours(
+            histories, self.tokens, own._replace(offsets=own.offsets[pairs.offsets]), self.width
+        )
+        return found + np.bincount(row_numbers(own.offsets), had * own.values, len(found))
+
+    def renumbered(self, new_numbers: Array, item_count: int) -> Self:
+        neighbours = self.neighbours.renumbered(new_numbers).moved(new_numbers, item_count)
+        return type(self)(neighbours, self.tokens.moved(new_numbers, item_count), self.width)
+
+
+@dataclass(frozen=True)
+class Discount:
+    """For blocks of `Signals.positives`."""
+
+    similarity: ItemSimilarity | None
+    half_life: float | None
+    """Of an impression. With None, impressions do not count."""
+
+    def applied(self, block: Block, pairs: Rows, scores: Array) -> Array:
+        factors = np.ones(len(scores))
+        if self.similarity and len((disliked := block.with_effect(feedback.DISLIKED)).item):
+            like, unlike = (
+                self.similarity.to_histories(_COUNT.histories(events, _HISTORY), pairs) for events in (block, disliked)
+            )
+            factors *= (like + _SMOOTHING) / (like + unlike + _SMOOTHING)
+        if self.half_life and len((ignored := block.with_effect(feedback.IGNORED)).item):
+            shown, had = (
+                look_up(weigher.totals(events), pairs, block.item_count)
+                for weigher, events in [(Weigher({}, 1.0, "ignore", self.half_life), ignored), (_COUNT, block)]
+            )
+            factors /= 1 + np.square(shown / (1 + had) / _IMPRESSIONS_TO_HALVE)
+        return np.where(scores < 0, scores / factors, scores * factors).astype(np.float32)
+
+    def top(self, scorer: Scorer, block: Block, depth: int, allowed: Allowed) -> Ranked:
+        """Exact: a discount only lowers a score, so the search deepens until no further item could get in."""
+        effects = [feedback.IGNORED] * bool(self.half_life) + [feedback.DISLIKED] * bool(self.similarity)
+        affected = np.any([np.diff(block.with_effect(effect).offsets) for effect in effects], axis=0)
+        if not affected.any():
+            return scorer.top(block, depth, allowed)
+        found, others = drain(empty_heaps(len(block), depth)), np.flatnonzero(~affected)
+        if len(others):
+            found.items[others], found.scores[others] = scorer.top(block.take(others), depth, allowed.take(others))
+        users, reach = np.flatnonzero(affected), max(2 * depth, _FIRST_DEPTH)
+        while len(users):
+            reach, unsure = min(reach, block.item_count), []
+            for rows in np.array_split(users, -(-len(users) * reach // max(_MOST_PLACES_AT_ONCE, reach))):
+                some = block.take(rows)
+                best = scorer.top(some, reach, allowed.take(rows))
+                pairs = best.rows()
+                pairs = pairs._replace(values=self.applied(some, pairs, pairs.values))
+                found.items[rows], found.scores[rows] = top_of_rows(pairs, depth, Allowed.everything(some))
+                unsure.append(rows[(best.items[:, -1] != NO_ITEM) & (found.scores[rows, -1] < best.scores[:, -1])])
+            users, reach = np.concatenate(unsure) if reach < block.item_count else users[:0], reach * 8
+        return found
