@@ -12,10 +12,11 @@ import alsolike
 from alsolike import InputError
 from alsolike.engine.shards import InMemory
 from alsolike.ml import ALS, ALSModel, Recommender, TopKEvaluator
+from alsolike.models.als import Als
 from alsolike.models.base import MODELS
 from alsolike.scoring.given_pairs import scored_pairs
 from alsolike.scoring.rules import Rules
-from helpers import DAY, as_text, fit, goal_of, items_only, lists_of, log_of, random_events, recommend
+from helpers import DAY, as_text, events_table, fit, goal_of, items_only, lists_of, log_of, random_events, recommend
 
 EVENTS = random_events(3)
 
@@ -96,9 +97,10 @@ def test_given_pairs_get_the_score_and_rank_that_they_have_in_the_lists(model):
     assert {pair: row["rank"] for pair, row in found.items() if row["rank"]} == {
         pair: rank for pair, (rank, _, _) in ranked.items()
     }
-    if model != "auto":  # its scores depend on the other candidates
-        own = {pair: score for pair, (_, score, source) in ranked.items() if source == model}
-        assert {pair: found[pair]["score"] for pair in own} == pytest.approx(own, rel=1e-4)
+    own = {pair: score for pair, (_, score, source) in ranked.items() if source == model}
+    assert {pair: found[pair]["score"] for pair in own} == pytest.approx(own, rel=1e-4)
+    for (user, item), row in found.items() if model == "auto" else ():
+        assert (user, item) in own or row["score"] < min(score for pair, score in own.items() if pair[0] == user)
 
 
 def test_a_pipeline_transforms_is_judged_and_is_loaded_again(events, session, tmp_path):
@@ -204,3 +206,59 @@ def test_bad_calls_name_their_cause(data, events, tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             call()
+
+
+def test_keys_change_a_model_that_is_given_as_an_object(data):
+    assert data.fit(Als(iterations=1), rank=8).settings == {"type": "als", "iterations": 1, "rank": 8}
+
+
+def test_many_iterations_of_mllib_do_not_overflow_the_stack(session):
+    data = alsolike.read(session.createDataFrame(EVENTS.drop_columns("timestamp")), repeats=True)
+    assert data.fit("als", solver="mllib", rank=2, iterations=30).recommend(1).count() == 60
+
+
+@pytest.mark.parametrize("model", ["auto", "popular"])
+def test_a_refresh_with_a_few_events_adds_them_to_the_models_log(session, tmp_path, model):
+    def frame(rows):
+        return session.createDataFrame(events_table(rows))
+
+    old = [(row["user_id"], row["item_id"], 200 + row["timestamp"] / DAY) for row in EVENTS.to_pylist()]
+    items, users = session.range(40).toDF("item_id"), session.range(60).toDF("user_id").withColumn("side", F.lit("x"))
+    fitted = alsolike.read(frame(old), items=items, users=users, repeats=False).fit(model)
+    before = listed(fitted.recommend(5))
+    strangers = [(user, item, 900) for user in (101, 102) for item in (37, 39)]
+    own = [row for row in old if row[0] == 2]
+    few = [(100, 0, 900), (1, int(before["1"][0]), 900), *own, *strangers]
+    alsolike.read(frame(few), repeats=False).refresh(fitted).save(tmp_path)
+    refreshed = alsolike.load(tmp_path, session)
+    lists = listed(refreshed.recommend(5))
+    assert lists.keys() == {"1", "2", "100", "101", "102"}
+    assert {len(items) for items in lists.values()} == {5}
+    assert not {"37", "39"} & {*lists["100"]}
+    assert not {*lists["1"]} & {before["1"][0], *(str(item) for user, item, _ in old if user == 1)}
+    assert refreshed.popular(5).collect() == fitted.popular(5).collect()
+    assert refreshed._log.summary.events == len(old) + len(few) - len(own) - (len(own) - len({*own}))
+
+
+def test_implicit_als_takes_a_negative_rating_as_pyspark_ml_does(session):
+    rows = [(user, item, 1.0) for user in range(40) for item in range(user % 2, 12, 2) if (user, item) != (0, 0)]
+    pairs, scores = session.createDataFrame([(0, 0)], "user int, item int"), []
+    for estimator in (StockALS(numUserBlocks=1, numItemBlocks=1), ALS()):
+        estimator.setParams(implicitPrefs=True, rank=4, maxIter=8, regParam=0.01, alpha=10.0, seed=1)
+        for more in ([], [(0, 0, -10.0)]):
+            ratings = session.createDataFrame(rows + more, "user int, item int, rating float")
+            scores.append(estimator.fit(ratings).transform(pairs).first()["prediction"])
+    assert scores[2] == pytest.approx(scores[0], abs=0.15)
+    assert scores[3] == pytest.approx(scores[1], abs=0.15)
+    assert scores[3] < scores[2] / 3
+
+
+def test_the_evaluator_takes_no_low_rating_for_a_hit(session):
+    rows = [(user, item, 5.0) for user in range(1, 9) for item in range(user // 4 + 2)] + [(0, 9, 1.0)]
+    model = Recommender(model="popular", ratingCol="stars", k=2)
+    model = model.fit(session.createDataFrame(rows, "user_id int, item_id int, stars double"))
+    held_out = session.createDataFrame(
+        [(0, 0, 1.0), (0, 1, 1.0), (0, 3, 5.0)], "user_id int, item_id int, stars double"
+    )
+    assert TopKEvaluator().evaluate(model.transform(held_out)) == 0
+    assert TopKEvaluator().evaluate(model.transform(held_out.withColumn("stars", 6 - F.col("stars")))) == 1

@@ -1,6 +1,7 @@
 """evaluate on other people's lists, backtest, tune and report, as the command runs them."""
 
 import importlib
+import re
 import shutil
 
 import pandas as pd
@@ -11,7 +12,7 @@ from mlflow import MlflowClient
 
 from alsolike.config import load_config
 from alsolike.pipeline import tune
-from helpers import DAY, mlflow_run, random_events, write_events
+from helpers import DAY, events_table, mlflow_run, random_events, write_events
 
 CUT = "1970-01-21"
 POPULAR = {"popular", "latest_popular", "all_time_popular"}
@@ -163,3 +164,31 @@ def test_the_report_in_a_browser(project):
         assert page.locator("details:visible").count() == 0
         page.goto(f"file://{logged}")
         assert (page.locator("details").count(), page.locator("table").count()) == (0, 2)
+
+
+def test_the_verdict_is_against_the_strongest_baseline_and_carousels_have_theirs(project):
+    """Each household buys its own staple every week, and something else now and then."""
+    staples = [(user, 100 + user, day) for user in range(60) for day in range(1, 28, 3)]
+    table = pa.concat_tables([random_events(0, events=300), events_table(staples)])
+    write_events(project, table, repeats=True, k=1, related=["bought_together"], model="trending")
+    project.run("run", "--as-of", CUT)
+    printed, metrics = project.run("evaluate", "--as-of", CUT), project.metrics()
+    assert metrics["most_frequent", "repeat", "hit_rate"]["value"] == 1
+    assert metrics["most_frequent", "new", "hit_rate"]["value"] == 0
+    assert re.search(r"Against the strongest baseline, (most_frequent|buy_again) wins: \w+ leads trending", printed)
+    assert re.search(r"On new items, .*popular", printed)
+    labels = ["", " popular baseline", " most_often_together baseline"]
+    recalls = [metrics[f"related.bought_together{label}", "all", "recall"] for label in labels]
+    assert len({row["users"] for row in recalls}) == 1
+    assert f"{recalls[0]['value']:.4f} against {max(row['value'] for row in recalls[1:]):.4f}" in printed
+
+
+def test_a_fold_with_a_lookback_scores_what_that_nights_run_would(project):
+    write_events(project, random_events(2, users=150, events=2500, days=40), backtest={"folds": 2})
+    options = ["--set", "events.lookback=9d"]
+    project.run("backtest", "--as-of", "1970-02-04", *options)
+    project.run("run", "--as-of", CUT, *options)
+    project.run("evaluate", "--as-of", CUT, *options)
+    rows = project.table("metrics").to_pandas().query("as_of.dt.day == 21 and metric == 'ndcg'")
+    by_method = rows.pivot(index=["model", "slice"], columns="method", values="value")
+    assert by_method["rolling"].tolist() == by_method["evaluate"].tolist()

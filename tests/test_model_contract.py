@@ -1,5 +1,7 @@
 """What every model must do. A new model is tested here by being registered."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -155,3 +157,17 @@ def test_scores_of_pairs_are_the_scores_in_the_lists(model):
     assert listed.sum() > 200
     pairs = Rows(offsets_of(listed.sum(axis=1)), items[listed], scores[listed])
     assert scorer.score(block, pairs) == pytest.approx(pairs.values, rel=1e-5)
+
+
+def test_a_boost_raises(model):
+    """Among the least popular items, where some models' scores are all below 0."""
+    log = log_of(random_events(10, users=100, events=3000))
+    recommender, rules = fit(log, model), Rules.of(log, goal_of(log, True))
+    eligible, ranks = np.argsort(log.summary.item_events)[:16], []
+    for factor in (0.1, 1, 10):
+        boost = np.zeros(log.item_count, np.float32)
+        boost[eligible], boost[eligible[::2]] = 1, factor
+        (lists,) = recommender.recommend(log, replace(rules, boost=boost), 16).collect()
+        ranks.append(np.cumsum(np.isin(lists.items, eligible[::2]), axis=1))
+    assert (np.diff(ranks, axis=0) >= 0).all()
+    assert np.diff(ranks, axis=0).any(axis=(1, 2)).all()

@@ -272,7 +272,7 @@ def test_nightly_runs_reuse_the_choice_until_it_is_old_or_the_config_changes(pro
     printed = project.run("run", "--as-of", "1970-02-15")
     assert "times the strongest baseline" in printed
     assert ("On repeat items" in printed, "On new items" in printed) == (True, True)
-    assert {"recall.all_sources", "held_out_ndcg.blend", "held_out_ndcg.all.most_frequent"} <= set(
+    assert {"recall.all_sources", "held_out_ndcg.blend", "held_out_ndcg.new.baseline"} <= set(
         mlflow_run(printed).data.metrics
     )
     first, chosen = project.lists(), YAML().load(project.output / "auto.yaml")["model"]

@@ -26,15 +26,15 @@ def first_distinct(offsets: Array, item: Array, items: int, depth: int) -> Array
 
 @kernel
 def accuracy(lists: Array, users: Array, truth: Rows, k: int) -> Array:
-    """lists[users[r]], without duplicates, against row r of `truth` -> float64[rows, ACCURACY_METRICS].
+    """lists[users[r]], without duplicates, against the non-empty row r of `truth` -> float64[rows, ACCURACY_METRICS].
 
     With t items to find, h hits in the top k, and hit number n at rank r:
     ndcg = Σ 1/log2(r + 1), over the same for min(k, t) hits at the top; map = Σ n/r / min(k, t); recall = h/t;
     precision = h/k; hit_rate = 1 if h > 0; mrr = 1/r of the first hit.
-    One hit at rank 1 with five to find gives ndcg 0.3392 and map 0.2. With nothing to find, ndcg is NaN.
+    One hit at rank 1 with five to find gives ndcg 0.3392 and map 0.2.
     """
     metrics, gains = np.zeros((len(users), 6)), 1 / np.log2(np.arange(k) + 2)
-    wanted_in = np.full(truth.columns.max() + 1 if len(truth.columns) else 0, -1, np.int32)
+    wanted_in = np.full(truth.columns.max() + 1 if len(users) else 0, -1, np.int32)
     for row in range(len(users)):
         for entry in range(truth.offsets[row], truth.offsets[row + 1]):
             wanted_in[truth.columns[entry]] = row

@@ -14,7 +14,6 @@ from alsolike import clock
 from alsolike.data.goal import Goal, GoalSettings
 from alsolike.data.log import Log
 from alsolike.errors import InputError
-from alsolike.evaluation.verdicts import is_baseline
 from alsolike.pipeline.job import Job
 from alsolike.ranking.auto import Auto
 from alsolike.ranking.recipe import Recipe
@@ -72,18 +71,12 @@ def _announce(job: Job, scorer: Reranking, is_new_choice: bool) -> None:
         if values:
             logger.info("  %s: %s", title, ", ".join(f"{source} {value:.3f}" for source, value in values.items()))
             job.tracker.metrics |= {f"{name}.{source}": value for source, value in values.items()}
-    for part, values in findings.standings.items():
-        own, rival = values["rankers" if trees else "blend"], max(filter(is_baseline, values), key=values.__getitem__)
-        times = f"{own / values[rival]:.2f} times" if values[rival] else "above" if own else "no better than"
-        logger.info(
-            "  On %s items that is %s the strongest baseline, %s: %.3f against %.3f",
-            part,
-            times,
-            rival,
-            own,
-            values[rival],
-        )
-        job.tracker.metrics |= {f"held_out_ndcg.{part}.{name}": value for name, value in values.items()}
+    for part, (own, baseline, theirs, margin) in findings.leads.items():
+        times = f"{own / theirs:.2f} times" if theirs else "above" if own else "no better than"
+        figures = f"{own:.3f} against {theirs:.3f}, give or take {margin:.3f}"
+        doubt = ", so luck could explain it" if abs(own - theirs) <= margin else ""
+        logger.info("  On %s items that is %s the strongest baseline, %s: %s%s", part, times, baseline, figures, doubt)
+        job.tracker.metrics |= {f"held_out_ndcg.{part}.model": own, f"held_out_ndcg.{part}.baseline": theirs}
     if findings.recall and not findings.quality and is_new_choice:
         logger.info("  The log has one window to learn from, so none is left to measure on")
     track_importance(job, findings)

@@ -1,7 +1,6 @@
 """`auto`: a `two_stage` whose sources, half-lives, weights and ranker are chosen by backtesting on the log itself."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -86,8 +85,7 @@ class Auto(Labelling, Model):
             "rankers": [_RANKER] * wins,
         }
         chosen = TwoStage.model_validate(settings)
-        learnt = chosen.learn(lesson)
-        return chosen.finished(log, coded, replace(learnt, findings=trial.added_to(learnt.findings)))
+        return chosen.finished(log, coded, trial.added_to(chosen.learn(lesson)))
 
 
 def _sources(log: Log, coded: Coded) -> dict[str, dict[str, Any]]:

@@ -19,6 +19,7 @@ from alsolike.ranking.lessons import Lesson
 from alsolike.ranking.rankers import RANDOM_RATIO, Ranker
 from alsolike.ranking.reranking import Findings
 from alsolike.ranking.second_stage import FOLDS, SecondStage, split
+from alsolike.ranking.validation import Totals, leads_of, totals_of
 from alsolike.ranking.windows import windows_of
 from alsolike.settings import OneOrMore, Settings
 
@@ -76,12 +77,12 @@ class Trial:
     quality: dict[str, Array]
     """Of each held-out query: under each source's own order, the blend and the rankers."""
     trees: list[int]
-    standings: dict[str, dict[str, Array]] = field(default_factory=dict)
-    """The same by part of the truth, for the blend, the rankers and the baselines."""
+    totals: list[Totals] = field(default_factory=list)
 
-    def added_to(self, findings: Findings) -> Findings:
-        standings = {part: means for part, values in self.standings.items() if (means := _means(values))}
-        return replace(findings, quality=_means(self.quality), standings=standings)
+    def added_to(self, learnt: Learnt) -> Learnt:
+        quality = {name: float(values.mean()) for name, values in self.quality.items() if len(values)}
+        leads = leads_of(self.totals, "rankers" if learnt.second.rankers else "blend")
+        return replace(learnt, findings=replace(learnt.findings, quality=quality, leads=leads))
 
     @property
     def lead(self) -> float:
@@ -121,7 +122,7 @@ class Learning(Labelling):
             second = second.with_rankers(lesson, self.rankers, trial.trees)
         importance = second.importance() if second.rankers else spreads(second.weights or {}, lesson)
         second = second if second.rankers else SecondStage(second.weights, [], [], 0)
-        return Learnt(second, trial.added_to(Findings(lesson.recall(), importance=importance)))
+        return trial.added_to(Learnt(second, Findings(lesson.recall(), importance=importance)))
 
     def trial(self, lesson: Lesson, until_clear: bool = False) -> Trial:
         """Learns from some users and is judged on others, later. `until_clear` goes on to further thirds of them."""
@@ -140,12 +141,10 @@ class Learning(Labelling):
                 break
             quality = {name: held_out.quality_of(name) for name in lesson.listed}
             quality |= {name: held_out.quality(scores) for name, scores in orders.items()}
-            standings = {
-                part: _extended(trial.standings.get(part, {}), new) for part, new in held_out.standings(orders).items()
-            }
             # All users and windows are twice the examples, which bear more trees.
             trees = [min(most, 2 * fitted.count) for most, fitted in zip(trial.trees, ranked.rankers, strict=False)]
-            trial = Trial(_extended(trial.quality, quality), trees or trial.trees, standings)
+            quality = {name: np.r_[trial.quality.get(name, []), new] for name, new in quality.items()}
+            trial = Trial(quality, trees or trial.trees, [*trial.totals, totals_of(held_out, orders)])
             if not ranked.rankers or abs(trial.lead) > _CLEAR_LEAD:
                 break
         return trial
@@ -153,14 +152,6 @@ class Learning(Labelling):
     def _blend(self, lesson: Lesson) -> SecondStage:
         weights = fit_blend(lesson.where(lesson.proposed)) if self.weights is None else self.weights
         return SecondStage(weights, [], [], self.rerank).among(lesson.names)
-
-
-def _means(values: dict[str, Array]) -> dict[str, float]:
-    return {name: float(each.mean()) for name, each in values.items() if len(each)}
-
-
-def _extended(so_far: dict[str, Array], more: dict[str, Array]) -> dict[str, Array]:
-    return {name: np.r_[so_far.get(name, []), values] for name, values in more.items()}
 
 
 def can_teach(lesson: Lesson | None) -> TypeGuard[Lesson]:

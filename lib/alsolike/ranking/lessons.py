@@ -18,8 +18,9 @@ from alsolike.ranking.first_stage import Candidates
 JUDGED_DEPTH = 10
 """Not `k`, which must change no choice."""
 DISCOUNTS = 1 / np.log2(np.arange(JUDGED_DEPTH) + 2)
-_BY_QUERY = ("hashes", "window", "wanted", "baselines")
-_BY_ROW = ("features", "gain", "draw", "drawn", "listed", "part_gains")
+MISS = -1
+_BY_QUERY = ("hashes", "window", "wanted", "baselines", "to_find")
+_BY_ROW = ("features", "gain", "draw", "drawn", "listed", "hits")
 
 
 @packable("lesson")
@@ -45,10 +46,12 @@ class Lesson:
     """bool[rows]: items drawn at random."""
     listed: dict[str, Array]
     """bool[rows] for each source. Rows that none lists were drawn, or were had."""
-    part_gains: dict[str, Array] = field(default_factory=dict)
-    """For `all` of the truth and each of its parts, `gain` as if there were nothing else to find."""
-    baselines: dict[str, dict[str, Array]] = field(default_factory=dict)
-    """By part and label, each query's NDCG@10. NaN if it has none of that part."""
+    hits: Array | None = None
+    """For each row, MISS or twice its item's number, plus 1 if that was new to the user. Carousels have none."""
+    baselines: dict[str, Array] = field(default_factory=dict)
+    """The same for each baseline's lists, as [places, queries]."""
+    to_find: dict[str, Array] = field(default_factory=dict)
+    """For `all` of the truth and each of its parts, each query's number of items."""
 
     @staticmethod
     def of(
@@ -105,7 +108,7 @@ class Lesson:
     def take(self, queries: Array) -> "Lesson":
         """Only the queries marked in bool[queries]."""
         offsets, rows = entries_of(self.offsets, np.flatnonzero(queries))
-        by_query = {name: _each(lambda values: values[queries], getattr(self, name)) for name in _BY_QUERY}
+        by_query = {name: _each(lambda values: values[..., queries], getattr(self, name)) for name in _BY_QUERY}
         return replace(self._with_rows(rows, offsets), **by_query)
 
     def keeping(self, names: Sequence[str]) -> "Lesson":
@@ -128,15 +131,6 @@ class Lesson:
         places = places_by(scores, self.offsets)
         return self.per_query(self.gain * np.append(DISCOUNTS, 0)[np.minimum(places, JUDGED_DEPTH)])
 
-    def standings(self, orders: dict[str, Array]) -> dict[str, dict[str, Array]]:
-        """By part, the NDCG@10 of these scores and of the baselines, for the queries that have some of that part."""
-        found = {}
-        for part, simple in self.baselines.items():
-            own, judged = replace(self, gain=self.part_gains[part]), ~np.isnan(next(iter(simple.values())))
-            qualities = {name: own.quality(scores) for name, scores in orders.items()} | simple
-            found[part] = {name: values[judged] for name, values in qualities.items()}
-        return found
-
     @property
     def can_validate(self) -> bool:
         """Within one window, a model could learn which items turned out popular and still seem to predict."""
@@ -154,8 +148,13 @@ class Lesson:
 def _each(function: Callable[..., Array], *values: Any) -> Any:
     """Of arrays, or of those under the same keys of dicts."""
     if not isinstance(values[0], dict):
-        return function(*values)
+        return None if values[0] is None else function(*values)
     return {key: _each(function, *(value[key] for value in values)) for key in values[0]}
+
+
+def hit_worth(to_find: Array) -> Array:
+    """What a hit at the top adds to the NDCG of users with so many items to find."""
+    return 1 / np.cumsum(DISCOUNTS)[np.minimum(to_find, JUDGED_DEPTH) - 1]
 
 
 def places_by(scores: Array, offsets: Array) -> Array:

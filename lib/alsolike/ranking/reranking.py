@@ -13,6 +13,7 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, look_up, stack
 from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.second_stage import SecondStage
+from alsolike.ranking.validation import Lead
 from alsolike.scoring.lists import top_of_rows
 from alsolike.scoring.reasons import reasons
 from alsolike.scoring.scorer import Allowed, list_scores
@@ -32,8 +33,8 @@ class Findings:
     """NDCG@10 on held-out users, of the sources' own orders, the blend and the rankers."""
     importance: dict[str, float] = field(default_factory=dict)
     """The rankers' share of gain by feature or, without rankers, each feature's share of the blend's spread."""
-    standings: dict[str, dict[str, float]] = field(default_factory=dict)
-    """By part of the truth: `quality` of the blend, the rankers and the baselines."""
+    leads: dict[str, Lead] = field(default_factory=dict)
+    """By part of the truth."""
 
     def leading(self, count: int) -> dict[str, float]:
         return dict(sorted(self.importance.items(), key=lambda named: -named[1])[:count])

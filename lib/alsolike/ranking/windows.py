@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,13 +13,13 @@ from alsolike.data.log import Log
 from alsolike.data.policy import Policy
 from alsolike.engine.shards import Shards
 from alsolike.evaluation.cases import Cases, cases_at
-from alsolike.kernels.accuracy import ACCURACY_METRICS, accuracy
 from alsolike.kernels.hashing import draws, hashed_vectors
+from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, look_up, row_numbers
 from alsolike.ranking.baselines import baselines, fit_baseline
 from alsolike.ranking.first_stage import FirstStage
-from alsolike.ranking.lessons import DISCOUNTS, JUDGED_DEPTH, Lesson
+from alsolike.ranking.lessons import JUDGED_DEPTH, MISS, Lesson, hit_worth
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.scorer import Allowed
@@ -83,28 +84,21 @@ def user_lessons(
         drawn = [random_rows(block, allowed, random_items, window)] if random_items else []
         had = [truth.where(rules.boost[truth.columns] > 0)] if random_items else []
         candidates = stage.candidates(block, allowed, [*drawn, *had])
-        truths = {"all": truth} | {name: rows.take(chosen) for name, rows in part.parts.items()}
-        gains = {name: _gains(rows, candidates.pairs, block.item_count) for name, rows in truths.items()}
-        lists = {
-            label: Recommender(ids, sources).lists(block, rules, JUDGED_DEPTH) for label, sources in simple.items()
-        }
-        ndcg = {name: {label: _ndcg(lists[label].items, rows) for label in lists} for name, rows in truths.items()}
-        wanted = _worth(truth) * np.diff(truth.offsets)
-        lesson = Lesson.of(ids, block, candidates, window.number, gains["all"], wanted, drawn)
-        yield replace(lesson, part_gains=gains, baselines=ndcg)
+        pairs, parts = candidates.pairs, {"all": truth} | {name: rows.take(chosen) for name, rows in part.parts.items()}
+        to_find = {name: np.diff(rows.offsets) for name, rows in parts.items()}
+        worth, hits = hit_worth(to_find["all"]), partial(_hits, truth, parts.get("new", truth), block.item_count)
+        gain = look_up(truth, pairs, block.item_count) * worth[row_numbers(pairs.offsets)]
+        lesson = Lesson.of(ids, block, candidates, window.number, gain, worth * to_find["all"], drawn)
+        theirs = {label: np.full((len(block), JUDGED_DEPTH), MISS) for label in simple}
+        for label, sources in simple.items():
+            lists = Recommender(ids, sources).lists(block, rules, JUDGED_DEPTH)
+            theirs[label][np.nonzero(lists.items != NO_ITEM)] = hits(Ranked(lists.items, lists.scores).rows())
+        yield replace(lesson, hits=hits(pairs), baselines={label: theirs[label].T for label in simple}, to_find=to_find)
 
     return cases.flat_map(lessons)
 
 
-def _worth(truth: Rows) -> Array:
-    """What a hit at the top adds to each user's NDCG."""
-    return 1 / np.cumsum(DISCOUNTS)[np.minimum(np.diff(truth.offsets), JUDGED_DEPTH) - 1]
-
-
-def _gains(truth: Rows, pairs: Rows, item_count: int) -> Array:
-    return (look_up(truth, pairs, item_count) * _worth(truth)[row_numbers(pairs.offsets)]).astype(np.float32)
-
-
-def _ndcg(lists: Array, truth: Rows) -> Array:
-    """NaN for a user with nothing to find."""
-    return accuracy(lists, np.arange(len(lists)), truth, JUDGED_DEPTH)[:, ACCURACY_METRICS.index("ndcg")]
+def _hits(truth: Rows, new: Rows, item_count: int, pairs: Rows) -> Array:
+    """As in a Lesson."""
+    is_hit, is_new = (look_up(rows, pairs, item_count) > 0 for rows in (truth, new))
+    return np.where(is_hit, 2 * pairs.columns.astype(np.int64) + is_new, MISS)
