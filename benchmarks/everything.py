@@ -21,7 +21,7 @@ from measure import measure
 SIZES = 300_000, 3_000_000
 SETTINGS = {"repeats": False, "horizon": "7d", "model": "cooccurrence", "related": ["similar"]}
 SETTINGS |= {"backtest": {"folds": 1}, "tune": {"trials": 2, "folds": 1}}
-SETTINGS |= {"vectors": {"model": "prod2vec"}, "ratings": {"predictors": ["mf"]}}
+SETTINGS |= {"value_type": "amount", "vectors": {"model": "prod2vec"}, "ratings": {"predictors": ["mf"]}}
 JOBS = ["check", "prepare", "train", "recommend", "related", "run", "evaluate", "backtest", "tune", "report"]
 JOBS += ["vectors", "ratings"]
 LAUNCHERS = {

@@ -15,6 +15,7 @@ from alsolike.data.ids import Ids
 from alsolike.engine import codec
 from alsolike.errors import InputError
 from alsolike.models.als import Als
+from alsolike.pipeline import report
 from alsolike.pipeline.erase import without_vectors_of
 from alsolike.pipeline.refresh import recounted
 from alsolike.ranking.recipe import Recipe
@@ -133,3 +134,24 @@ def test_one_warm_iteration_of_als_stays_where_many_cold_ones_end():
     _, warm = similarities(once.starting_from(settled))
     assert np.abs(warm - expected).max() < 0.05 * np.abs(cold - expected).max()
     assert Als(rank=5).starting_from(settled) == Als(rank=5)
+
+
+def test_a_part_of_the_log_does_not_pass_for_all_of_it(project):
+    write_events(project, random_events(0))
+    project.run("prepare")
+    project.run("train")
+    write_events(project, events_table([(100, 1, 31), (101, 2, 31)]))
+    project.run("prepare")
+    assert "has 2 events, and the model was trained on 900" in project.refusal("recommend")
+
+
+def test_a_report_that_is_under_way_does_not_outlive_an_erasure(project, monkeypatch):
+    def erasing_first(job, judged):
+        job.workspace.begin_erasure()
+        return page_of(job, judged)
+
+    page_of = report.page_of
+    monkeypatch.setattr(report, "page_of", erasing_first)
+    write_events(project, random_events(0), model="popular", evaluation={"fit_vectors": False})
+    assert "erased while this job ran" in project.refusal("report", writes=True)
+    assert not (project.output / "report.html").exists()

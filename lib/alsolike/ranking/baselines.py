@@ -10,6 +10,7 @@ from alsolike.models.base import Model
 from alsolike.models.buy_again import BuyAgain
 from alsolike.models.popular import Popular
 from alsolike.scoring.recommender import Recommender
+from alsolike.scoring.scorer import Scorer
 
 
 def baselines(log: Log, goal: Goal) -> list[Model]:
@@ -33,8 +34,13 @@ def baselines(log: Log, goal: Goal) -> list[Model]:
     return models
 
 
+def fit_baselines(models: list[Model], log: Log, goal: Goal) -> dict[str, dict[str, Scorer]]:
+    """By label, the sources of each. Popularity fills what the user's own items leave short."""
+    chains = {model.label: [model] if model.lists_everything else [model, Popular()] for model in models}
+    needed = {model.label: model for chain in chains.values() for model in chain}
+    scorers = goal.for_fitting(log).apply(lambda log: {label: model.fit(log, goal) for label, model in needed.items()})
+    return {label: {model.label: scorers[model.label] for model in chain} for label, chain in chains.items()}
+
+
 def fit_baseline(model: Model, log: Log, goal: Goal) -> Recommender:
-    """Popularity fills what the user's own items leave short."""
-    models = [model] if model.lists_everything else [model, Popular()]
-    scorers = goal.for_fitting(log).apply(lambda log: {each.label: each.fit(log, goal) for each in models})
-    return Recommender(log.catalogue.ids, scorers)
+    return Recommender(log.catalogue.ids, fit_baselines([model], log, goal)[model.label])

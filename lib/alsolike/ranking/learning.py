@@ -104,6 +104,10 @@ class Learning(Labelling):
         return self.weights is None or bool(self.rankers)
 
     @property
+    def needs_trial(self) -> bool:
+        return self.weights is None or any(ranker.stop_early for ranker in self.rankers)
+
+    @property
     def random_items(self) -> int:
         """For each user, enough for a few positives."""
         ratios = [ranker.ratio or RANDOM_RATIO for ranker in self.rankers if ranker.negatives == "random"]
@@ -115,7 +119,7 @@ class Learning(Labelling):
                 logger.info("The log is too short or too small to backtest, so a fixed blend orders the candidates")
             return Learnt(SecondStage(self.weights, [], [], 0), Findings())
         trial = Trial({}, [ranker.trees for ranker in self.rankers])
-        if self.weights is None or any(ranker.stop_early for ranker in self.rankers):
+        if self.needs_trial:
             trial = self.trial(lesson)
         second = self._blend(lesson)
         if "rankers" in trial.quality or not trial.quality:  # else there were too few users to validate them

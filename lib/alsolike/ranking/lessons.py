@@ -132,9 +132,14 @@ class Lesson:
         return self.per_query(self.gain * np.append(DISCOUNTS, 0)[np.minimum(places, JUDGED_DEPTH)])
 
     @property
+    def late(self) -> Array:
+        """bool[queries]."""
+        return is_late(self.window, self.window.max(initial=0))
+
+    @property
     def can_validate(self) -> bool:
         """Within one window, a model could learn which items turned out popular and still seem to predict."""
-        return len(np.unique(self.window)) > 1
+        return bool(self.late.any() and not self.late.all())
 
     def quality_of(self, source: str) -> Array:
         """That of a source's own list."""
@@ -150,6 +155,11 @@ def _each(function: Callable[..., Array], *values: Any) -> Any:
     if not isinstance(values[0], dict):
         return None if values[0] is None else function(*values)
     return {key: _each(function, *(value[key] for value in values)) for key in values[0]}
+
+
+def is_late(window: Any, windows: int) -> Any:
+    """Whether it is in the latest third, on which a second stage is validated."""
+    return window <= np.ceil(windows / 3)
 
 
 def hit_worth(to_find: Array) -> Array:

@@ -98,7 +98,6 @@ class SecondStage:
 
 
 def split(lesson: Lesson, fold: int = 0) -> tuple[Lesson, Lesson]:
-    """For training and for validation, which share no user and no window. The latest third of the windows validate."""
-    windows, held_out = np.unique(lesson.window), (draws(lesson.hashes, 0) * FOLDS).astype(int) == fold
-    later = lesson.window <= windows[(len(windows) - 1) // 3]
-    return lesson.take(~held_out & ~later), lesson.take(held_out & later)
+    """For training and for validation, which share no user and no window."""
+    held_out = (draws(lesson.hashes, 0) * FOLDS).astype(int) == fold
+    return lesson.take(~held_out & ~lesson.late), lesson.take(held_out & lesson.late)

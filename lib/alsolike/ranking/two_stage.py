@@ -11,7 +11,7 @@ from alsolike.models.space import Space
 from alsolike.ranking.first_stage import Coded, FirstStage
 from alsolike.ranking.item_stats import BYTES_PER_ITEM
 from alsolike.ranking.learning import Learning, Learnt
-from alsolike.ranking.lessons import Lesson
+from alsolike.ranking.lessons import Lesson, is_late
 from alsolike.ranking.reranking import Reranking
 from alsolike.ranking.windows import user_lessons, windows_of
 from alsolike.settings import OneOrMore
@@ -67,17 +67,18 @@ class TwoStage(Learning, Model):
             return self.finished(log, self.coded(log, goal), self.learn(None))
         model = self.without_leaks(log, goal)
         coded = model.coded(log, goal)
-        return model.finished(log, coded, model.learn(model.lesson(log, coded)))
+        return model.finished(log, coded, model.learn(model.lesson(log, coded, model.needs_trial)))
 
     def coded(self, log: Log, goal: Goal) -> Coded:
         goal = replace(goal, confidence=goal.confidence.overridden(self.confidence))
         return Coded.of(log, goal, self.left_out(log, goal))
 
-    def lesson(self, log: Log, coded: Coded) -> Lesson | None:
+    def lesson(self, log: Log, coded: Coded, validates: bool = True) -> Lesson | None:
         windows, fit = windows_of(log, coded.goal, self.windows), partial(self._first_stage, coded=coded)
         users = self.sample // max(len(windows), 1) + 1
+        lessons = partial(user_lessons, goal=coded.goal, fit=fit, users=users, random_items=self.random_items)
         makers = [
-            partial(user_lessons, goal=coded.goal, window=window, fit=fit, users=users, random_items=self.random_items)
+            partial(lessons, window=window, validates=validates and bool(is_late(window.number, len(windows))))
             for window in windows
         ]
         return Lesson.joined(log.collect_each(makers, in_tasks=not self.needs_spark))

@@ -17,7 +17,7 @@ from alsolike.kernels.hashing import draws, hashed_vectors
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows, look_up, row_numbers
-from alsolike.ranking.baselines import baselines, fit_baseline
+from alsolike.ranking.baselines import baselines, fit_baselines
 from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.lessons import JUDGED_DEPTH, MISS, Lesson, hit_worth
 from alsolike.scoring.recommender import Recommender
@@ -62,14 +62,24 @@ def random_rows(block: Block, allowed: Allowed, count: int, window: Window) -> R
 
 
 def user_lessons(
-    log: Log, goal: Goal, window: Window, fit: Callable[[Log], FirstStage], users: int, random_items: int
+    log: Log,
+    goal: Goal,
+    window: Window,
+    fit: Callable[[Log], FirstStage],
+    users: int,
+    random_items: int,
+    validates: bool,
 ) -> Shards[Lesson]:
-    """For about this many users who have a past and something to find. Random items come with those that were had."""
+    """For about this many users who have a past and something to find. Random items come with those that were had.
+
+    Only a window that `validates` has the baselines' hits.
+    """
     cases = cases_at(log, window.start, goal)
     share = users / max(1, sum(cases.map(lambda part: np.count_nonzero(np.diff(part.past.offsets))).collect()))
     past = log.before(window.start)
     rules, newest = rules_for_learning(past, goal), past.summary.newest
-    simple = {model.label: fit_baseline(model, past, goal).sources for model in baselines(log, goal)}
+    models = baselines(log, goal)
+    simple, labels = fit_baselines(models, past, goal) if validates else {}, [model.label for model in models]
     shared = cases.share((fit(past), rules, log.catalogue.ids, simple))
 
     def lessons(part: Cases) -> Iterator[Lesson]:
@@ -89,11 +99,11 @@ def user_lessons(
         worth, hits = hit_worth(to_find["all"]), partial(_hits, truth, parts.get("new", truth), block.item_count)
         gain = look_up(truth, pairs, block.item_count) * worth[row_numbers(pairs.offsets)]
         lesson = Lesson.of(ids, block, candidates, window.number, gain, worth * to_find["all"], drawn)
-        theirs = {label: np.full((len(block), JUDGED_DEPTH), MISS) for label in simple}
+        theirs = {label: np.full((len(block), JUDGED_DEPTH), MISS) for label in labels}
         for label, sources in simple.items():
             lists = Recommender(ids, sources).lists(block, rules, JUDGED_DEPTH)
             theirs[label][np.nonzero(lists.items != NO_ITEM)] = hits(Ranked(lists.items, lists.scores).rows())
-        yield replace(lesson, hits=hits(pairs), baselines={label: theirs[label].T for label in simple}, to_find=to_find)
+        yield replace(lesson, hits=hits(pairs), baselines={label: theirs[label].T for label in labels}, to_find=to_find)
 
     return cases.flat_map(lessons)
 
