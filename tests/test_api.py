@@ -262,3 +262,15 @@ def test_the_evaluator_takes_no_low_rating_for_a_hit(session):
     )
     assert TopKEvaluator().evaluate(model.transform(held_out)) == 0
     assert TopKEvaluator().evaluate(model.transform(held_out.withColumn("stars", 6 - F.col("stars")))) == 1
+
+
+def test_such_a_refresh_keeps_the_models_signals_rules_and_id_types(session, tmp_path):
+    rows = [(f"u{user}", item, 200, "like") for user in range(9) for item in ["a", "1", "2", "3", "4"][: 1 + user % 5]]
+    events = session.createDataFrame(events_table(rows, "event"))
+    items = session.createDataFrame([(item, item != "2") for item in "a1234"], "item_id string, fine boolean")
+    rules = {"eligible": "fine", "exclude": session.createDataFrame([("u0", "4")], "user_id string, item_id string")}
+    alsolike.read(events, items=items, signals={"meh": "negative"}, rules=rules, repeats=True).fit("popular").save(
+        tmp_path
+    )
+    few = session.createDataFrame(events_table([("u0", 1, 201, "meh")], "event"))
+    assert listed(alsolike.read(few).refresh(alsolike.load(tmp_path, session)).recommend(5)) == {"u0": ["a", "3"]}

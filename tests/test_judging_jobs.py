@@ -65,7 +65,7 @@ def test_backtest_scores_what_run_and_evaluate_would(project):
     printed = project.run("backtest", "--as-of", "1970-01-28")
     rows = project.table("metrics").to_pandas()
     assert rows.as_of.dt.day.value_counts().keys().sort_values().tolist() == [14, 21]
-    assert set(rows[rows.metric == "seconds"].model) == {"als", *POPULAR, "buy_again", "most_frequent"}
+    assert set(rows[rows.metric == "seconds"].model) == {"als", *POPULAR, "popular_new", "buy_again", "most_frequent"}
     assert {"evalrs_score", "gini", "novelty", "diversity", "mred"} <= set(rows.metric)
     assert "over 2 folds" in printed
     assert all(
@@ -174,7 +174,11 @@ def test_the_verdict_is_against_the_strongest_baseline_and_carousels_have_theirs
     project.run("run", "--as-of", CUT)
     printed, metrics = project.run("evaluate", "--as-of", CUT), project.metrics()
     assert metrics["most_frequent", "repeat", "hit_rate"]["value"] == 1
-    assert metrics["most_frequent", "new", "hit_rate"]["value"] == 0
+    assert (
+        metrics["most_frequent", "new", "hit_rate"]["value"]
+        == metrics["popular_new", "repeat", "hit_rate"]["value"]
+        == 0
+    )
     assert re.search(r"Against the strongest baseline, (most_frequent|buy_again) wins: \w+ leads trending", printed)
     assert re.search(r"On new items, .*popular", printed)
     labels = ["", " popular baseline", " most_often_together baseline"]

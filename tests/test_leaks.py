@@ -52,6 +52,7 @@ def snapshot(shop):
     }
     leaky = {"a": dates, "b": last // 10**6, "c": [f"{date:%d/%m/%Y}" for date in dates], "d": sold, "e": 5000 - sold}
     leaky |= {"f": sold * random.lognormal(0, 0.05, ITEMS), "g": lately, "h": np.where(lately > 2, "hot", "cold")}
+    leaky |= {"i": sold.rank(ascending=False) <= 20, "j": [f"${99 * count:,}" for count in sold]}
     return safe, leaky
 
 
@@ -65,12 +66,41 @@ def test_columns_that_know_later_events_are_found_whatever_their_names(shop):
     assert leaking_columns(log, [(WEEKS - 1) * 7 * DAY], 7 * DAY, ["event"]) == list(leaky)
 
 
-def test_so_are_those_of_users(shop):
+def test_true_attributes_stay_although_they_predict_later_events():
+    """Demand drifts by category, and each item sells from a little before its release on."""
+    random, item = np.random.default_rng(0), np.arange(ITEMS)
+    release, level, weeks = random.uniform(-4, WEEKS, ITEMS), random.lognormal(size=ITEMS), []
+    for week, drift in enumerate(np.cumsum(random.normal(0, 0.4, (WEEKS, 40)), axis=0)):
+        rate = (
+            20 * level * np.exp(drift[item % 6] + drift[item % 40] - np.abs(week - release) / 4) * (week > release - 1)
+        )
+        sold = np.repeat(item, random.poisson(rate))
+        times = (week + random.random(len(sold))) * 7 * DAY
+        weeks.append(
+            pd.DataFrame({"user_id": random.integers(USERS, size=len(sold)), "item_id": sold, "timestamp": times})
+        )
+    columns = {"department": [f"d{n % 6}" for n in item], "kind": [f"k{n % 40}" for n in item], "code": item % 6}
+    columns |= {"price": 1.5 * (item % 40), "released": (release * 7 * DAY).astype("datetime64[us]")}
+    log = with_catalogue(pd.concat(weeks).astype("int64"), columns)
+    assert leaking_columns(log, [3 * 7 * DAY, (WEEKS - 1) * 7 * DAY], 7 * DAY, ["event"]) == []
+
+
+def test_a_catalogue_of_what_still_sells_bars_nothing_in_a_fold(shop):
+    selling = shop[shop.timestamp > (WEEKS - 1) * 7 * DAY].item_id.unique()
+    log = log_of(pa.table(shop.to_dict("list")), catalogue={"item_id": selling})
+    fold = Fold.at(log, (WEEKS - 1) * 7 * DAY, goal_of(log))
+    assert Rules.of(log, goal_of(log)).boost.sum() == len(selling) < Rules.of(fold.past, fold.goal).boost.sum() == ITEMS
+
+
+def test_leaking_columns_of_users_are_found_and_not_used(shop):
     by_user = shop.groupby("user_id")
     people = {"user_id": by_user.size().index, "side": by_user.size().index % 6, "x": by_user.size()}
     people |= {"y": by_user.timestamp.max(), "z": (by_user.item_id.last() // 30).astype(str) + "th"}
     log = log_of(pa.table(shop.to_dict("list")), people=people)
     assert leaking_columns(log, [(WEEKS - 1) * 7 * DAY], 7 * DAY, ["event"]) == ["x", "y", "z"]
+    fold = Fold.at(log, (WEEKS - 1) * 7 * DAY, goal_of(log))
+    fits = {"segments": Recipe(model={"type": "popular", "segment": "z"}).fit, "plain": Recipe(model="popular").fit}
+    np.testing.assert_equal(*contest(fold, fits, 5).cases.collect()[0].lists.values())
 
 
 @pytest.mark.parametrize("model", ["auto", "similar_attributes"])

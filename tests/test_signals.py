@@ -44,7 +44,7 @@ def positives(log, goal):
 
 def by_user(log, block, rows):
     ids = np.array(log.catalogue.ids.text.to_pylist())
-    parts = np.split(rows.columns, rows.offsets[1:-1])
+    parts = np.split(rows.columns, rows.offsets[1:])[:-1]
     return {user: set(ids[part]) for user, part in zip(block.users.text.to_pylist(), parts, strict=True) if len(part)}
 
 
@@ -61,12 +61,18 @@ def truth(log, goal, day):
 @pytest.mark.parametrize(
     ("meaning", "kinds"),
     [
-        ("negative", "dislike disliked thumbs_down thumbsdown downvote not_interested hide item-disliked"),
-        ("return", "return returns returned refund order_refunded productreturned cancelled cancellation unlike"),
+        (
+            "negative",
+            "dislike disliked thumbs_down thumbsdown downvote not_interested hide item-disliked dislike_click not_relevant",
+        ),
+        (
+            "return",
+            "return returns returned refund order_refunded productreturned cancelled cancellation unlike goods_return",
+        ),
         ("skip", "skip skipped track_skipped skips"),
-        ("shown", "impression impressions shown displayed item.impression view_item_list"),
+        ("shown", "impression impressions shown displayed item.impression view_item_list ad_impression widget_shown"),
         ("positive", "view click add_to_cart addtocart wish play like page_view product_viewed rating"),
-        (None, "return_visit skip_intro undislike whatever e17 remove_from_cart 3"),
+        (None, "return_visit skip_intro undislike whatever e17 remove_from_cart 3 impression_click refund_policy_view"),
     ],
 )
 def test_usual_names(meaning, kinds):
@@ -75,7 +81,7 @@ def test_usual_names(meaning, kinds):
 
 def test_usual_names_of_value_columns():
     types = {"rating": "rating", "Stars": "rating", "userRating": "rating", "review_score": "rating"}
-    types |= {"Quantity": "amount", "review_count": "amount", "playCount": "amount", "value": None, "score": None}
+    types |= {"Quantity": "amount", "star_count": None, "playCount": "amount", "value": None, "score": None}
     assert {name: usual_value_type(name) for name in types} == types
 
 
@@ -124,6 +130,69 @@ def test_values_that_could_be_either_are_asked_about():
         assert not disliked(*read(with_values(evident), "value"))
 
 
+def valued(values, value_column, **settings):
+    rows = tasteful()
+    rows = [(*row, float(value)) for row, value in zip(rows, np.resize(values, len(rows)), strict=True)]
+    return read(rows, "value", value_column=value_column, **settings)
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        ("rating", [1] * 45 + [2] * 4 + [3]),
+        ("likes", [1, 30, 500, 9000]),
+        ("score", [0.1, 0.6, 0.8, 1]),
+        ("x", [-1, 2, 4, 5]),
+    ],
+)
+def test_so_are_counts_under_a_ratings_name_and_ratings_of_unusual_shape(column, values):
+    with pytest.raises(InputError, match="could be ratings or amounts"):
+        valued(values, column)
+
+
+@pytest.mark.parametrize("stray", [99, 10, -5])
+def test_a_few_stray_values_do_not_move_the_scale(stray):
+    (thresholds,) = valued([1, 2, 3, 4, 5] * 10 + [stray], "rating")[1].signals.thresholds.values()
+    assert (thresholds.dislike_below, thresholds.positive_from) == (2.25, pytest.approx(2.5))
+
+
+def test_a_constant_is_no_rating():
+    assert not disliked(*read([(user, 0, 0, 1.0) for user in range(9)], "value", value_column="rating"))
+    rows = [*tasteful("view", 0.0), *((user, 99, 1, "buy", 1.0 + user % 5) for user in range(50))]
+    for column in ("rating", "quantity"):
+        log, goal = read(rows, "event", "value", value_column=column, target="buy")
+        assert goal.for_fitting(log).summary.kind_events["view"] == len(tasteful())
+
+
+@pytest.mark.parametrize(
+    ("column", "top", "fault"), [("quantity", 5, "amounts in another"), ("stars", 10, "different scales")]
+)
+def test_sources_of_one_kind_must_agree_on_their_values(column, top, fault):
+    tables = [
+        events_table([(user, item, 0, 1.0 + user % most) for user in range(60)], "value")
+        for item, most in enumerate((5, top))
+    ]
+    log = build_log(
+        [Events(InMemory([table]), None, name) for table, name in zip(tables, ["rating", column], strict=True)]
+    )[0]
+    with pytest.raises(InputError, match=f"{fault}. Give each source its own `kind`"):
+        GoalSettings().goal(log)
+
+
+def test_the_latest_rating_counts():
+    steps = {"up": [1, 5], "down": [5, 1], "cooled": [5, 3], "warmed": [1, 3]}
+    rows = [("u", item, day, float(stars)) for item, each in steps.items() for day, stars in enumerate(each)]
+    log, goal = read(rows, "value", value_column="rating", confidence={"binarise": 4})
+    assert (positives(log, goal), disliked(log, goal)) == ({"u": ["up"]}, {"u": {"down"}})
+
+
+@pytest.mark.parametrize("order", ["cart buy", "buy cart"])
+def test_among_several_targets_a_refund_cancels_the_purchase(order):
+    rows = [("u", "x", 8 + day, kind) for day, kind in enumerate([*order.split(), "refund"])]
+    log, goal = read(rows, "event", target=["cart", "buy"])
+    assert (truth(log, goal, 7), disliked(log, goal)) == ({}, {"u": {"x"}})
+
+
 def test_one_value_column_may_hold_ratings_and_quantities():
     rows = [(user, item, 0, "rating", 1.0 + 4 * item) for user in range(3) for item in (0, 1)]
     log, goal = read([*rows, (0, 2, 0, "purchase", 1.0)], "event", "value", target="purchase", value_column="amount")
@@ -146,6 +215,9 @@ def test_one_value_column_may_hold_ratings_and_quantities():
         ("buy:1 play:7 skip:", [1], False),
         ("play:7 skip:", [], True),
         ("buy:1 cart:3 cart:-3", [1], False),
+        ("cart:3 cart:-3", [], False),
+        ("buy:2 like:9 unlike:", [2], False),
+        ("add_to_cart:9 buy:2 remove_from_cart:", [2], False),
     ],
 )
 def test_what_cancels_what(events, left, is_disliked):
@@ -159,6 +231,7 @@ def test_what_cancels_what(events, left, is_disliked):
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2), st.integers(0, 3), st.integers(-3, 4)), min_size=1))
 def test_what_is_left_of_purchases_is_their_running_balance(rows):
+    rows = [*rows, (9, 9, 0, 1)]
     log, goal = read([(*row[:3], float(row[3])) for row in rows], "value", value_column="qty", repeats=True)
     expected, ids = {}, log.catalogue.ids.text.to_pylist()
     for user, item, _, amount in sorted(rows, key=lambda row: (row[2], -row[3])):
@@ -226,7 +299,7 @@ def test_the_log_decides_what_a_kind_without_a_usual_name_means(dated, caplog):
     rows = rows if dated else [(user, item, 0, kind) for user, item, _, kind in rows]
     with caplog.at_level("INFO", "alsolike"):
         meanings = read(rows, "event", target="buy")[1].signals.meanings
-    assert meanings == {"a1": "positive", "a2": "ignore", "a3": "shown"}
+    assert meanings == {"buy": "positive", "a1": "positive", "a2": "ignore", "a3": "shown"}
     assert "'a1' predicts the target" in caplog.text
     settled = read(rows, "event", target="buy", signals={"a1": "negative"}, confidence={"weights": {"a2": 0.3}})[1]
     assert [settled.signals.meaning(kind) for kind in ("a1", "a2")] == ["negative", "positive"]
@@ -237,6 +310,15 @@ def test_impressions_are_not_saved_by_the_clicks_that_follow_them_at_once():
     shown = [(int(random.integers(200)), int(random.integers(300)), random.uniform(0, 42)) for _ in range(20_000)]
     rows = [(*row, "e1") for row in shown] + [(user, item, day + 1e-4, "e2") for user, item, day in shown[::20]]
     assert read(rows, "event", target="e2")[1].signals.meaning("e1") != "positive"
+
+
+@pytest.mark.parametrize("times", [1, 5])
+def test_what_is_pushed_at_everyone_gives_impressions_away_although_they_predict_clicks(times):
+    shown = [row for seed in range(3) for row in tasteful("e1", seed=seed)]
+    rows = shown + [(user, item, day + 1, "e2") for user, item, day, _ in shown[::6]]
+    assert read(rows, "event", target="e2")[1].signals.meaning("e1") == "positive"
+    rows += [(user, item, 20, "e1") for user in range(240) for item in (500, 501, 502)] * times
+    assert read(rows, "event", target="e2")[1].signals.meaning("e1") == "shown"
 
 
 def test_a_target_cannot_be_negative():

@@ -1,7 +1,7 @@
 """A log that has been read once, and all that can be made of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -9,10 +9,12 @@ from pyspark.sql import DataFrame, SparkSession
 
 from alsolike import clock
 from alsolike.api.calls import Time, Untracked, changed, model_settings, moment, plain_errors, task_of
-from alsolike.api.fitted import Fitted
+from alsolike.api.fitted import Fitted, Origin
 from alsolike.api.results import Tuned, Vectors
 from alsolike.api.sessions import active_session
+from alsolike.data.exclusions import with_exclusions_of
 from alsolike.data.goal import Goal
+from alsolike.data.ids import Ids
 from alsolike.data.log import Log
 from alsolike.data.merging import is_partial, merged, users_of
 from alsolike.data.ratings import rating_range
@@ -50,6 +52,8 @@ class Dataset:
 
     _work: Work
     _prepared: Prepared
+    _matches: dict[str, Ids] = field(default_factory=dict)
+    """Of rules' conditions, where there is no `items` to put them to."""
 
     def __repr__(self) -> str:
         summary = self._log.summary
@@ -74,20 +78,34 @@ class Dataset:
         task = changed(self._work.config, model=model_settings(self._work.config, model, keys), fallback=fallback)
         log, goal = self._served
         applied, recommender = Rules.of(log, goal), task.fit(self._log, goal)
-        return Fitted(self._work.spark, recommender, task.described_models(), log, applied, self._types, task.k)
+        return Fitted(
+            self._work.spark,
+            recommender,
+            task.described_models(),
+            log,
+            applied,
+            self._types,
+            task.k,
+            Origin.of(task, goal),
+        )
 
     @plain_errors()
     def refresh(self, fitted: Fitted) -> Fitted:
         """That model for this log's users, without training. Popularity is counted again if this is the whole log.
 
-        A log of only some users or only the newest events is added to the one that the model was fitted on.
+        A log of only some users or only the newest events is added to the one that the model was fitted on, whose
+        settings hold wherever this one was read with none.
         """
-        own = fitted.log_before(self._log)
+        (own, types, origin), task = fitted.basis_for(self._log), self._work.config
         if not is_partial(self._log, own):
-            return fitted.moved_to(*self._served, self._types)
-        both = merged(self._log, own, self._work.config.limits.events_per_block)
-        served = Dataset(self._work, replace(self._prepared, log=both))._served
-        return fitted.moved_to(*served, self._types, only=users_of(self._log))
+            return fitted.moved_to(*self._served, self._types, task)
+        task = changed(
+            task, **{key: value for key, value in origin.settings.items() if key not in task.model_fields_set}
+        )
+        both = merged(self._log, own, task.limits.events_per_block)
+        log, goal = Dataset(replace(self._work, config=task), replace(self._prepared, log=both), origin.matches)._served
+        log = log if task.rules.exclude else with_exclusions_of(own, log)
+        return fitted.moved_to(log, goal, types.holding(self._types), task, only=users_of(self._log))
 
     @plain_errors()
     def related(self, carousels: Any = None, **keys: Any) -> DataFrame:
@@ -163,7 +181,7 @@ class Dataset:
 
     @cached_property
     def _served(self) -> tuple[Log, Goal]:
-        goal = rules.with_matches(self._work, self._goal)
+        goal = rules.with_matches(self._work, replace(self._goal, matches=self._matches))
         rules.announce(self._work, self._log, goal)
         return rules.excluding(self._work, self._log), goal
 

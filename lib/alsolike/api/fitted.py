@@ -1,6 +1,6 @@
 """A fitted recommender, with the histories that it makes lists from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from os import PathLike
 from typing import Any
@@ -11,20 +11,38 @@ from alsolike import clock
 from alsolike.api.calls import check_frame, plain_errors
 from alsolike.api.sessions import active_session
 from alsolike.data.columns import ITEM, RANK, SCORE, USER
-from alsolike.data.goal import Goal
+from alsolike.data.goal import Goal, GoalSettings
 from alsolike.data.ids import Ids
 from alsolike.data.log import Log
 from alsolike.data.signals import Signals
+from alsolike.engine.codec import packable
 from alsolike.errors import InputError
 from alsolike.pipeline import choices, refresh
 from alsolike.pipeline.recommend import popular_rows
-from alsolike.pipeline.work import LONGEST_LIST
+from alsolike.pipeline.work import LONGEST_LIST, Task
 from alsolike.scoring.given_pairs import with_scores
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.user_lists import IdTypes, long_form
 from alsolike.store.names import quoted, require_column
 from alsolike.store.workspace import Workspace, new_run_id
+
+
+@packable("origin")
+@dataclass(frozen=True)
+class Origin:
+    """What a refresh with a part of the log needs of the settings that the model's log was read with."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    matches: dict[str, Ids] = field(default_factory=dict)
+    users: Ids | None = None
+    """After such a refresh, those of the part. Only they get lists by default."""
+
+    @staticmethod
+    def of(task: Task, goal: Goal, users: Ids | None = None) -> "Origin":
+        keys = set(GoalSettings.model_fields)
+        settings = task.model_dump(mode="json", include=keys, exclude={"rules": {"exclude"}}, exclude_unset=True)
+        return Origin(settings | {"target": goal.targets}, goal.matches, users)
 
 
 @dataclass(frozen=True)
@@ -38,8 +56,7 @@ class Fitted:
     _rules: Rules
     _types: IdTypes
     _k: int
-    _users: Ids | None = None
-    """After a refresh with a part of the log, its users."""
+    _origin: Origin = field(default_factory=Origin)
 
     def __repr__(self) -> str:
         return f"<Fitted: {', then '.join(self._recommender.sources)}, as of {clock.show(self._log.summary.as_of)}>"
@@ -68,7 +85,7 @@ class Fitted:
 
         With `explain`, the column `because` has the history items that add most to each score.
         """
-        log = self._log if self._users is None else self._log.of_users(self._users)
+        log = self._log if self._origin.users is None else self._log.of_users(self._origin.users)
         if users is not None:
             log = self._log.of_users(
                 Ids.encode(users.select(_column(users, user, "user")).distinct().toArrow().column(0))[0]
@@ -102,27 +119,31 @@ class Fitted:
         workspace = Workspace(self._spark, str(folder))
         earlier, step = workspace.steps("saved"), workspace.begin("saved", new_run_id(), self._log.summary.as_of)
         step.write_shards("blocks", self._log.blocks)
-        step.write_value("model", (self._recommender, self._log.catalogue, self._log.summary, self._rules, self._users))
+        step.write_value(
+            "model", (self._recommender, self._log.catalogue, self._log.summary, self._rules, self._origin)
+        )
         step.complete({"models": self._models, "id_types": self._types.names(), "k": self._k})
         for old in earlier:
             old.delete()
 
-    def log_before(self, log: Log) -> Log:
-        """The model's own log, which must not be later than this one."""
+    def basis_for(self, log: Log) -> tuple[Log, IdTypes, Origin]:
+        """What the model was made from, which must not be later than this log."""
         if log.summary.dated and self._log.summary.as_of > log.summary.as_of:
             raise InputError(
                 f"The model is as of {clock.show(self._log.summary.as_of)}, which is later than the log's "
                 f"{clock.show(log.summary.as_of)}. Fit one on this log."
             )
-        return self._log
+        return self._log, self._types, self._origin
 
-    def moved_to(self, log: Log, goal: Goal, types: IdTypes, only: Ids | None = None) -> "Fitted":
+    def moved_to(self, log: Log, goal: Goal, types: IdTypes, task: Task, only: Ids | None = None) -> "Fitted":
         """See `Dataset.refresh`. With `only`, a few events must not pass for what is popular, so the counts stay."""
         recommender = self._recommender.on(log.catalogue.ids)
         if only is None:
             recommender = refresh.recounted(recommender, self._models, log, goal)
         recommender, rules = refresh.with_similarity(recommender, log, goal), Rules.of(log, goal)
-        return replace(self, _recommender=recommender, _log=log, _rules=rules, _types=types, _users=only)
+        return replace(
+            self, _recommender=recommender, _log=log, _rules=rules, _types=types, _origin=Origin.of(task, goal, only)
+        )
 
     def _length(self, k: int | None) -> int:
         """By default the `k` that the log was read with."""
@@ -140,10 +161,10 @@ def load(folder: str | PathLike[str], spark: SparkSession | None = None) -> Fitt
     if not (steps := Workspace(spark, str(folder)).steps("saved")):
         raise InputError(f"No model was saved in {folder}. Name the folder that `save` was given.")
     manifest = steps[-1].manifest()
-    recommender, catalogue, summary, rules, *users = steps[-1].read_value("model")
+    recommender, catalogue, summary, rules, *origin = steps[-1].read_value("model")
     log = Log(steps[-1].read_shards("blocks", len(summary.block_users)).keep(), catalogue, summary)
     return Fitted(
-        spark, recommender, manifest["models"], log, rules, IdTypes.named(manifest["id_types"]), manifest["k"], *users
+        spark, recommender, manifest["models"], log, rules, IdTypes.named(manifest["id_types"]), manifest["k"], *origin
     )
 
 

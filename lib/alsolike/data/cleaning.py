@@ -63,13 +63,15 @@ class Chunk:
 
     def facts(self) -> dict[str, Any]:
         time = self.columns[TIME]
-        valued = self.columns[KIND][np.isfinite(self.columns[VALUE])] if VALUE in self.columns else time[:0]
+        highest = np.full(len(self.kinds), np.nan, np.float32)
+        if VALUE in self.columns:
+            np.fmax.at(highest, self.columns[KIND], self.columns[VALUE])
         return {
             "source": self.source,
             "events": len(time),
             "newest": time.max() if len(time) else None,
             "kinds": self.kinds,
-            "valued_kinds": [self.kinds[kind] for kind in np.flatnonzero(np.bincount(valued))],
+            "highest": {kind: value for kind, value in zip(self.kinds, highest, strict=True) if not np.isnan(value)},
             "extras": [name for name in NO_EXTRA if name in self.columns],
             "dropped": self.dropped,
             "examples": self.examples,

@@ -1,12 +1,14 @@
 """A table of (user, item) pairs that must never be recommended, joined to the blocks."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from alsolike.data.block import Block
+from alsolike.data.columns import ITEM, USER
 from alsolike.data.log import Log
 from alsolike.data.user_rows import UserRows, join_by_user
 from alsolike.engine.shards import Shards
@@ -25,6 +27,18 @@ def with_exclusions(log: Log, pairs: Shards[pa.Table]) -> Log:
     if offered and not (a_user and an_item):
         logger.warning("No %s of `rules.exclude` is in the log. %s", "item" if a_user else "user", remedy)
     return replace(log, blocks=joined.map(lambda pair: pair[0]))
+
+
+def with_exclusions_of(other: Log, log: Log) -> Log:
+    """Those that another log's blocks have, which are all of users and items of this one."""
+    items = other.blocks.share(other.catalogue.ids)
+
+    def pairs(block: Block) -> Iterator[pa.Table]:
+        if block.excluded is not None:
+            users = block.users.text.take(row_numbers(block.excluded.offsets))
+            yield pa.table({USER: users, ITEM: items.value.text.take(block.excluded.columns)})
+
+    return with_exclusions(log, other.blocks.flat_map(pairs))
 
 
 def _excluding(block: Block, parts: list[UserRows]) -> tuple[Block, list[bool]]:

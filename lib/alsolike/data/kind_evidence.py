@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from alsolike.data.signal_names import Meaning
 from alsolike.data.signals import Signals
 from alsolike.kernels.histories import within_span
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import row_numbers
+from alsolike.kernels.sparse import offsets_of, row_numbers
 
 _VISIT = 30 * 60 * 10**6
 _FEWEST_PAIRS = 30
@@ -20,6 +20,7 @@ _LEAST_LIFT = 1.3
 _CLEAR_DEVIATIONS = 3
 _HIGH_CONVERSION = 0.2
 _FEW_COME_BACK = 0.05
+_MOST_PUSHED = 0.1
 
 
 class Evidence(NamedTuple):
@@ -33,11 +34,24 @@ class Evidence(NamedTuple):
     """Of those without a target event by then, the ones whose user had any later."""
     later: float
     later_by_chance: float
+    repeated: float
+    """Those with three such events before any target event."""
+    after_repeats: float
+    """Of those, the ones that went on to a target event."""
 
-    @property
-    def meaning(self) -> Meaning:
-        """Every click follows an impression, so what happens at once proves little unless it happens often."""
-        if self.pairs < _FEWEST_PAIRS or _beats(self.later, self.later_by_chance):
+    def meaning(self, by_item: Array) -> Meaning:
+        """Every click follows an impression, so what happens at once proves little unless it happens often.
+
+        by_item[items, 2] has the pairs, and those that went on to a target event.
+        """
+        if self.pairs < _FEWEST_PAIRS:
+            return "positive"
+        # Interest grows with repeats, and goes where target events go. What the site pushes does neither.
+        rate = (self.at_once + self.later) / self.pairs
+        pushed = by_item[_falls_short(by_item[:, 1], rate * by_item[:, 0]), 0].sum()
+        if _falls_short(self.after_repeats, rate * self.repeated) or pushed > _MOST_PUSHED * self.pairs:
+            return "shown"
+        if _beats(self.later, self.later_by_chance):
             return "positive"
         only_clue = self.came_back < max(_FEWEST_PAIRS, _FEW_COME_BACK * self.pairs)
         if (only_clue or self.at_once >= _HIGH_CONVERSION * self.pairs) and _beats(
@@ -52,6 +66,10 @@ def _beats(found: float, by_chance: float) -> bool:
     return found > _LEAST_LIFT * by_chance + _CLEAR_DEVIATIONS * np.sqrt(by_chance + 1)
 
 
+def _falls_short(found: Any, expected: Any) -> Any:
+    return (expected >= 10) & (found < expected / 5)
+
+
 def with_evidence(signals: Signals, log: Log) -> Signals:
     """With the meanings of its kinds `by_evidence` as this log shows them."""
     if not (kinds := signals.by_evidence):
@@ -59,36 +77,44 @@ def with_evidence(signals: Signals, log: Log) -> Signals:
     targets = log.sum_by_item(lambda block: (block.item_sets(block.is_kind(signals.targets)).columns, None))
     # An item that nobody takes would otherwise leave nothing to expect.
     shares = log.blocks.share(np.maximum(targets / max(targets.sum(), 1), 1 / max((targets > 0).sum(), 1)))
-    parts = log.blocks.map(lambda block: np.array(list(_evidence(block, signals.targets, kinds, shares.value))))
-    found = {kind: Evidence(*sums).meaning for kind, sums in zip(kinds, np.sum(parts.collect(), axis=0), strict=True)}
+
+    def count(block: Block) -> Array:
+        return np.stack(list(_evidence(block, signals.targets, kinds, shares.value)), axis=1)
+
+    sums, found = log.by_item(count), {}
+    for kind, by_item in zip(kinds, sums.transpose(1, 0, 2), strict=True):
+        pairs, at_once, _, _, later, *_ = by_item.T
+        found[kind] = Evidence(*by_item.sum(axis=0)).meaning(np.column_stack([pairs, at_once + later]))
     return replace(signals, meanings=signals.meanings | found)
 
 
-def _evidence(block: Block, targets: list[str], kinds: list[str], shares: Array) -> Iterator[Evidence]:
-    user = row_numbers(block.offsets)
+def _evidence(block: Block, targets: list[str], kinds: list[str], shares: Array) -> Iterator[Array]:
+    """For each kind, float32[items, the fields of Evidence]."""
+    user, after_visit = row_numbers(block.offsets), within_span(block.offsets, block.time, _VISIT)[1]
     pair = user.astype(np.int64) << 32 | block.item
-
-    def firsts(chosen: Array) -> Array:
-        """The first of these events for each pair, by rising pair."""
-        events = np.flatnonzero(chosen)
-        return events[np.unique(pair[events], return_index=True)[1]]
-
-    after_visit = within_span(block.offsets, block.time, _VISIT)[1]
-    had = firsts(block.is_kind(targets))
-    had_before = np.r_[0, np.cumsum(np.bincount(had, minlength=len(pair)))]
+    had = np.flatnonzero(block.is_kind(targets))
+    had = had[np.unique(pair[had], return_index=True)[1]]  # each pair's first
+    had_before = offsets_of(np.bincount(had, minlength=len(pair)))
     had_pairs, had_times = np.r_[pair[had], np.iinfo(np.int64).max], np.r_[block.time[had], np.inf]
     for kind in kinds:
-        events = firsts(block.is_kind([kind]))
-        place, share = np.searchsorted(had_pairs, pair[events]), shares[block.item[events]]
+        events = np.flatnonzero(block.is_kind([kind]))
+        place = np.searchsorted(had_pairs, pair[events])
         wait = np.where(had_pairs[place] == pair[events], had_times[place], np.inf) - block.time[events]
+        _, firsts, of_pair = np.unique(pair[events], return_index=True, return_inverse=True)
+        repeated, events, wait = np.bincount(of_pair, wait >= 0) >= 3, events[firsts], wait[firsts]
         start, end = block.offsets[user[events]], block.offsets[user[events] + 1]
-        ahead = had_before[end] - had_before[after_visit[events]]
+        ahead, share = had_before[end] - had_before[after_visit[events]], shares[block.item[events]]
         is_open = wait > _VISIT
-        yield Evidence(
-            len(events),
-            ((wait >= 0) & ~is_open).sum(),
-            np.minimum((had_before[end] - had_before[start] - ahead) * share, 1).sum(),
-            (is_open & (ahead > 0)).sum(),
-            (is_open & np.isfinite(wait)).sum(),
-            np.minimum(ahead * share, 1)[is_open].sum(),
+        fields = [
+            np.ones(len(events)),
+            (wait >= 0) & ~is_open,
+            np.minimum((had_before[end] - had_before[start] - ahead) * share, 1),
+            is_open & (ahead > 0),
+            is_open & np.isfinite(wait),
+            np.minimum(ahead * share, 1) * is_open,
+            repeated,
+            repeated & np.isfinite(wait),
+        ]
+        yield np.stack([np.bincount(block.item[events], each, block.item_count) for each in fields], 1).astype(
+            np.float32
         )

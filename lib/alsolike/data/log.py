@@ -23,6 +23,9 @@ from alsolike.kernels.jit import Array
 T = TypeVar("T")
 Combine = Callable[[Array, Array], Array]
 
+ValueColumns = dict[str, list[tuple[str, float]]]
+"""For each kind and each source that has values of it: the name of their column, and the highest."""
+
 _ITEMS_PER_SUM = 250_000
 
 
@@ -57,8 +60,7 @@ class Summary:
     extras: list[str]
     """Those of value, price and basket that the log has."""
     user_columns: list[str]
-    value_columns: dict[str, str] = field(default_factory=dict)
-    """For each kind that has values, the name of their column in the source."""
+    value_columns: ValueColumns = field(default_factory=dict)
     least_value: float | None = -np.inf
     dislikes: int | None = None
     """Counted once the blocks hold only positive events, which the other counts are then of."""
@@ -88,7 +90,7 @@ class Log:
 
     @staticmethod
     def survey(
-        blocks: Shards[Block], count: int, catalogue: Catalogue, as_of: int, value_columns: dict[str, str] | None = None
+        blocks: Shards[Block], count: int, catalogue: Catalogue, as_of: int, value_columns: ValueColumns | None = None
     ) -> "Log":
         """Summarise blocks numbered below `count`, and give them the newest time among them."""
         surveys = [survey for survey in blocks.map(_survey).collect() if survey["users"]]
@@ -148,12 +150,12 @@ class Log:
         return replace(past, blocks=past.blocks.keep(), uncut=self.uncut)
 
     def without_columns(self, names: Collection[str]) -> "Log":
-        """With these columns of `items` emptied."""
-        table = self.catalogue.attributes
-        for number, name in enumerate(self.catalogue.names):
-            if table is not None and is_among(name, names):
-                table = table.set_column(number, name, pa.nulls(len(table)))
-        return replace(self, catalogue=replace(self.catalogue, attributes=table))
+        """With these columns of `items` and `users` emptied."""
+        blocks = self.blocks
+        if any(is_among(name, names) for name in self.summary.user_columns):
+            blocks = blocks.map(lambda block: replace(block, attributes=_emptied(block.attributes, names)))
+        catalogue = replace(self.catalogue, attributes=_emptied(self.catalogue.attributes, names))
+        return replace(self, blocks=blocks, catalogue=catalogue)
 
     def of_users(self, users: Ids) -> "Log":
         """Only their histories, for scoring. All that the summary says is still the whole log's."""
@@ -203,6 +205,13 @@ class Log:
             return function(self)
         shared = self.blocks.share((self.catalogue, self.summary))
         return self.blocks.flat_map(lambda block: function(Log(InMemory([block]), *shared.value)).collect())
+
+
+def _emptied(table: pa.Table | None, names: Collection[str]) -> pa.Table | None:
+    for number, name in enumerate([] if table is None else table.column_names):
+        if table is not None and is_among(name, names):
+            table = table.set_column(number, name, pa.nulls(len(table)))
+    return table
 
 
 def _survey(block: Block) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from alsolike.data.cleaning import NO_EXTRA, TOO_LATE, Chunk, check_kinds, clean
 from alsolike.data.columns import EXPIRY, ITEM, KIND, TIME, UNDATED, USER
 from alsolike.data.findings import Finding, added, oddities
 from alsolike.data.ids import Ids
-from alsolike.data.log import Catalogue, Log
+from alsolike.data.log import Catalogue, Log, ValueColumns
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards, Shared
 from alsolike.errors import InputError
@@ -104,6 +104,18 @@ class Cleaned:
             fates[chunk["source"]] += Counter({KEPT: chunk["events"], **chunk["dropped"]})
         return fates
 
+    @property
+    def value_columns(self) -> ValueColumns:
+        highest: dict[str, dict[int, float]] = {}
+        for chunk in self.facts:
+            for kind, value in chunk["highest"].items() if self.sources[chunk["source"]].value_column else ():
+                by_source = highest.setdefault(kind, {})
+                by_source[chunk["source"]] = max(float(value), by_source.get(chunk["source"], -np.inf))
+        return {
+            kind: [(str(self.sources[source].value_column), value) for source, value in by_source.items()]
+            for kind, by_source in highest.items()
+        }
+
     def dropped_from(self, source: int) -> list[Finding]:
         return added(
             Finding(reason, count, chunk["examples"][reason])
@@ -162,9 +174,7 @@ def pack(
     if users and not any(note.listed_users for note in notes):
         in_events, in_table = ([text for note in notes for text in note.examples[side]] for side in (0, 1))
         raise _unmatched("user", in_events, in_table)
-    columns = {kind: cleaned.sources[chunk["source"]].value_column for chunk in facts for kind in chunk["valued_kinds"]}
-    named = {kind: name for kind, name in columns.items() if name}
-    log = Log.survey(packed.map(itemgetter(0)), count, catalogue, as_of, named)
+    log = Log.survey(packed.map(itemgetter(0)), count, catalogue, as_of, cleaned.value_columns)
     return log, added(finding for note in notes for finding in note.findings)
 
 

@@ -8,6 +8,9 @@ from pydantic import Field, model_validator
 from alsolike.data.names import mentions
 from alsolike.settings import Duration, OneOrMore, Settings
 
+LISTING = "(which items are listed)"
+"""Among columns that leak, it stands for the rows that `items` has."""
+
 
 class Boost(Settings):
     where: str | None = Field(None, min_length=1)
@@ -54,13 +57,14 @@ class Policy(Settings):
         return [condition for condition in (self.eligible, *(boost.where for boost in self.boost)) if condition]
 
     def without(self, columns: Collection[str]) -> "Policy":
-        """Less the conditions that name any of these columns."""
+        """Less the rules that depend on any of these columns."""
 
         def stays(condition: str | None) -> bool:
             return not any(mentions(condition or "", name) for name in columns)
 
         boosts = [boost for boost in self.boost if stays(boost.where)]
-        return self.model_copy(update={"eligible": self.eligible if stays(self.eligible) else None, "boost": boosts})
+        changes = {"eligible": self.eligible if stays(self.eligible) else None, "boost": boosts}
+        return self.model_copy(update=changes | {"listed_only": self.listed_only and LISTING not in columns})
 
     def overridden(self, by: "Policy") -> "Policy":
         return self.model_copy(update={name: getattr(by, name) for name in by.model_fields_set})

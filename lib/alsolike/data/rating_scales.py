@@ -13,12 +13,16 @@ from alsolike.data.signal_names import ValueType
 from alsolike.data.signals import Thresholds
 from alsolike.kernels.jit import Array
 
+_SCALES = (1, 5, 10, 20, 100)
 _TOPS = (1, 2, 3, 4, 5, 6, 7, 10, 20, 100)
-_COMMONEST_TOPS = (5, 10, 100)
-_ENOUGH_TO_REACH_THE_TOP = 50
-_STRAY_SHARE = 0.002
+_ENOUGH_TO_TELL = 50
+_STRAY_SHARE = 0.05
 _DISLIKE_BELOW, _MIDDLE = 0.45, 0.5
 _MOST_REPEATED_RATINGS = 0.1
+
+
+def scale_of(highest: float) -> float:
+    return next((top for top in _SCALES if top >= highest), highest)
 
 
 @dataclass(frozen=True)
@@ -50,36 +54,53 @@ class Histogram:
 
     @property
     def span(self) -> tuple[float, float]:
-        """The lowest and the highest, without a few stray ones."""
-        low, high = np.searchsorted(np.cumsum(self.counts) / self.counts.sum(), [_STRAY_SHARE, 1 - _STRAY_SHARE])
-        return float(self.values[low]), float(self.values[high])
+        """The lowest, and the highest on the scale that holds all but a few stray codes such as 99."""
+        most = self.values[np.searchsorted(np.cumsum(self.counts) / self.counts.sum(), 1 - _STRAY_SHARE)]
+        scale = scale_of(most if most != 1 else self.values[-1])
+        return float(self.values[0]), float(self.values[self.values <= scale][-1])
 
     @property
-    def evident_type(self) -> ValueType | None:
-        """None if they could be ratings. Under 0, both readings are a rejection, so there is nothing to ask."""
-        (low, high), total = self.span, self.counts.sum()
-        if low < 0 or high <= 1 or low == high or high > _TOPS[-1] or self.repeats > _MOST_REPEATED_RATINGS * total:
+    def are_counts(self) -> bool:
+        """Whether they pass any scale, or thin out from the smallest on, as ratings do not."""
+        above = self.values > 0
+        low, high = self.values[above].min(initial=np.inf), self.span[1]
+        if low >= high:
+            return high > _SCALES[-1]
+        thirds = np.histogram(self.values[above].clip(max=high), 3, weights=self.counts[above])[0]
+        return high > _SCALES[-1] or bool(
+            thirds[0] > max(thirds.sum() / 2, 3 * thirds[2]) and thirds[1] >= thirds[2] / 2
+        )
+
+    def type_given(self, by_name: ValueType | None) -> ValueType | None:
+        """None if they could be either."""
+        positive = self.values[self.values > 0]
+        if len(self.values) == 1 and (by_name != "rating" or self.values[0] in (0, 1)):
             return "amount"
-        # Counts thin out from the smallest on, and ratings do not.
-        thirds = np.histogram(self.values.clip(low, high), 3, weights=self.counts)[0]
-        return "amount" if thirds[0] > max(total / 2, 3 * thirds[2]) else None
+        if by_name:
+            return None if by_name == "rating" and self.are_counts and self.counts.sum() >= _ENOUGH_TO_TELL else by_name
+        # Under 0, both readings are a rejection. A lone -1 may also stand for no rating.
+        nothing_to_ask = len(positive) <= 1 or self.values[0] < -1
+        is_repeated = self.repeats > _MOST_REPEATED_RATINGS * self.counts.sum()
+        return "amount" if nothing_to_ask or is_repeated or self.are_counts else None
 
     @property
     def likelier_type(self) -> ValueType:
         return "rating" if np.average(self.values, weights=self.counts) > np.mean(self.span) else "amount"
 
+    def as_amounts(self) -> Thresholds:
+        """A kind whose values are all 0 has them only because it shares a table with others."""
+        return Thresholds(unrated=0.0 if self.values.tolist() == [0] else None)
+
     def as_ratings(self) -> Thresholds:
-        (low, high), ample = self.span, self.counts.sum() >= _ENOUGH_TO_REACH_THE_TOP
-        is_binary = np.isin(self.values, [-1, 0, 1]).all() and (ample or low < 1)
-        top = next((top for top in (_TOPS if ample or is_binary else _COMMONEST_TOPS) if top >= high), high)
-        if low <= -top / 2:  # a scale around 0
+        (low, high), below, above = self.span, (self.values < 0).sum(), (self.values > 0).sum()
+        if self.values.tolist() == [0]:
+            return self.as_amounts()
+        if low <= -high / 2 and (below > 1 or above <= 2):  # a scale around 0
             return Thresholds(dislike_below=0.0)
-        # Some sites write 0 or -1 for an item that was had and not rated. Then it outnumbers the real low ratings.
-        lower_half = (self.values > 0) & (self.values <= _MIDDLE * top)
-        is_sentinel = (
-            low <= 0
-            and lower_half.sum() > 1
-            and self.counts[self.values == low].sum() > 2 * self.counts[lower_half].sum()
-        )
+        reaches_top = self.counts.sum() >= _ENOUGH_TO_TELL or self.values.tolist() == [0, 1]
+        top = next((top for top in (_TOPS if reaches_top else _SCALES[1:]) if top >= high), high)
+        # Some sites write 0 or -1 for an item that was had and not rated. A 0 then outnumbers the real low ratings.
+        lower_half = self.counts[(self.values > 0) & (self.values <= _MIDDLE * top)]
+        is_filler = low == -1 or (low == 0 and len(lower_half) > 1 and self.counts[0] > 2 * lower_half.sum())
         above_middle = float(np.nextafter(np.float32(_MIDDLE * top), np.float32("inf")))
-        return Thresholds(above_middle, _DISLIKE_BELOW * top, low if is_sentinel or low < 0 else None)
+        return Thresholds(above_middle, _DISLIKE_BELOW * top, low if is_filler else None)

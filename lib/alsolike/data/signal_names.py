@@ -26,6 +26,12 @@ _STEMS: dict[Meaning, str] = {
     "(?:list)?|watchlist|playlist)(?:add)?|add|bookmark|save|play|watch|listen|stream|read|download|install|rate|"
     "rating|review|comment|share|follow|subscribe|checkin|apply|positive",
 }
+_ANYWHERE: dict[Meaning, tuple[str, str]] = {
+    "negative": ("dislik|thumbs?down|downvot|(?:not?|un)interest|(?:not|ir)relevant|nothanks", "remov|cancel"),
+    "return": ("refund|chargeback|return(?!ing|(?:ed)?to)", "visit|user|session|policy|page|view|denied|reject|home"),
+    "shown": ("impression|shown|displayed", "click|tap|convers"),
+}
+"""Stems that keep their meaning inside any name, unless it also has one of the second sort."""
 _RATING_WORDS = r"rat(?:e|ed|ing)|star|vote|grade|review|overall|like|thumb|bewertung"
 _AMOUNT_WORDS = (
     r"quantity|qty|count|cnt|num|number|n|amount|unit|piece|play|playcount|click|view|time|freq|frequency|duration|"
@@ -33,11 +39,30 @@ _AMOUNT_WORDS = (
 )
 
 
-def usual_meaning(kind: str, targets: Collection[str] = ()) -> Meaning | None:
-    """`Refund`, `order_refunded` and `partial-refund` are returns, and so is `unlike` where `like` is a target."""
-    if re.sub(r"^(?:un|remove[\W_]*(?:from)?)[\W_]*", "", kind) in set(targets) - {kind}:
+def usual_meaning(kind: str, kinds: Collection[str] = ()) -> Meaning | None:
+    """`Refund`, `order_refunded` and `refund-success` are returns, and so is `unlike` where `kinds` have `like`."""
+    if undone_by(kind, kinds):
         return "return"
-    return next((meaning for meaning, stems in _STEMS.items() if _is_named(kind, stems)), None)
+    if whole := next((meaning for meaning, stems in _STEMS.items() if _is_named(kind, stems)), None):
+        return whole
+    letters = _letters(kind)
+    found = (
+        meaning
+        for meaning, (stems, unless) in _ANYWHERE.items()
+        if re.search(stems, letters) and not re.search(unless, letters)
+    )
+    return None if re.match("un(?!interest)|remove", letters) or "undo" in letters else next(found, None)
+
+
+def undone_by(kind: str, kinds: Collection[str]) -> list[str]:
+    """Those of the kinds that this one takes back, as `remove_from_cart` does `add_to_cart`."""
+    undone = re.fullmatch("(?:undo|un|remove(?:from)?)(.+)", _letters(kind))
+    positive = (other for other in kinds if undone and not _is_named(other, _STEMS["negative"]))
+    return [other for other in positive if undone and re.fullmatch(f"(?:add(?:to)?)?{undone[1]}", _letters(other))]
+
+
+def is_purchase(kind: str) -> bool:
+    return bool(re.search(r"purchase|buy|bought|order|transaction|sale|checkout", kind))
 
 
 def is_approval(kind: str) -> bool:
@@ -45,13 +70,12 @@ def is_approval(kind: str) -> bool:
 
 
 def usual_value_type(name: str) -> ValueType | None:
-    """Of a column. `review_count` holds amounts."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    patterns: dict[ValueType, str] = {"amount": _AMOUNT_WORDS, "rating": _RATING_WORDS}
-    for value_type, pattern in patterns.items():
-        if any(re.fullmatch(f"(?:{pattern})[sd]?", word.lower()) for word in words):
-            return value_type
-    return None
+    """Of a column. `star_count` could be either."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    is_amount, is_rating = (
+        any(re.fullmatch(f"(?:{each})[sd]?", word) for word in words) for each in (_AMOUNT_WORDS, _RATING_WORDS)
+    )
+    return None if is_amount == is_rating else "amount" if is_amount else "rating"
 
 
 def is_rating_kind(kind: str) -> bool:
@@ -59,7 +83,9 @@ def is_rating_kind(kind: str) -> bool:
 
 
 def _is_named(kind: str, stems: str) -> bool:
-    letters = re.sub(r"[\W\d_]", "", kind[:60])
-    return bool(
-        re.fullmatch(f"(?:{_QUALIFIER}){{0,2}}(?:{stems})(?:s|d|[pl]?(?:ed|ing))?(?:{_QUALIFIER}){{0,2}}", letters)
-    )
+    qualifiers = f"(?:{_QUALIFIER}){{0,2}}"
+    return bool(re.fullmatch(f"{qualifiers}(?:{stems})(?:s|d|[pl]?(?:ed|ing))?{qualifiers}", _letters(kind)))
+
+
+def _letters(kind: str) -> str:
+    return re.sub(r"[\W\d_]", "", kind[:60])

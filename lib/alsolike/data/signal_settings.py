@@ -10,7 +10,7 @@ from alsolike.data.columns import DEFAULT_KIND, VALUE
 from alsolike.data.confidence import Kind
 from alsolike.data.kind_evidence import with_evidence
 from alsolike.data.log import Log
-from alsolike.data.rating_scales import Histogram
+from alsolike.data.rating_scales import Histogram, scale_of
 from alsolike.data.signal_names import Meaning, ValueType, is_rating_kind, usual_meaning, usual_value_type
 from alsolike.data.signals import Signals, Thresholds
 from alsolike.errors import InputError, suggest
@@ -21,8 +21,8 @@ logger = logging.getLogger(__name__)
 _EFFECTS: dict[Meaning, str] = {
     "positive": "is positive",
     "negative": "is negative: the item is never listed for that user, and counts against items like it",
-    "return": "is a return: it cancels a target event, and is negative once none is left",
-    "skip": "is a skip: it cancels the event before it, and is negative once none is left",
+    "return": "is a return: it cancels what it undoes, and an item of which nothing is kept is disliked",
+    "skip": "is a skip: it cancels the event before it, and an item with none left is disliked",
     "shown": "means shown: it is no sign of liking, and counts against an item that the user ignores",
     "ignore": "is ignored",
 }
@@ -41,7 +41,9 @@ class SignalSettings(Settings):
 
     def possible_targets(self, log: Log) -> list[str]:
         kinds = list(log.summary.kind_events)
-        return [kind for kind in kinds if self.signals.get(kind, usual_meaning(kind)) in ("positive", None)] or kinds
+        return [
+            kind for kind in kinds if self.signals.get(kind, usual_meaning(kind, kinds)) in ("positive", None)
+        ] or kinds
 
     def settled_signals(
         self, log: Log, targets: list[str], binarise: Mapping[str, float], counted: Collection[str], rated: bool
@@ -53,51 +55,59 @@ class SignalSettings(Settings):
                 raise InputError(f"`signals` says that {kind!r} is {meaning}, so it cannot be the `target`.")
             if kind not in kinds and meaning != "ignore":  # it may only be rare
                 logger.warning("`signals` names %r, and no event is of that kind. %s", kind, suggest(kind, kinds))
-            if meaning == "negative" and (usual := usual_meaning(kind, targets)) in ("return", "skip"):
+            if meaning == "negative" and (usual := usual_meaning(kind, kinds)) in ("return", "skip"):
                 meanings[kind] = usual
-        unknown = [kind for kind in kinds if kind not in {*targets, *meanings} and not usual_meaning(kind, targets)]
+        meanings = {kind: usual for kind in kinds if (usual := usual_meaning(kind, kinds))} | meanings
+        unknown = [kind for kind in kinds if kind not in {*targets, *meanings}]
         signals = Signals(targets, meanings, {}, [kind for kind in unknown if kind not in counted])
         signals = with_evidence(signals, log)
-        if VALUE in log.summary.extras:
-            positive = [kind for kind in kinds if signals.meaning(kind) == "positive"]
-            signals = replace(signals, thresholds=self._thresholds(log, positive, binarise, targets if rated else []))
+        positive = [kind for kind in kinds if signals.meaning(kind) == "positive"]
+        signals = replace(signals, thresholds=self._thresholds(log, positive, binarise, targets if rated else []))
         for line in self._described(signals, log):
             logger.info("%s", line)
         return signals
 
     def unclear_values(self, log: Log) -> dict[str, Histogram]:
         """By kind, those that `value_type` has to settle."""
-        kinds = [kind for kind in self.possible_targets(log) if not self._named_type(kind, log, ())]
-        return {kind: found for kind, found in Histogram.by_kind(log, kinds).items() if not found.evident_type}
+        found = self._value_types(log, self.possible_targets(log), ())
+        return {kind: histogram for kind, (histogram, value_type) in found.items() if not value_type}
 
     def _thresholds(
         self, log: Log, kinds: list[str], binarise: Mapping[str, float], rated: Collection[str]
     ) -> dict[str, Thresholds]:
-        types = {kind: self._named_type(kind, log, rated) for kind in kinds}
-        histograms, found = Histogram.by_kind(log, [kind for kind in kinds if types[kind] != "amount"]), {}
-        for kind, histogram in histograms.items():
-            if not (value_type := types[kind] or histogram.evident_type) and kind not in binarise:
-                low, high = histogram.span
+        found = {}
+        for kind, (histogram, value_type) in self._value_types(log, kinds, rated).items():
+            columns = log.summary.value_columns.get(kind, [])
+            if not value_type and kind not in binarise:
                 raise InputError(
-                    f"The values{_of(kind)} in the column {log.summary.value_columns[kind]!r} run from {low:g} to "
-                    f"{high:g}, and could be ratings or amounts. Set `value_type: rating` if a low one is a dislike, "
-                    "or `value_type: amount` if it is a quantity, a count or the like."
+                    f"The values{_of(kind)} in the column {columns[0][0]!r} run from {histogram.values[0]:g} to "
+                    f"{max(highest for _, highest in columns):g}, and could be ratings or amounts. Set `value_type: "
+                    "rating` if a low one is a dislike, or `value_type: amount` if it is a quantity or a count."
                 )
-            if value_type != "amount":
-                found[kind] = histogram.as_ratings()
+            is_rating = value_type == "rating" or not (value_type or histogram.are_counts)
+            if is_rating and len({scale_of(max(highest, 2)) for _, highest in columns}) > 1:
+                raise _mixed(kind, columns, "are ratings on different scales")
+            if (own := histogram.as_ratings() if is_rating else histogram.as_amounts()) != Thresholds():
+                found[kind] = own
         for kind, least in binarise.items():
             own = found.get(kind, Thresholds())
             found[kind] = Thresholds(least, own.dislike_below and min(own.dislike_below, least), own.unrated)
         return found
 
-    def _named_type(self, kind: str, log: Log, rated: Collection[str]) -> ValueType | None:
-        if given := self.value_type.get(kind) if isinstance(self.value_type, dict) else self.value_type:
-            return given
-        if kind in rated:
-            return "rating"
-        if (column := log.summary.value_columns.get(kind)) is None:
-            return "amount"
-        return "rating" if is_rating_kind(kind) else usual_value_type(column)
+    def _value_types(
+        self, log: Log, kinds: list[str], rated: Collection[str]
+    ) -> dict[str, tuple[Histogram, ValueType | None]]:
+        """Of the kinds that have values, unless they are plainly amounts above 0."""
+        if VALUE not in log.summary.extras:
+            return {}
+        stated = self.value_type if isinstance(self.value_type, dict) else dict.fromkeys(kinds, self.value_type)
+        given = {kind: stated.get(kind) or ("rating" if kind in rated else None) for kind in kinds}
+        named = {kind: given[kind] or _named_type(kind, log) for kind in kinds}
+        doubtful = [kind for kind in kinds if named[kind] != "amount" or (log.summary.least_value or 0) <= 0]
+        return {
+            kind: (histogram, given[kind] or histogram.type_given(named[kind]))
+            for kind, histogram in Histogram.by_kind(log, doubtful).items()
+        }
 
     def _described(self, signals: Signals, log: Log) -> Iterator[str]:
         for kind in log.summary.kind_events:
@@ -116,6 +126,19 @@ class SignalSettings(Settings):
                     f"The values{_of(kind)} are ratings: one under {own.dislike_below:g} is a dislike, one {positive} "
                     f"is positive{unrated}. `value_type` and `confidence.binarise` can change that."
                 )
+
+
+def _named_type(kind: str, log: Log) -> ValueType | None:
+    """A log that was stored without its columns' names has amounts."""
+    columns = log.summary.value_columns.get(kind, [])
+    if len(types := {usual_value_type(name) for name, _ in columns} - {None}) > 1:
+        raise _mixed(kind, columns, "are ratings in one source and amounts in another")
+    return "amount" if not columns else "rating" if is_rating_kind(kind) else next(iter(types), None)
+
+
+def _mixed(kind: str, columns: list[tuple[str, float]], how: str) -> InputError:
+    found = " and ".join(f"{name!r} (up to {highest:g})" for name, highest in columns)
+    return InputError(f"The values{_of(kind)} in {found} {how}. Give each source its own `kind`.")
 
 
 def _of(kind: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from alsolike.data.block import Block
 from alsolike.data.columns import EFFECT, VALUE
 from alsolike.data.log import Log
-from alsolike.data.signal_names import Meaning, is_approval, usual_meaning
+from alsolike.data.signal_names import Meaning, is_approval, is_purchase, undone_by, usual_meaning
 from alsolike.engine.codec import packable
 from alsolike.kernels import feedback
 from alsolike.kernels.jit import Array
@@ -16,7 +16,7 @@ from alsolike.kernels.sparse import Rows, difference, union
 _SIGNALS: dict[Meaning, int] = {
     "negative": feedback.DISLIKE,
     "return": feedback.RETURN,
-    "skip": feedback.SKIP,
+    "skip": feedback.RETURN,
     "shown": feedback.IMPRESSION,
     "ignore": feedback.NEUTRAL,
 }
@@ -32,7 +32,7 @@ class Thresholds:
     dislike_below: float | None = None
     """Only ratings have it. An amount below 0 is a return."""
     unrated: float | None = None
-    """A number that stands for no rating."""
+    """A number that stands for no value."""
 
 
 @packable("signals")
@@ -66,10 +66,13 @@ class Signals:
         if block.logged is not None or not self.targets:
             return block
         signal, values, is_rating = self._of_events(block)
-        if signal.max(initial=0) <= feedback.INTEREST and not is_rating.any():
+        if signal.max(initial=0) <= feedback.INTEREST and not self._has_fillers:
             return block
-        amounts = np.where(is_rating, np.float32("nan"), values)
-        effect = feedback.effects(block.offsets, block.item, block.time, signal, amounts, block.item_count)
+        is_whole = is_rating | block.is_kind([kind for kind in block.kinds if self.meaning(kind) == "skip"])
+        amounts = np.where(is_whole, np.float32("nan"), values)
+        events = feedback.Feedback(block.item, block.time, block.kind, signal, amounts)
+        cancels = np.array([np.isin(block.kinds, self._cancelled_by(kind, block.kinds)) for kind in block.kinds])
+        effect = feedback.effects(block.offsets, events, cancels, block.item_count)
         logged = replace(block, extras=block.extras | {EFFECT: effect}, attributes=None, excluded=None, earlier=None)
         if VALUE in block.extras:
             block = replace(block, extras=block.extras | {VALUE: np.where(is_rating, values, amounts)})
@@ -101,25 +104,40 @@ class Signals:
         approved = block.item_sets(self._of_events(block)[0] <= feedback.APPROVAL)
         return union([found, difference(earlier.with_effect(feedback.DISLIKED).item_sets(), approved)])
 
+    @property
+    def _has_fillers(self) -> bool:
+        return any(each.unrated is not None for each in self.thresholds.values())
+
     def _of_events(self, block: Block) -> tuple[Array, Array, Array]:
         """Each event's signal, its value, and whether it is of a kind that has ratings."""
-        signal = np.array([self._of_kind(kind) for kind in block.kinds], np.int8)[block.kind]
+        signal = np.array([self._of_kind(kind, block.kinds) for kind in block.kinds], np.int8)[block.kind]
         if VALUE not in block.extras:
             return signal, np.broadcast_to(np.float32("nan"), len(signal)), np.zeros(len(signal), bool)
         low, values = self._by_event(block, "dislike_below"), block.extras[VALUE]
         is_rating, values = ~np.isnan(low), np.where(values == self._by_event(block, "unrated"), np.nan, values)
         signal[(signal == feedback.INTEREST) & is_rating & ~np.isnan(values)] = feedback.APPROVAL
         short = np.flatnonzero((signal <= feedback.INTEREST) & (values < self._by_event(block, "positive_from")))
-        undoing = np.where(signal[short] == feedback.TARGET, feedback.RETURN, feedback.WITHDRAWAL)
-        cases = [values[short] < low[short], ~is_rating[short] & (values[short] < 0)]
-        signal[short] = np.select(cases, [feedback.DISLIKE, undoing], feedback.NEUTRAL)
+        is_return = np.array([kind in self.targets or is_purchase(kind) for kind in block.kinds], bool)
+        undoing = np.where(is_return[block.kind[short]], feedback.RETURN, feedback.WITHDRAWAL)
+        cases = [values[short] < low[short], is_rating[short], values[short] < 0]
+        signal[short] = np.select(cases, [feedback.DISLIKE, feedback.INDIFFERENCE, undoing], feedback.NEUTRAL)
         return signal, values, is_rating
 
-    def _of_kind(self, kind: str) -> int:
-        if (meaning := self.meaning(kind)) != "positive":
-            return _SIGNALS[meaning]
+    def _of_kind(self, kind: str, kinds: list[str]) -> int:
+        if (meaning := self.meaning(kind)) == "positive":
+            return feedback.APPROVAL if kind in self.targets or is_approval(kind) else feedback.INTEREST
+        return feedback.WITHDRAWAL if meaning == "return" and undone_by(kind, kinds) else _SIGNALS[meaning]
+
+    def _cancelled_by(self, kind: str, kinds: list[str]) -> list[str]:
+        """A negative amount cancels events of its own kind, and a return purchases or else targets."""
+        if (meaning := self.meaning(kind)) != "return":
+            return kinds if meaning == "skip" else [kind]
+        purchases = [other for other in kinds if is_purchase(other) and self.meaning(other) == "positive"]
         return (
-            feedback.TARGET if kind in self.targets else feedback.APPROVAL if is_approval(kind) else feedback.INTEREST
+            undone_by(kind, kinds)
+            or [other for other in purchases if other in self.targets]
+            or purchases
+            or self.targets
         )
 
     def _by_event(self, block: Block, threshold: str) -> Array:

@@ -21,7 +21,7 @@ from alsolike.errors import InputError
 from alsolike.evaluation.cases import Cases, cases_at
 from alsolike.kernels.hashing import draws
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import offsets_of, row_numbers
+from alsolike.kernels.sparse import difference, offsets_of, row_numbers
 from alsolike.settings import Settings, format_duration
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Fold:
         """What a run at that time would have had. Only the catalogue is today's."""
         past = log.as_at(as_of)
         if leaks := leaking_columns(log.history, [as_of], _span(goal), goal.targets):
-            logger.info("Models and rules do without these columns, which know later events: %s", ", ".join(leaks))
+            logger.info("The fold does without these columns, which know later events: %s", ", ".join(leaks))
         goal = replace(goal, signals=with_evidence(goal.signals, past), leaks=leaks)
         return Fold(past, cases_at(log.history, as_of, goal), goal)
 
@@ -117,7 +117,9 @@ def _evalrs_fold(log: Log, goal: Goal, share: float, core: int, seed: int) -> Fo
             item_of_user[user[hidden]] = block.item[hidden]
             hidden = is_target & (block.item == item_of_user[user])
         past = block.where(~hidden)
-        return past.without_idle_users(), Cases.of(goal.signals.positives(past), block.item_sets(hidden))
+        truth = block.item_sets(hidden)
+        new = difference(truth, past.seen(goal.targets)) if goal.repeats else None
+        return past.without_idle_users(), Cases.of(goal.signals.positives(past), truth, new)
 
     split = blocks.map(held_out).keep()
     return Fold(log.with_blocks(split.map(lambda pair: pair[0])), split.map(lambda pair: pair[1]), goal)

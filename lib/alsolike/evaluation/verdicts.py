@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from alsolike.evaluation.cases import PARTS
 from alsolike.evaluation.metrics import Measured, Metric
 
-BASELINES = ("popular", "latest_popular", "all_time_popular", "buy_again", "most_frequent", "recently_viewed")
+BASELINES = ["popular", "latest_popular", "all_time_popular", "popular_new"]
+BASELINES += ["buy_again", "most_frequent", "recently_viewed"]
 BASELINE = " baseline"
 """Ends the label of a carousel's baseline, and of one whose own label is taken."""
 

@@ -1,31 +1,50 @@
 """What is left of a user's events once returns, skips and dislikes have acted on the others."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel
 
-TARGET, APPROVAL, INTEREST, NEUTRAL, IMPRESSION, DISLIKE, RETURN, SKIP, WITHDRAWAL = range(9)
-"""An event's signal. The first three are positive: a target event, a like or a high rating, and any other.
-A return cancels target events, a withdrawal other positive ones, and a skip the latest of either."""
+APPROVAL, INTEREST, NEUTRAL, IMPRESSION, INDIFFERENCE, DISLIKE, RETURN, WITHDRAWAL = range(8)
+"""An event's signal. The first two are positive: a target event, a like or a high rating; and any other.
+Indifference is a middling rating, which replaces earlier ones. The last two cancel events."""
 
 POSITIVE, NO_EFFECT, DISLIKED, IGNORED = range(4)
 """An event's effect. One event of each disliked item is DISLIKED. An impression that nothing followed is IGNORED."""
 
-_TARGETS, _OTHERS, _LATEST, _DISLIKE = range(4)
+_LATEST, _DISLIKE = -2, -1
+_ROUNDING = 1 + 1e-6
+
+
+class Feedback(NamedTuple):
+    """One value per event, in each user's time order."""
+
+    item: Array
+    time: Array
+    kind: Array
+    signal: Array
+    amounts: Array
+    """float32, where NaN is one whole event. Returns reduce them in place."""
 
 
 @kernel
-def effects(offsets: Array, item: Array, time: Array, signal: Array, amounts: Array, items: int) -> Array:
-    """int8[events], from each user's events in time order. amounts[events] are reduced by returns, in place.
+def effects(offsets: Array, events: Feedback, cancels: Array, items: int) -> Array:
+    """int8[events]. bool cancels[kinds, kinds] says which kinds a return or a withdrawal of each kind undoes.
 
-    An amount of NaN is one whole event. Of events at one time, the positive ones come first. An item is disliked from
-    a dislike, or from the cancelling of all that the user had of it, until a later target event or approval.
+    Of events at one time, the positive ones come first. An item is disliked from a dislike, from a return that leaves
+    nothing to return, or from a withdrawal out of the blue, until a later approval.
     """
-    effect, below = np.full(len(item), NO_EFFECT, np.int8), np.empty(len(item), np.int64)
-    # Events by item: the tops of two stacks of uncancelled ones, the latest positive one, and the standing dislike.
-    state = np.full((items, 4), -1, np.int64)
+    item, time, kind, signal, _ = events
+    effect, below = np.full(len(item), NO_EFFECT, np.int8), np.empty(len(item), np.int32)
+    # For each of a user's items, the top of a stack of uncancelled events of each kind, and two more events.
+    slot_of, longest = np.full(items, -1, np.int32), np.diff(offsets).max() if len(item) else 0
+    states = np.empty((longest, len(cancels) + 2), np.int32)
     for user in range(len(offsets) - 1):
-        first, end = offsets[user], offsets[user + 1]
+        first, end, slots = offsets[user], offsets[user + 1], 0
+        for event in range(first, end):
+            if slot_of[item[event]] < 0:
+                slot_of[item[event]], states[slots], slots = slots, -1, slots + 1
         start = first
         while start < end:
             stop = start + 1
@@ -33,40 +52,53 @@ def effects(offsets: Array, item: Array, time: Array, signal: Array, amounts: Ar
                 stop += 1
             for event in range(start, stop):
                 if signal[event] <= INTEREST:
-                    own, stack = item[event], _TARGETS if signal[event] == TARGET else _OTHERS
-                    effect[event], below[event] = POSITIVE, state[own, stack]
-                    state[own, stack] = state[own, _LATEST] = event
-                    if signal[event] != INTEREST:
-                        state[own, _DISLIKE] = -1
+                    slot = slot_of[item[event]]
+                    effect[event], below[event] = POSITIVE, states[slot, kind[event]]
+                    states[slot, kind[event]] = states[slot, _LATEST] = event
+                    if signal[event] == APPROVAL:
+                        states[slot, _DISLIKE] = -1
             for event in range(start, stop):
-                if signal[event] == DISLIKE or (
-                    signal[event] > DISLIKE
-                    and _cancel(state[item[event]], first, event, signal, amounts, below, effect)
-                ):
-                    state[item[event], _DISLIKE] = event
+                if signal[event] >= INDIFFERENCE:
+                    _take_back(states[slot_of[item[event]]], event, events, cancels[kind[event]], below, effect)
             start = stop
         for event in range(first, end):
-            latest, dislike = state[item[event], _LATEST], state[item[event], _DISLIKE]
-            if dislike >= first:
+            latest, dislike = states[slot_of[item[event]], _LATEST], states[slot_of[item[event]], _DISLIKE]
+            if dislike >= 0:
                 effect[event] = DISLIKED if event == dislike else NO_EFFECT
-            elif signal[event] == IMPRESSION and (latest < first or time[latest] < time[event]):
+            elif signal[event] == IMPRESSION and (latest < 0 or time[latest] < time[event]):
                 effect[event] = IGNORED
+        for event in range(first, end):
+            slot_of[item[event]] = -1
     return effect
 
 
 @kernel
-def _cancel(tops: Array, first: int, event: int, signal: Array, amounts: Array, below: Array, effect: Array) -> bool:
-    """Takes the event's amount from the latest that it undoes. Returns whether that amounts to a dislike."""
-    is_skip = signal[event] == SKIP
-    stack = _TARGETS if signal[event] == RETURN or (is_skip and tops[_TARGETS] > tops[_OTHERS]) else _OTHERS
-    owed, had_any = np.nan if is_skip else abs(amounts[event]), max(tops[_TARGETS], tops[_OTHERS]) >= first
-    while tops[stack] >= first and owed != 0:
-        latest = tops[stack]
-        if amounts[latest] > owed * (1 + 1e-6):
+def _take_back(state: Array, event: int, events: Feedback, cancels: Array, below: Array, effect: Array) -> None:
+    """Applies an event that is not positive to its item's state."""
+    _, time, kind, signal, amounts = events
+    owed = abs(amounts[event]) * 1.0
+    if signal[event] <= DISLIKE:
+        owed = np.inf if signal[event] == INDIFFERENCE else 0.0
+    while owed != 0 and _top(state, cancels) >= 0:
+        latest = _top(state, cancels)
+        if amounts[latest] > owed * _ROUNDING:
             amounts[latest] -= owed
             break
-        owed = owed - amounts[latest] if owed > amounts[latest] * (1 + 1e-6) else 0.0
-        effect[latest], tops[stack] = NO_EFFECT, below[latest]
-    if signal[event] == RETURN:
-        return tops[_TARGETS] < first
-    return max(tops[_TARGETS], tops[_OTHERS]) < first if is_skip else not had_any
+        if owed != np.inf:
+            owed = owed - amounts[latest] if owed > amounts[latest] * _ROUNDING else 0.0
+        effect[latest], state[kind[latest]] = NO_EFFECT, below[latest]
+    if signal[event] == INDIFFERENCE:
+        if state[_DISLIKE] >= 0 and kind[state[_DISLIKE]] == kind[event] and time[state[_DISLIKE]] < time[event]:
+            state[_DISLIKE] = -1
+    elif signal[event] == DISLIKE or state[_LATEST] < 0 or (signal[event] == RETURN and _top(state, cancels) < 0):
+        state[_DISLIKE] = event
+
+
+@kernel
+def _top(state: Array, kinds: Array) -> int:
+    """The latest uncancelled event of the kinds marked in bool[kinds], or -1."""
+    latest = -1
+    for kind in range(len(kinds)):
+        if kinds[kind]:
+            latest = max(latest, state[kind])
+    return latest

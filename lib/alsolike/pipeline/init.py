@@ -16,6 +16,7 @@ from alsolike.data.findings import RETURN
 from alsolike.data.goal import COMMON_REPEATS, share_of_repeats
 from alsolike.data.log import Log
 from alsolike.data.names import folded
+from alsolike.data.signal_names import is_purchase
 from alsolike.data.signals import Signals
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
@@ -53,7 +54,6 @@ _MEANINGS = {
     "value": "how much, or a rating",
     "basket": "what was bought together",
 }
-_LIKE_A_PURCHASE = re.compile(r"purchase|buy|bought|order|transaction|sale|checkout")
 _DAY = clock.micros(timedelta(days=1))
 _EARLIEST_LOG = clock.parse("1972-01-01")
 _HORIZON_DAYS = (1, 7, 14, 30, 90, 365)
@@ -157,7 +157,7 @@ def _choices(log: Log, config: Config) -> dict[str, tuple[Any, str]]:
     """For each key, a value and the reason."""
     kinds = {kind: log.summary.kind_events[kind] for kind in config.possible_targets(log)}
     choices = dict[str, tuple[Any, str]]()
-    likeliest = min(kinds, key=lambda kind: (not _LIKE_A_PURCHASE.search(kind), kinds[kind]))
+    likeliest = min(kinds, key=lambda kind: (not is_purchase(kind), kinds[kind]))
     if len(kinds) > 1:
         found = ", ".join(f"{_yaml(kind)} ({events:,})" for kind, events in kinds.items())
         choices["target"] = likeliest, f"your choice: the kind to predict, of {found}"

@@ -21,9 +21,11 @@ logger = logging.getLogger(__name__)
 
 def with_matches(job: Work, goal: Goal) -> Goal:
     """The conditions are put to `items` as it is now, so a refresh sees today's stock."""
-    config, matches = job.config, {}
+    config, matches = job.config, dict(goal.matches)
     policies = [config.rules, *(carousel.rules for carousel in config.related.values())]
     for condition in dict.fromkeys(condition for policy in policies for condition in policy.conditions):
+        if config.items is None and condition in matches:
+            continue
         if config.items is None:
             raise InputError(f"The rule `{condition}` needs `items` in the config, with the columns that it names.")
         both = condition if config.items.where is None else f"({config.items.where}) AND ({condition})"

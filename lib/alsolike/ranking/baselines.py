@@ -1,16 +1,42 @@
 """The simple lists that every result is compared with."""
 
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, Self
 
+from alsolike.data.block import Block
 from alsolike.data.confidence import Confidence
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
+from alsolike.engine.codec import packable
+from alsolike.kernels.heaps import Ranked
+from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import Rows, union
 from alsolike.models.base import Model
 from alsolike.models.buy_again import BuyAgain
 from alsolike.models.popular import Popular
 from alsolike.scoring.recommender import Recommender
-from alsolike.scoring.scorer import Scorer
+from alsolike.scoring.scorer import Allowed, Scorer
+
+_POPULAR_NEW = "popular_new"
+
+
+@packable("unseen")
+@dataclass(frozen=True)
+class _Unseen:
+    """A list without the items for which the user has an event of these kinds."""
+
+    scorer: Scorer
+    kinds: list[str]
+
+    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
+        return self.scorer.top(block, depth, Allowed(allowed.boost, union([allowed.barred, block.seen(self.kinds)])))
+
+    def score(self, block: Block, pairs: Rows) -> Array:
+        return self.scorer.score(block, pairs)
+
+    def renumbered(self, new_numbers: Array, item_count: int) -> Self:
+        return replace(self, scorer=self.scorer.renumbered(new_numbers, item_count))
 
 
 def baselines(log: Log, goal: Goal) -> list[Model]:
@@ -29,6 +55,7 @@ def baselines(log: Log, goal: Goal) -> list[Model]:
         models.append(Popular(name="all_time_popular", confidence=counting(None, 0)))
     if goal.repeats:  # so long a half-life only breaks ties
         models += [BuyAgain(), BuyAgain(name="most_frequent", intervals=False, confidence=counting(1000, 0))]
+        models.append(Popular(name=_POPULAR_NEW))
     if others:
         models.append(BuyAgain(name="recently_viewed", intervals=False, confidence=counting(1 / 4, 1)))
     return models
@@ -39,6 +66,8 @@ def fit_baselines(models: list[Model], log: Log, goal: Goal) -> dict[str, dict[s
     chains = {model.label: [model] if model.lists_everything else [model, Popular()] for model in models}
     needed = {model.label: model for chain in chains.values() for model in chain}
     scorers = goal.for_fitting(log).apply(lambda log: {label: model.fit(log, goal) for label, model in needed.items()})
+    if _POPULAR_NEW in scorers:
+        scorers[_POPULAR_NEW] = _Unseen(scorers[_POPULAR_NEW], goal.targets)
     return {label: {model.label: scorers[model.label] for model in chain} for label, chain in chains.items()}
 
 

@@ -13,6 +13,7 @@ from alsolike.data.goal import Goal
 from alsolike.data.leaks import leaking_columns
 from alsolike.data.log import Log
 from alsolike.data.names import is_among, mentions, require_name
+from alsolike.data.policy import LISTING
 from alsolike.kernels.jit import Array
 from alsolike.ranking.blend import fit_blend, spreads
 from alsolike.ranking.lessons import Lesson
@@ -50,7 +51,7 @@ class Labelling(Settings):
             return self
         starts = [window.start for window in windows_of(log, goal, self.windows)]
         found = leaking_columns(log, sorted({*starts[:1], *starts[-1:]}), clock.micros(goal.horizon), goal.targets)
-        if not (new := [name for name in found if not is_among(name, self.left_out(log, goal))]):
+        if not (new := [name for name in found if not is_among(name, [LISTING, *self.left_out(log, goal)])]):
             return self
         logger.info("Learning leaves out these columns, which know later events: %s", ", ".join(new))
         return self.model_copy(update={"leave_out": [*self.leave_out, *new]})

@@ -6,7 +6,17 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_type
-from pyspark.sql.types import ArrayType, DataType, DoubleType, IntegerType, StringType, StructField, StructType
+from pyspark.sql.types import (
+    ArrayType,
+    DataType,
+    DoubleType,
+    IntegerType,
+    IntegralType,
+    LongType,
+    StringType,
+    StructField,
+    StructType,
+)
 
 from alsolike.data.columns import ITEM, RANK, SCORE, SOURCE, USER
 from alsolike.data.ids import Ids
@@ -60,8 +70,18 @@ class IdTypes:
     def named(names: dict[str, str]) -> "IdTypes":
         return IdTypes(DataType.fromDDL(names["user"]), DataType.fromDDL(names["item"]))
 
+    def holding(self, other: "IdTypes") -> "IdTypes":
+        """Types for the ids of both."""
+        return IdTypes(common_type({self.user, other.user}), common_type({self.item, other.item}))
+
     def names(self) -> dict[str, str]:
         return {"user": self.user.simpleString(), "item": self.item.simpleString()}
+
+
+def common_type(types: set[DataType]) -> DataType:
+    if len(types) == 1:
+        return next(iter(types))
+    return LongType() if all(isinstance(found, IntegralType) for found in types) else StringType()
 
 
 def long_form(lists: Shards[UserLists], items: Ids, types: IdTypes, explained: bool = False) -> DataFrame:

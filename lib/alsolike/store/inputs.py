@@ -31,7 +31,7 @@ from alsolike.data.packing import KEPT, Cleaned, Events, Users, pack, within_loo
 from alsolike.data.signal_settings import SignalSettings
 from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError, suggest
-from alsolike.scoring.user_lists import IdTypes
+from alsolike.scoring.user_lists import IdTypes, common_type
 from alsolike.settings import OneOrMore, Settings
 from alsolike.store.events import EventSource, is_dated, value_column
 from alsolike.store.names import own_columns, quoted
@@ -221,7 +221,4 @@ def id_type(frames: tuple[DataFrame, ...], column: str) -> DataType:
     for found in types:
         if not isinstance(found, StringType | IntegralType | DecimalType | FloatType | DoubleType):
             raise InputError(f"The {column} column holds {found.simpleString()}. Ids must be text or numbers.")
-    types = {LongType() if isinstance(found, FloatType | DoubleType) else found for found in types}
-    if len(types) == 1:
-        return types.pop()
-    return LongType() if all(isinstance(found, IntegralType) for found in types) else StringType()
+    return common_type({LongType() if isinstance(found, FloatType | DoubleType) else found for found in types})
