@@ -63,7 +63,8 @@ def truth(log, goal, day):
     [
         (
             "negative",
-            "dislike disliked thumbs_down thumbsdown downvote not_interested hide item-disliked dislike_click not_relevant",
+            "dislike disliked thumbs_down thumbsdown downvote not_interested hide item-disliked "
+            "dislike_click not_relevant",
         ),
         (
             "return",
@@ -313,12 +314,15 @@ def test_impressions_are_not_saved_by_the_clicks_that_follow_them_at_once():
 
 
 @pytest.mark.parametrize("times", [1, 5])
-def test_what_is_pushed_at_everyone_gives_impressions_away_although_they_predict_clicks(times):
+def test_a_kind_that_predicts_clicks_does_not_lift_the_items_that_nobody_clicks(times):
     shown = [row for seed in range(3) for row in tasteful("e1", seed=seed)]
     rows = shown + [(user, item, day + 1, "e2") for user, item, day, _ in shown[::6]]
     assert read(rows, "event", target="e2")[1].signals.meaning("e1") == "positive"
     rows += [(user, item, 20, "e1") for user in range(240) for item in (500, 501, 502)] * times
-    assert read(rows, "event", target="e2")[1].signals.meaning("e1") == "shown"
+    log, goal = read(rows, "event", target="e2")
+    assert not {"500", "501", "502"} & {
+        item for items in items_only(recommend(log, "als", 10, goal)).values() for item in items
+    }
 
 
 def test_a_target_cannot_be_negative():

@@ -37,8 +37,11 @@ class Activity:
 
     def is_known_to(self, column: pa.Array) -> bool:
         values = _amounts(column)
-        if values is None and (values := _dates(column)) is not None and self._moves_on(values):
-            return True
+        if values is None and (values := _dates(column)) is not None:
+            if not (values >= self.cut_off).any():
+                return False
+            if self._moves_on(values):
+                return True
         if values is None:
             groups = group_numbers(column) + 1
             if not 0 < groups.max(initial=0) <= _MOST_GROUPS:

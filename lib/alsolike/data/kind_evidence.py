@@ -20,7 +20,6 @@ _LEAST_LIFT = 1.3
 _CLEAR_DEVIATIONS = 3
 _HIGH_CONVERSION = 0.2
 _FEW_COME_BACK = 0.05
-_MOST_PUSHED = 0.1
 
 
 class Evidence(NamedTuple):
@@ -39,17 +38,16 @@ class Evidence(NamedTuple):
     after_repeats: float
     """Of those, the ones that went on to a target event."""
 
-    def meaning(self, by_item: Array) -> Meaning:
-        """Every click follows an impression, so what happens at once proves little unless it happens often.
+    @property
+    def conversion(self) -> float:
+        return (self.at_once + self.later) / max(self.pairs, 1)
 
-        by_item[items, 2] has the pairs, and those that went on to a target event.
-        """
+    @property
+    def meaning(self) -> Meaning:
+        """Every click follows an impression, so what happens at once proves little unless it happens often."""
         if self.pairs < _FEWEST_PAIRS:
             return "positive"
-        # Interest grows with repeats, and goes where target events go. What the site pushes does neither.
-        rate = (self.at_once + self.later) / self.pairs
-        pushed = by_item[_falls_short(by_item[:, 1], rate * by_item[:, 0]), 0].sum()
-        if _falls_short(self.after_repeats, rate * self.repeated) or pushed > _MOST_PUSHED * self.pairs:
+        if _falls_short(self.after_repeats, self.conversion * self.repeated):  # interest would grow with repeats
             return "shown"
         if _beats(self.later, self.later_by_chance):
             return "positive"
@@ -81,11 +79,13 @@ def with_evidence(signals: Signals, log: Log) -> Signals:
     def count(block: Block) -> Array:
         return np.stack(list(_evidence(block, signals.targets, kinds, shares.value)), axis=1)
 
-    sums, found = log.by_item(count), {}
+    sums, meanings, pushed = log.by_item(count), {}, dict[str, Array]()
     for kind, by_item in zip(kinds, sums.transpose(1, 0, 2), strict=True):
-        pairs, at_once, _, _, later, *_ = by_item.T
-        found[kind] = Evidence(*by_item.sum(axis=0)).meaning(np.column_stack([pairs, at_once + later]))
-    return replace(signals, meanings=signals.meanings | found)
+        overall, of_items = Evidence(*by_item.sum(axis=0)), Evidence(*by_item.T)
+        meanings[kind] = overall.meaning
+        items = np.flatnonzero(_falls_short(of_items.at_once + of_items.later, overall.conversion * of_items.pairs))
+        pushed |= {kind: items} if len(items) and overall.meaning == "positive" else {}
+    return replace(signals, meanings=signals.meanings | meanings, pushed=pushed)
 
 
 def _evidence(block: Block, targets: list[str], kinds: list[str], shares: Array) -> Iterator[Array]:

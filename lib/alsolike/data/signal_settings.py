@@ -115,6 +115,8 @@ class SignalSettings(Settings):
             if kind in signals.by_evidence:
                 predicts = "predicts" if meaning == "positive" else "does not predict"
                 yield f"{kind!r} {predicts} the target here, so it {_EFFECTS[meaning]}. `signals` can change that."
+                if kind in signals.pushed:
+                    yield f"  On {len(signals.pushed[kind]):,} items it leads to almost none, and means shown."
             elif meaning != "positive":
                 ground = "As set in `signals`" if kind in self.signals else "By its name"
                 yield f"{ground}, {kind!r} {_EFFECTS[meaning]}."

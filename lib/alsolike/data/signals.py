@@ -45,6 +45,8 @@ class Signals:
     thresholds: dict[str, Thresholds] = field(default_factory=dict)
     by_evidence: list[str] = field(default_factory=list)
     """The kinds whose meaning was inferred from the log."""
+    pushed: dict[str, Array] = field(default_factory=dict)
+    """For the positive ones of those, the log's items on which they lead to nothing, and so are impressions."""
 
     def meaning(self, kind: str) -> Meaning:
         if kind in self.targets or not self.targets:
@@ -57,7 +59,7 @@ class Signals:
         all_positive = all(self.meaning(kind) == "positive" for kind in summary.kind_events) and (
             least is None or all(least >= each.positive_from for each in [Thresholds(), *self.thresholds.values()])
         )
-        if all_positive or not self.targets or summary.dislikes is not None:
+        if (all_positive and not self.pushed) or not self.targets or summary.dislikes is not None:
             return log
         return log.with_blocks(log.blocks.map(self.positives))
 
@@ -111,6 +113,8 @@ class Signals:
     def _of_events(self, block: Block) -> tuple[Array, Array, Array]:
         """Each event's signal, its value, and whether it is of a kind that has ratings."""
         signal = np.array([self._of_kind(kind, block.kinds) for kind in block.kinds], np.int8)[block.kind]
+        for kind, items in self.pushed.items():
+            signal[block.is_kind([kind]) & np.isin(block.item, items)] = feedback.IMPRESSION
         if VALUE not in block.extras:
             return signal, np.broadcast_to(np.float32("nan"), len(signal)), np.zeros(len(signal), bool)
         low, values = self._by_event(block, "dislike_below"), block.extras[VALUE]
