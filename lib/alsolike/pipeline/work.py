@@ -50,7 +50,7 @@ class Task(Recipe, GoalSettings, Inputs):
 
     @property
     def predicts_ratings(self) -> bool:
-        return isinstance(self.model, Mf)
+        return isinstance(self.model, Mf) or "ratings" in self.model_fields_set
 
     @property
     def ks(self) -> list[int]:
