@@ -15,9 +15,10 @@ from tabulate import tabulate
 
 from alsolike import clock
 from alsolike.data.attributes import Attributes
+from alsolike.data.cleaned import Events
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
-from alsolike.data.packing import Events, build_log
+from alsolike.data.packing import build_log
 from alsolike.engine.shards import InMemory
 from alsolike.evaluation.backtest import contest
 from alsolike.evaluation.carousels import judge_carousel

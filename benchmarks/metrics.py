@@ -14,8 +14,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from alsolike import clock
+from alsolike.data.cleaned import Events
 from alsolike.data.goal import Goal
-from alsolike.data.packing import Events, build_log
+from alsolike.data.packing import build_log
 from alsolike.engine.on_spark import OnSpark
 from alsolike.evaluation.cases import cases_at
 from alsolike.evaluation.metrics import measure

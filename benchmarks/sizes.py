@@ -10,8 +10,9 @@ from unittest.mock import patch
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from alsolike.data.cleaned import Events
 from alsolike.data.goal import Goal
-from alsolike.data.packing import Events, build_log
+from alsolike.data.packing import build_log
 from alsolike.engine import codec
 from alsolike.engine.shards import InMemory
 from alsolike.ranking.recipe import Recipe

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from alsolike.data.attributes import Attributes
+from alsolike.data.cleaned import Events
 from alsolike.data.goal import Goal
-from alsolike.data.packing import Events, Users, build_log
+from alsolike.data.packing import Users, build_log
 from alsolike.data.signals import Signals
 from alsolike.engine.shards import InMemory
 from alsolike.kernels.heaps import NO_ITEM

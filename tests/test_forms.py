@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from alsolike.data.packing import Events, build_log
+from alsolike.data.cleaned import Events
+from alsolike.data.packing import build_log
 from alsolike.engine.shards import InMemory
 from alsolike.errors import input_error_in
 from alsolike.store.inputs import EventSource

@@ -7,8 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from alsolike.data.cleaned import Events
 from alsolike.data.leaks import leaking_columns
-from alsolike.data.packing import Events, build_log
+from alsolike.data.packing import build_log
 from alsolike.data.policy import Policy
 from alsolike.data.signals import Signals
 from alsolike.engine.shards import InMemory

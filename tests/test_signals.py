@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from alsolike.data.cleaned import Events
 from alsolike.data.goal import GoalSettings
-from alsolike.data.packing import Events, build_log
+from alsolike.data.packing import build_log
 from alsolike.data.signal_names import usual_meaning, usual_value_type
 from alsolike.engine.shards import InMemory
 from alsolike.errors import InputError

@@ -7,11 +7,12 @@ import numpy as np
 
 from alsolike.data.attributes import Attributes
 from alsolike.data.block import Block
+from alsolike.data.cleaned import Cleaned, Events
 from alsolike.data.cleaning import Chunk
 from alsolike.data.columns import ITEM, KIND, TIME, USER, VALUE
 from alsolike.data.ids import Ids
 from alsolike.data.log import Catalogue, Log
-from alsolike.data.packing import Cleaned, Events, Users, pack, within_lookback
+from alsolike.data.packing import Users, pack, within_lookback
 from alsolike.engine.shards import Shards
 from alsolike.kernels.sparse import row_numbers
 

@@ -1,11 +1,9 @@
 """Builds the Log: number the items, then shuffle events once into blocks of users."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +11,12 @@ import pyarrow as pa
 from alsolike import clock
 from alsolike.data.attributes import Attributes
 from alsolike.data.block import Block
-from alsolike.data.cleaning import NO_EXTRA, TOO_LATE, Chunk, check_kinds, clean
+from alsolike.data.cleaned import Cleaned, Events
+from alsolike.data.cleaning import NO_EXTRA, TOO_LATE, Chunk, check_kinds
 from alsolike.data.columns import EXPIRY, ITEM, KIND, TIME, UNDATED, USER
 from alsolike.data.findings import Finding, added, oddities
 from alsolike.data.ids import Ids
-from alsolike.data.log import Catalogue, Log, ValueColumns
+from alsolike.data.log import Catalogue, Log
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards, Shared
 from alsolike.errors import InputError
@@ -27,22 +26,9 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import group
 
 EVENTS_PER_BLOCK = 2_000_000
-KEPT = "kept"
-"""Usable rows, of which `lookback` may still leave some out."""
-
 _NEVER = np.iinfo(np.int64).max
 _BLOCKS_PER_ITEM_RANGE = 8
 _FEW_CHUNKS = 4
-
-
-@dataclass(frozen=True)
-class Events:
-    """One source, as tables with the standard columns."""
-
-    tables: Shards[pa.Table]
-    lookback: int | None = None
-    value_column: str | None = None
-    """The source's own name for its values."""
 
 
 @dataclass(frozen=True)
@@ -72,57 +58,6 @@ class _Notes:
     """How many of its users are in the `users` table."""
     examples: tuple[list[str], list[str]]
     """A user of the events, and some of that table."""
-
-
-@dataclass(frozen=True)
-class Cleaned:
-    """The sources after the one pass over them."""
-
-    sources: Sequence[Events]
-    chunks: Shards[Any]
-    facts: list[dict[str, Any]]
-    as_of: int | None
-    now: int
-
-    @staticmethod
-    def of(sources: Sequence[Events], as_of: int | None, ignored: Collection[str] = ()) -> "Cleaned":
-        now = clock.now()
-        before = now if as_of is None else as_of
-        clock.check_past(before)
-        cleaned = [
-            source.tables.map(partial(clean, source=number, before=before, now=now, ignored=ignored))
-            for number, source in enumerate(sources)
-        ]
-        chunks = reduce(lambda first, second: first.union(second), cleaned).keep()
-        return Cleaned(sources, chunks, chunks.map(Chunk.facts).collect(), as_of, now)
-
-    @property
-    def fates(self) -> list[Counter[str]]:
-        """Each source's rows by their fate: KEPT, or why not."""
-        fates: list[Counter[str]] = [Counter() for _ in self.sources]
-        for chunk in self.facts:
-            fates[chunk["source"]] += Counter({KEPT: chunk["events"], **chunk["dropped"]})
-        return fates
-
-    @property
-    def value_columns(self) -> ValueColumns:
-        highest: dict[str, dict[int, float]] = {}
-        for chunk in self.facts:
-            for kind, value in chunk["highest"].items() if self.sources[chunk["source"]].value_column else ():
-                by_source = highest.setdefault(kind, {})
-                by_source[chunk["source"]] = max(float(value), by_source.get(chunk["source"], -np.inf))
-        return {
-            kind: [(str(self.sources[source].value_column), value) for source, value in by_source.items()]
-            for kind, by_source in highest.items()
-        }
-
-    def dropped_from(self, source: int) -> list[Finding]:
-        return added(
-            Finding(reason, count, chunk["examples"][reason])
-            for chunk in self.facts
-            if chunk["source"] == source
-            for reason, count in chunk["dropped"].items()
-        )
 
 
 def build_log(

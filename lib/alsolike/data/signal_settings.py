@@ -79,10 +79,12 @@ class SignalSettings(Settings):
         for kind, (histogram, value_type) in self._value_types(log, kinds, rated).items():
             columns = log.summary.value_columns.get(kind, [])
             if not value_type and kind not in binarise:
+                form = f"`value_type: {{{kind}: %s}}`" if len(log.summary.value_columns) > 1 else "`value_type: %s`"
                 raise InputError(
                     f"The values{_of(kind)} in the column {columns[0][0]!r} run from {histogram.values[0]:g} to "
-                    f"{max(highest for _, highest in columns):g}, and could be ratings or amounts. Set `value_type: "
-                    "rating` if a low one is a dislike, or `value_type: amount` if it is a quantity or a count."
+                    f"{max(highest for _, highest in columns):g}, and could be ratings or amounts. Set "
+                    f"{form.replace('%s', 'rating')} if a low one is a dislike, or {form.replace('%s', 'amount')} if "
+                    "it is a quantity or a count."
                 )
             is_rating = value_type == "rating" or not (value_type or histogram.are_counts)
             if is_rating and len({scale_of(max(highest, 2)) for _, highest in columns}) > 1:

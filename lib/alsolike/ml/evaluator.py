@@ -10,9 +10,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from alsolike.data.block import Block
+from alsolike.data.cleaned import Events
 from alsolike.data.columns import ITEM, KIND, TIME, UNDATED, USER, VALUE
 from alsolike.data.id_columns import as_id_text
-from alsolike.data.packing import Events, build_log
+from alsolike.data.packing import build_log
 from alsolike.engine import codec
 from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.errors import InputError, suggest

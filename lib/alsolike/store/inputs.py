@@ -23,11 +23,12 @@ from pyspark.sql.types import (
 
 from alsolike import clock
 from alsolike.data.attributes import Attributes, fingerprinted
+from alsolike.data.cleaned import KEPT, Cleaned, Events
 from alsolike.data.cleaning import TORN, UNREADABLE, UNSETTLED
 from alsolike.data.columns import FAULT, ITEM, ROW, USER
 from alsolike.data.findings import MOST_EXAMPLES, MOST_SET_ASIDE, MOST_UNREADABLE, Finding, added, shown
 from alsolike.data.log import Log
-from alsolike.data.packing import KEPT, Cleaned, Events, Users, pack, within_lookback
+from alsolike.data.packing import Users, pack, within_lookback
 from alsolike.data.signal_settings import SignalSettings
 from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError, suggest

@@ -1,0 +1,80 @@
+"""All sources of events after the pass that cleans them, and what was counted on the way."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from alsolike import clock
+from alsolike.data.cleaning import Chunk, clean
+from alsolike.data.findings import Finding, added
+from alsolike.data.log import ValueColumns
+from alsolike.engine.shards import Shards
+
+KEPT = "kept"
+"""Usable rows, of which `lookback` may still leave some out."""
+
+
+@dataclass(frozen=True)
+class Events:
+    """One source, as tables with the standard columns."""
+
+    tables: Shards[pa.Table]
+    lookback: int | None = None
+    value_column: str | None = None
+    """The source's own name for its values."""
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """The sources after the one pass over them."""
+
+    sources: Sequence[Events]
+    chunks: Shards[Any]
+    facts: list[dict[str, Any]]
+    as_of: int | None
+    now: int
+
+    @staticmethod
+    def of(sources: Sequence[Events], as_of: int | None, ignored: Collection[str] = ()) -> "Cleaned":
+        now = clock.now()
+        before = now if as_of is None else as_of
+        clock.check_past(before)
+        cleaned = [
+            source.tables.map(partial(clean, source=number, before=before, now=now, ignored=ignored))
+            for number, source in enumerate(sources)
+        ]
+        chunks = reduce(lambda first, second: first.union(second), cleaned).keep()
+        return Cleaned(sources, chunks, chunks.map(Chunk.facts).collect(), as_of, now)
+
+    @property
+    def fates(self) -> list[Counter[str]]:
+        """Each source's rows by their fate: KEPT, or why not."""
+        fates: list[Counter[str]] = [Counter() for _ in self.sources]
+        for chunk in self.facts:
+            fates[chunk["source"]] += Counter({KEPT: chunk["events"], **chunk["dropped"]})
+        return fates
+
+    @property
+    def value_columns(self) -> ValueColumns:
+        highest: dict[str, dict[int, float]] = {}
+        for chunk in self.facts:
+            for kind, value in chunk["highest"].items() if self.sources[chunk["source"]].value_column else ():
+                by_source = highest.setdefault(kind, {})
+                by_source[chunk["source"]] = max(float(value), by_source.get(chunk["source"], -np.inf))
+        return {
+            kind: [(str(self.sources[source].value_column), value) for source, value in by_source.items()]
+            for kind, by_source in highest.items()
+        }
+
+    def dropped_from(self, source: int) -> list[Finding]:
+        return added(
+            Finding(reason, count, chunk["examples"][reason])
+            for chunk in self.facts
+            if chunk["source"] == source
+            for reason, count in chunk["dropped"].items()
+        )
