@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 from alsolike import clock
 from alsolike.data.attributes import Attributes
+from alsolike.data.cleaned import Cleaned, Events
 from alsolike.data.confidence import Confidence
 from alsolike.data.findings import DUPLICATE, RETURN
 from alsolike.data.goal import GoalSettings
-from alsolike.data.packing import Cleaned, Events, Users, build_log, pack
+from alsolike.data.packing import Users, build_log, pack
 from alsolike.engine.shards import InMemory
 from alsolike.errors import InputError
 from helpers import DAY, events_table, goal_of, histories, log_of, random_events
