@@ -83,6 +83,7 @@ class RecommenderModel(Columns, Model, DefaultParamsReadable["RecommenderModel"]
         event, value = (
             (self.getOrDefault(key) or "") if self.isDefined(key) else usual for key, usual in named.items()
         )
+        event = event if targets else ""  # a model that was saved without its signals takes every kind
         packed = b"".join(codec.encode(replace(signals, targets=targets or [DEFAULT_KIND])))
         return {"k": int(self.getK()), "event": event, "value": value, "signals": packed.hex()}
 

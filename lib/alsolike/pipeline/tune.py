@@ -66,7 +66,9 @@ def searched(job: Work, log: Log, goal: Goal, journal: Journal) -> Searched:
     config, goal = job.config, rules.with_matches(job, goal)
     *folds, last = rolling(log, goal, config.tune.folds + 1)
     folds = [replace(fold, cases=fold.cases.keep()) for fold in folds]
-    space = config.tune.space or config.model.search_space(folds[0].past, goal)
+    first, *others = (config.model.search_space(fold.past, fold.goal) for fold in [*folds, last])
+    # A kind has a weight to tune only if it is positive in every fold.
+    space = config.tune.space or {key: tried for key, tried in first.items() if all(key in each for each in others)}
     weighted = [key.partition("confidence.weights.")[2] for key in space]
     check_kinds_occur("tune.space", list(filter(None, weighted)), folds[0].past)
     judging.check_settings(job, last.past)
