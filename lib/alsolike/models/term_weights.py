@@ -50,7 +50,7 @@ class TermWeights:
     def _entries(self, block: Block, side: int) -> Rows:
         rows = self.sides[side].histories(block)
         had = np.diff(rows.offsets)
-        idf = np.repeat(np.abs(np.log(self.items) - np.log1p(had)), had)
+        idf = np.repeat(np.abs(np.log(max(self.items, 1)) - np.log1p(had)), had)
         if self.lengths is None:
             weights = np.sqrt(rows.values)
         else:
