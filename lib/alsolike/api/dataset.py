@@ -159,7 +159,7 @@ class Dataset:
     @plain_errors()
     def ratings(self, **keys: Any) -> dict[str, DataFrame]:
         """`metrics` of predictors of `value`, and `predicted_ratings` of any `pairs`. `keys` are those of `ratings`."""
-        work = self._with(ratings=keys, repeats=False, value_type="rating")  # so that nothing is asked
+        work = self._with(ratings=keys, **ratings.IMPLIED_CHOICES)
         goal = work.config.goal(self._log)
         found = ratings.compared(work, self._log, goal, rating_range(self._log, goal.targets), ratings.open_pairs(work))
         metrics = {found.outcome.as_of: found.outcome.errors.metrics()}

@@ -75,6 +75,10 @@ class Block:
         """Each user's distinct items, rising: of all events, or of those marked in bool[events]."""
         return sorted_sets(row_numbers(self.offsets)[chosen], self.item[chosen], len(self))
 
+    def pair_ids(self, pairs: Rows, items: Ids) -> tuple[pa.Array, pa.Array]:
+        """The user's and the item's id of each entry of pairs[users, items]."""
+        return self.users.text.take(row_numbers(pairs.offsets)), items.text.take(pairs.columns)
+
     def seen(self, kinds: Collection[str]) -> Rows:
         """Each user's items, rising, with an event of these kinds: whatever it says, and however old it is."""
         parts = [part.item_sets(part.is_kind(kinds)) for part in (self.all_events, self.earlier) if part is not None]

@@ -35,8 +35,7 @@ def with_exclusions_of(other: Log, log: Log) -> Log:
 
     def pairs(block: Block) -> Iterator[pa.Table]:
         if block.excluded is not None:
-            users = block.users.text.take(row_numbers(block.excluded.offsets))
-            yield pa.table({USER: users, ITEM: items.value.text.take(block.excluded.columns)})
+            yield pa.table(list(block.pair_ids(block.excluded, items.value)), [USER, ITEM])
 
     return with_exclusions(log, other.blocks.flat_map(pairs))
 

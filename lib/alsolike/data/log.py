@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from alsolike import clock
 from alsolike.data.block import Block
-from alsolike.data.columns import UNDATED, VALUE
+from alsolike.data.columns import EFFECT, UNDATED, VALUE
 from alsolike.data.ids import Ids
 from alsolike.data.names import is_among
 from alsolike.engine.codec import packable
@@ -224,7 +224,7 @@ def _survey(block: Block) -> dict[str, Any]:
         "kinds": dict(zip(block.kinds, np.bincount(block.kind, minlength=len(block.kinds)), strict=True)),
         "logged_kinds": [block.kinds[kind] for kind in np.flatnonzero(np.bincount(logged.kind))],
         "least": None if np.isnan(least) else least,
-        "dislikes": None if block.logged is None else len(block.with_effect(DISLIKED).item),
+        "dislikes": None if block.logged is None else int(np.count_nonzero(block.logged.extras[EFFECT] == DISLIKED)),
         "pair_sizes": pair_sizes(block.offsets, block.item, block.item_count, len(block.item))[0],
         "extras": list(block.extras),
         "user_columns": [] if block.attributes is None else block.attributes.column_names,

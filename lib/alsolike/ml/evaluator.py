@@ -17,7 +17,6 @@ from alsolike.data.packing import build_log
 from alsolike.engine import codec
 from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.errors import InputError, suggest
-from alsolike.kernels.sparse import row_numbers
 from alsolike.ml.estimator import LIST_RANK
 from alsolike.ml.params import Keyed, param
 from alsolike.store.names import find_column, quoted, require_column
@@ -81,8 +80,7 @@ def _hits(dataset: DataFrame, ids: dict[str, Column], about: dict[str, Any]) -> 
 
     def pairs(block: Block) -> pa.RecordBatch:
         block = signals.positives(block)
-        hits = block.item_sets(block.is_kind(signals.targets))
-        texts = block.users.text.take(row_numbers(hits.offsets)), items.value.text.take(hits.columns)
+        texts = block.pair_ids(block.item_sets(block.is_kind(signals.targets)), items.value)
         return pa.record_batch([text.cast(pa.string()) for text in texts], [USER, ITEM])
 
     return on_spark(log.blocks).to_frame(pairs, f"{USER} string, {ITEM} string")

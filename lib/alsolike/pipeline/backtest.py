@@ -69,7 +69,7 @@ def judge_folds(job: Work, log: Log, goal: Goal, folds: Iterable[Fold]) -> Itera
         raise InputError("Two of `backtest.models` have the same label. Give each a `name`.")
     budgets = dict.fromkeys(recipes, settings.budget.total_seconds()) if settings.budget else {}
     budgets = {name: seconds for name, seconds in budgets.items() if not is_baseline(name)}
-    taken = {name: recipe.model for name, recipe in recipes.items()}
+    baselines = judging.baseline_fits(log, goal, {name: recipe.model for name, recipe in recipes.items()})
     judging.check_settings(job, log)
     for recipe in recipes.values():
         recipe.check(log, goal)
@@ -80,7 +80,7 @@ def judge_folds(job: Work, log: Log, goal: Goal, folds: Iterable[Fold]) -> Itera
         with job.stage(f"fold_{number}", f"Fold {number}, as of {clock.show(fold.past.summary.as_of)}"):
             importance: Importance = {}
             fits = {name: partial(_fit, recipe=recipe, importance=importance) for name, recipe in recipes.items()}
-            result = contest(fold, fits | judging.baseline_fits(log, goal, taken), max(ks), budgets)
+            result = contest(fold, fits | baselines, max(ks), budgets)
             recipes = {name: recipe for name, recipe in recipes.items() if name in result.seconds}
             budgets = {name: left - result.seconds[name] for name, left in budgets.items() if name in recipes}
             judged = judging.judge(job, fold.past, fold.goal, result.cases, fit_vectors=True)

@@ -33,6 +33,9 @@ from alsolike.store.names import find_column
 
 logger = logging.getLogger(__name__)
 
+IMPLIED_CHOICES = {"repeats": False, "value_type": "rating"}
+"""Predicting ratings settles both, so the user is not asked."""
+
 PREDICTED = "predicted_ratings"
 
 
@@ -82,7 +85,7 @@ def labels_of(job: Work) -> Labels:
 
 def _read(job: Job) -> tuple[Log, Goal, tuple[float, float]]:
     """The log, and its lowest and highest rating."""
-    any_repeats = job.config.model_copy(update={"repeats": False, "value_type": "rating"})  # so that nothing is asked
+    any_repeats = job.config.model_copy(update=IMPLIED_CHOICES)
     try:
         prepared, goal = prepare.read(replace(job, config=any_repeats))
         return prepared.log, goal, rating_range(prepared.log, goal.targets)
