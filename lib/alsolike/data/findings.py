@@ -1,5 +1,6 @@
 """Rows that are worth a word to the user: counted by reason, with examples."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +10,13 @@ import numpy as np
 from alsolike import clock
 from alsolike.data.block import Block
 from alsolike.data.columns import BASKET, DEFAULT_KIND, FAULT, ITEM, KIND, ROW, TIME, UNDATED, USER, VALUE
+from alsolike.data.faults import UNREADABLE
 from alsolike.data.ids import Ids
 from alsolike.engine.codec import packable
+from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
+
+logger = logging.getLogger(__name__)
 
 MOST_UNREADABLE = 0.05
 """The share of a source's rows that may be set aside."""
@@ -41,6 +46,25 @@ def added(findings: Iterable[Finding]) -> list[Finding]:
         examples = (known.examples + found.examples)[:MOST_SET_ASIDE]
         sums[found.reason] = Finding(found.reason, known.count + found.count, examples)
     return list(sums.values())
+
+
+def unreadable_among(place: str, findings: list[Finding], rows: int) -> list[tuple[str, Finding]]:
+    """The unreadable rows among the findings, unless they are too many."""
+    unreadable = [found for found in findings if found.reason in UNREADABLE]
+    if (count := sum(found.count for found in unreadable)) > MOST_UNREADABLE * rows:
+        most = max(unreadable, key=lambda found: found.count)
+        others = f", and {count - most.count:,} more are unreadable" if count > most.count else ""
+        raise InputError(
+            f"{most.count:,} of {rows:,} rows of {place} have {most.reason}{others}. That is over "
+            f"{MOST_UNREADABLE:.0%}. One is {''.join(most.examples[:1])[:400]!r}. {UNREADABLE[most.reason]}."
+        )
+    return [(place, found) for found in unreadable]
+
+
+def log_finding(verb: str, found: Finding) -> None:
+    logger.info("  %s %s: %s", verb, f"{found.count:,}", found.reason)
+    for example in found.examples[:MOST_EXAMPLES]:
+        logger.info("    such as %r", example[:400])
 
 
 def shown(row: str | Mapping[str, Any]) -> str:

@@ -10,8 +10,8 @@ from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DoubleType, StructField, StructType
 
 from alsolike import clock
-from alsolike.data.cleaning import NO_VALUE
 from alsolike.data.columns import ITEM, USER, VALUE
+from alsolike.data.faults import NO_VALUE
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
 from alsolike.data.ratings import NoRatings, rating_range

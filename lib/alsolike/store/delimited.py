@@ -13,8 +13,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
-from alsolike.data.cleaning import OPEN_QUOTE, TOO_MANY_FIELDS, TORN
 from alsolike.data.columns import FAULT, ROW
+from alsolike.data.faults import OPEN_QUOTE, TOO_MANY_FIELDS, TORN
 from alsolike.data.names import folded
 from alsolike.errors import ENCODING_REMEDY, InputError
 from alsolike.store.folders import Folder

@@ -8,8 +8,8 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DateType, NumericType, StringType, TimestampNTZType, TimestampType
 
-from alsolike.data.cleaning import TORN, UNSETTLED
 from alsolike.data.columns import BASKET, FAULT, ITEM, KIND, PRICE, ROW, TIME, UNDATED, USER, VALUE
+from alsolike.data.faults import TORN, UNSETTLED
 from alsolike.data.numbers import decimal_mark, is_blank, is_unsettled, plain_number, written_number
 from alsolike.data.times import event_time, look_like_times
 from alsolike.errors import InputError

@@ -8,7 +8,6 @@ from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import (
     DataType,
@@ -18,15 +17,14 @@ from pyspark.sql.types import (
     IntegralType,
     LongType,
     StringType,
-    StructType,
 )
 
 from alsolike import clock
-from alsolike.data.attributes import Attributes, fingerprinted
+from alsolike.data.attributes import Attributes
 from alsolike.data.cleaned import KEPT, Cleaned, Events
-from alsolike.data.cleaning import TORN, UNREADABLE, UNSETTLED
-from alsolike.data.columns import FAULT, ITEM, ROW, USER
-from alsolike.data.findings import MOST_EXAMPLES, MOST_SET_ASIDE, MOST_UNREADABLE, Finding, added, shown
+from alsolike.data.columns import ITEM, USER
+from alsolike.data.faults import TORN, UNSETTLED
+from alsolike.data.findings import Finding, added, log_finding, unreadable_among
 from alsolike.data.log import Log
 from alsolike.data.packing import Users, pack, within_lookback
 from alsolike.data.signal_settings import SignalSettings
@@ -34,25 +32,15 @@ from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError, suggest
 from alsolike.scoring.user_lists import IdTypes, common_type
 from alsolike.settings import OneOrMore, Settings
+from alsolike.store.attributes import ItemSource, UserSource, read_attributes
 from alsolike.store.events import EventSource, is_dated, value_column
-from alsolike.store.names import own_columns, quoted
-from alsolike.store.sources import Source, row_text, with_file
+from alsolike.store.sources import Source
 
 __all__ = ["EventSource", "IdTypeSettings", "Inputs", "ItemSource", "Prepared", "UserSource"]
 
 logger = logging.getLogger(__name__)
 
 _SAVES_A_PASS = {TORN: "`options: {multiLine: true}`", UNSETTLED: "`decimal`"}
-
-
-class ItemSource(Source):
-    item: str = ITEM
-    """The column of item ids. Its name in `events` will do too. Every other column is an attribute."""
-
-
-class UserSource(Source):
-    user: str = USER
-    """The column of user ids. Its name in `events` will do too. Every other column is an attribute."""
 
 
 class IdTypeSettings(Settings):
@@ -113,20 +101,20 @@ class Inputs(SignalSettings):
         items = users = None
         set_aside = []
         if self.items:
-            table, unreadable = _attributes(spark, self.items, "item", self.events[0])
+            table, unreadable = read_attributes(spark, self.items, "item", self.events[0])
             items = Attributes.of(rows := table.toArrow())
             set_aside += unreadable
             if surplus := len(rows) - len(items.ids):
                 logger.info("Left out %s rows of `items` that repeat an id or have none", f"{surplus:,}")
         if self.users:
-            table, unreadable = _attributes(spark, self.users, "user", self.events[0])
+            table, unreadable = read_attributes(spark, self.users, "user", self.events[0])
             users = Users(OnSpark.of_tables(table), to_arrow_schema(table.schema))
             set_aside += unreadable
         cleaned, id_types, rows_before_where = self._clean(spark, as_of, [set() for _ in self.events])
         findings = []
         for number, (source, fates) in enumerate(zip(self.events, cleaned.fates, strict=True)):
             found, rows = cleaned.dropped_from(number), rows_before_where[number] or fates.total()
-            set_aside += _set_aside(source.place, found, fates.total())
+            set_aside += unreadable_among(source.place, found, fates.total())
             findings += [Finding("failed `where`", rows - fates.total()), *found]
         log, oddities = pack(cleaned, items, users, events_per_block)
         log = log if uncut else within_lookback(log)
@@ -165,55 +153,14 @@ class Inputs(SignalSettings):
         return self._clean(spark, as_of, [care | more for care, more in zip(minding, met, strict=True)])
 
 
-def _set_aside(place: str, findings: list[Finding], rows: int) -> list[tuple[str, Finding]]:
-    """The unreadable rows among the findings, unless they are too many."""
-    unreadable = [found for found in findings if found.reason in UNREADABLE]
-    if (count := sum(found.count for found in unreadable)) > MOST_UNREADABLE * rows:
-        most = max(unreadable, key=lambda found: found.count)
-        others = f", and {count - most.count:,} more are unreadable" if count > most.count else ""
-        raise InputError(
-            f"{most.count:,} of {rows:,} rows of {place} have {most.reason}{others}. That is over "
-            f"{MOST_UNREADABLE:.0%}. One is {''.join(most.examples[:1])[:400]!r}. {UNREADABLE[most.reason]}."
-        )
-    return [(place, found) for found in unreadable]
-
-
 def _report(prepared: Prepared, dropped: list[Finding]) -> None:
     summary = prepared.log.summary
     logger.info("Read %s rows, and kept %s", f"{prepared.rows_read:,}", f"{summary.events:,}")
     for verb, findings in [("dropped", dropped), ("kept", prepared.oddities)]:
         for found in findings:
-            _log_finding(verb, found)
+            log_finding(verb, found)
     span = f"from {clock.show(summary.oldest)} to {clock.show(summary.newest)}" if summary.dated else "without times"
     logger.info("%s users and %s items, %s", f"{summary.users:,}", f"{prepared.log.known_items.sum():,}", span)
-
-
-def _log_finding(verb: str, found: Finding) -> None:
-    logger.info("  %s %s: %s", verb, f"{found.count:,}", found.reason)
-    for example in found.examples[:MOST_EXAMPLES]:
-        logger.info("    such as %r", example[:400])
-
-
-def _attributes(
-    spark: SparkSession, source: Source, key: str, events: EventSource
-) -> tuple[DataFrame, list[tuple[str, Finding]]]:
-    """The table with its id first, and its unreadable rows."""
-    frame = source.scan(spark)
-    id_column = source.id_column(frame, f"{key}s.{key}", getattr(events, key))
-    flat = (name for name in own_columns(frame) if not isinstance(frame.schema[name].dataType, StructType))
-    names = list(dict.fromkeys([id_column, *flat]))
-    columns = {f"c{number}": quoted(name) for number, name in enumerate(names)}
-    if FAULT not in frame.columns:
-        return fingerprinted(source.select(frame, columns)[0].toDF(*names)), []
-    marks = {FAULT: F.col(FAULT), ROW: row_text(frame, {id_column: quoted(id_column)})}
-    table, _ = source.select(frame, columns | marks)
-    broken, findings = table.where(F.col(FAULT).isNotNull()), []
-    if examples := broken.select(FAULT, with_file(F.col(ROW))).take(MOST_SET_ASIDE):
-        for reason, count in broken.groupBy(FAULT).count().collect():
-            findings.append(Finding(reason, count, [shown(text) for fault, text in examples if fault == reason]))
-            _log_finding(f"from {source.place}, dropped", findings[-1])
-    unreadable = _set_aside(source.place, findings, table.count()) if findings else []
-    return fingerprinted(table.where(F.col(FAULT).isNull()).drop(FAULT, ROW).toDF(*names)), unreadable
 
 
 def id_type(frames: tuple[DataFrame, ...], column: str) -> DataType:

@@ -10,8 +10,8 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
-from alsolike.data.cleaning import NO_NUMBER
 from alsolike.data.columns import FAULT, ROW
+from alsolike.data.faults import NO_NUMBER
 from alsolike.data.findings import MOST_UNREADABLE
 from alsolike.data.numbers import Mark, decimal_mark, is_blank, is_unsettled, plain_number, written_number
 from alsolike.errors import InputError

@@ -7,8 +7,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from alsolike.data.cleaning import NO_OBJECT
 from alsolike.data.columns import FAULT, ROW
+from alsolike.data.faults import NO_OBJECT
 from alsolike.errors import InputError
 from alsolike.store.folders import Folder
 from alsolike.store.names import own_columns, quoted
