@@ -1,8 +1,9 @@
 """What counts as a stalled or half-loaded source, and what is masked in messages. No Spark is needed."""
 
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from alsolike import clock
@@ -12,6 +13,7 @@ from alsolike.pipeline.nightly_settings import Guards
 from alsolike.settings import validated
 from helpers import DAY, events_table, log_of
 
+BERLIN = "Europe/Berlin"
 AUTUMN = Calendar(clock.parse("2023-10-11"))
 
 
@@ -101,8 +103,48 @@ def test_a_bad_span_of_closed_days_is_refused(closed):
 def test_days_are_counted_back_from_the_cut_off():
     rows = [(1, 1, 0.2, "view"), (1, 1, 0.5, "buy"), (1, 2, 1.4, "view"), (2, 1, 2.5, "buy"), (2, 2, 3.49, "view")]
     log = log_of(events_table(rows, "event"))
-    assert daily_events(log, round(4.5 * DAY), ["buy"]).tolist() == [[0, 2, 0, 2], [0, 1, 0, 1]]
-    assert daily_events(log, round(2.5 * DAY), ["buy"]).tolist() == [[0, 2], [0, 1]]
+
+    def counts(until):
+        calendar = Calendar(round(until * DAY))
+        return [
+            events.tolist()
+            for _, events in daily_events(log, calendar, calendar.whole_dates(True, clock.now()), ["buy"])
+        ]
+
+    assert counts(4.5) == [[0, 2, 0, 2], [0, 1, 0, 1]]
+    assert counts(2.5) == [[0, 2], [0, 1]]
+
+
+def dated_log(last, stamped_in, last_day_events=100):
+    """A hundred events on each of 70 dates."""
+    times = [clock.parse(str(last - timedelta(days)), stamped_in) for days in range(70)]
+    times = np.repeat(times, [last_day_events] + [100] * 69)
+    return log_of(pa.table({"user_id": np.arange(len(times)), "item_id": times % 7, "timestamp": times}))
+
+
+def judged(log, until, is_given):
+    calendar = Calendar(until, BERLIN)
+    days, events = daily_events(log, calendar, calendar.whole_dates(is_given, clock.now()), [])[0]
+    return shortfall(events, 1, days, 0.6)
+
+
+@pytest.mark.parametrize("stamped_in", [BERLIN, "UTC"])
+@pytest.mark.parametrize("change", [date(2024, 3, 31), date(2024, 10, 27)])
+@pytest.mark.parametrize("days_later", [-1, 0, 1, 2])
+def test_dates_are_judged_as_whole_days_when_the_clocks_change(stamped_in, change, days_later):
+    last = change + timedelta(days_later)
+    for events in (100, 10):
+        log = dated_log(last, stamped_in, events)
+        cut_offs = [(clock.parse(f"{last + timedelta(1)}T{hour}", BERLIN), True) for hour in ("00:00", "06:00")]
+        for until, is_given in [*cut_offs, (log.summary.as_of, False)]:
+            found = judged(log, until, is_given)
+            assert (found and (found.events, found.usual)) == (None if events == 100 else (10, 100))
+
+
+def test_a_date_that_is_under_way_is_not_judged(monkeypatch):
+    monkeypatch.setattr(clock, "now", lambda: clock.parse("2024-05-06T09:00", BERLIN))
+    log = dated_log(date(2024, 5, 6), BERLIN, last_day_events=10)
+    assert judged(log, log.summary.as_of, False) is judged(log, clock.now(), True) is None
 
 
 @pytest.mark.parametrize(

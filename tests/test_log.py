@@ -137,7 +137,7 @@ def test_duplicates_and_returns_are_counted_and_kept(seed, chunks):
     table, random = random_events(seed, users=5, items=6, events=300, days=3), np.random.default_rng(seed)
     table = table.append_column("value", pa.array(random.choice([-1.0, 1.0, 2.0], len(table))))
     tables = [table.take(rows) for rows in np.array_split(np.arange(len(table)), chunks)]
-    log, found = pack(Cleaned.of([Events(InMemory(tables))], None), None, None, 100)
+    log, found, _ = pack(Cleaned.of([Events(InMemory(tables))], None), None, None, 100)
     rows = table.to_pandas()
     assert {one.reason: one.count for one in found} == {DUPLICATE: rows.duplicated().sum(), RETURN: sum(rows.value < 0)}
     assert log.summary.events == len(table)

@@ -42,7 +42,7 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "erase": {"user": {"nargs": "+", "action": "extend", "metavar": "ID", "required": True, "help": "whom to erase"}},
 }
 """The options that only one job has, which its function takes by name."""
-_WITHOUT_GUARDS = ["guards.users=0", "guards.events=0"]
+_WITHOUT_GUARDS = ["guards.users=0", "guards.events=0", "guards.tables=0", "guards.lists=0"]
 
 _REMEDIES = {
     "OutOfMemoryError": "Raise spark.driver.memory, or on a cluster spark.executor.memory.",

@@ -42,7 +42,7 @@ class Block:
     kinds: list[str]
     item_count: int
     newest: int
-    """The time of the whole log's newest event, from which ages are counted."""
+    """The whole log's `Summary.newest`, from which ages are counted."""
     excluded: Rows | None = None
     """Each user's items, rising, that a rule bars."""
     earlier: "Block | None" = None
@@ -66,6 +66,20 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.users)
+
+    @property
+    def ages(self) -> Array:
+        """int64[events] microseconds. A stray event after `newest` is no younger than that."""
+        return np.maximum(self.newest - self.time, 0)
+
+    def duplicates(self) -> Array:
+        """The positions of the events that equal the one before. Those of one user and time are sorted by content."""
+        same = np.flatnonzero((self.time[1:] == self.time[:-1]) & (self.item[1:] == self.item[:-1])) + 1
+        same = same[~np.isin(same, self.offsets)]
+        for column in (self.kind, *self.extras.values()):
+            bits = column.view(f"u{column.itemsize}")
+            same = same[bits[same] == bits[same - 1]]
+        return same
 
     def is_kind(self, kinds: Collection[str]) -> Array:
         """bool[events]."""

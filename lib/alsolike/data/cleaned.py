@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -13,10 +13,13 @@ from alsolike import clock
 from alsolike.data.cleaning import Chunk, clean
 from alsolike.data.findings import Finding, added
 from alsolike.data.log import ValueColumns
+from alsolike.data.timeline import DAY, Timeline
 from alsolike.engine.shards import Shards
 
 KEPT = "kept"
 """Usable rows, of which `lookback` may still leave some out."""
+
+_JUST_BEFORE = 7 * DAY
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,24 @@ class Cleaned:
             for number, source in enumerate(sources)
         ]
         chunks = reduce(lambda first, second: first.union(second), cleaned).keep()
-        return Cleaned(sources, chunks, chunks.map(Chunk.facts).collect(), as_of, now)
+        return Cleaned(sources, chunks, chunks.map(Chunk.facts).collect(), as_of, now)._without_mistyped()
+
+    def _without_mistyped(self) -> "Cleaned":
+        """They would become `as_of`. Events just before a given one are what that run is about, and stay."""
+        if not self.events or (start := self.timeline.first_mistyped) is None:
+            return self
+        if self.as_of is not None and self.timeline.last[-1] >= self.as_of - _JUST_BEFORE:
+            return self
+        chunks = self.chunks.map(lambda chunk: chunk.without_mistyped(start)).keep()
+        return replace(self, chunks=chunks, facts=chunks.map(Chunk.facts).collect())
+
+    @property
+    def events(self) -> int:
+        return sum(chunk["events"] for chunk in self.facts)
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline.merged(chunk["timeline"] for chunk in self.facts)
 
     @property
     def fates(self) -> list[Counter[str]]:

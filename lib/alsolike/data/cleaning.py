@@ -1,7 +1,7 @@
 """The one pass over a source: drop unusable rows, count why, and encode the rest compactly."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from alsolike.data.columns import BASKET, DEFAULT_KIND, FAULT, ITEM, KIND, PRICE
 from alsolike.data.faults import NO_PRICE, NO_TIME, NO_VALUE, UNREADABLE
 from alsolike.data.findings import MOST_EXAMPLES, MOST_SET_ASIDE, shown
 from alsolike.data.ids import Ids
+from alsolike.data.timeline import Timeline
 from alsolike.engine.codec import packable
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
@@ -25,6 +26,7 @@ _EARLIEST = clock.parse("0002-01-01")  # the year 1 stands for no date
 
 TOO_LATE = "at or after as_of"
 IN_FUTURE = "time in the future"
+MISTYPED = "a time long after the rest of the log"
 
 
 @packable("chunk")
@@ -48,13 +50,35 @@ class Chunk:
         return {
             "source": self.source,
             "events": len(time),
-            "newest": time.max() if len(time) else None,
+            "timeline": Timeline.of(time),
             "kinds": self.kinds,
             "highest": {kind: value for kind, value in zip(self.kinds, highest, strict=True) if not np.isnan(value)},
             "extras": [name for name in NO_EXTRA if name in self.columns],
             "dropped": self.dropped,
             "examples": self.examples,
         }
+
+    def without_mistyped(self, start: int) -> "Chunk":
+        """As if the rows from that time on had never been there, except that they are counted."""
+        if not len(late := np.flatnonzero(self.columns[TIME] >= start)):
+            return self
+        rows = {
+            USER: self.users.text.take(self.columns[USER][late]),
+            ITEM: self.items.text.take(self.columns[ITEM][late]),
+        }
+        examples = _examples(pa.table(rows | {TIME: self.columns[TIME][late]}), np.arange(len(late))[:MOST_EXAMPLES])
+        columns = {name: np.delete(column, late) for name, column in self.columns.items()}
+        (users, columns[USER]), (items, columns[ITEM]) = (
+            np.unique(columns[name], return_inverse=True) for name in (USER, ITEM)
+        )
+        return replace(
+            self,
+            users=self.users[users],
+            items=self.items[items],
+            columns={name: column.astype(self.columns[name].dtype, copy=False) for name, column in columns.items()},
+            dropped=self.dropped | {MISTYPED: len(late)},
+            examples=self.examples | {MISTYPED: examples},
+        )
 
 
 def clean(events: pa.Table, source: int, before: int, now: int, ignored: Collection[str] = ()) -> Chunk:

@@ -86,7 +86,8 @@ class ReleaseTerm:
     beta: float
 
     def __call__(self, block: Block) -> Array:
-        time, span = block.time - self.oldest, max(block.newest - self.oldest, 1)
+        span = max(block.newest - self.oldest, 1)
+        time = (block.time - self.oldest).clip(0, span)
         release = np.fmin(self.releases[block.item] - self.oldest, time).clip(min=0)
         return np.maximum((self.alpha * release + self.beta * (time - release)) / span, _LEAST_RELEASE_TERM)
 
@@ -125,7 +126,7 @@ class Weigher:
         if self.release is not None:
             weights *= self.release(block)
         if self.half_life is not None:
-            halvings = ((block.time - block.newest) / self.half_life).astype(np.float32)
+            halvings = (block.ages / -self.half_life).astype(np.float32)
             weights *= np.exp2(np.maximum(halvings, -_MOST_HALVINGS))
         return weights
 

@@ -13,6 +13,7 @@ from alsolike.data.block import Block
 from alsolike.data.columns import EFFECT, UNDATED, VALUE
 from alsolike.data.ids import Ids
 from alsolike.data.names import is_among
+from alsolike.data.timeline import Timeline
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import InMemory, Shards
 from alsolike.errors import InputError
@@ -51,6 +52,7 @@ class Summary:
     as_of: int
     oldest: int
     newest: int
+    """The ends of the log, from which decay, windows and folds are measured. Stray times lie outside them."""
     block_users: list[int]
     """The number of users in each block."""
     kind_events: dict[str, int]
@@ -64,6 +66,15 @@ class Summary:
     least_value: float | None = -np.inf
     dislikes: int | None = None
     """Counted once the blocks hold only positive events, which the other counts are then of."""
+    strays: int = 0
+    """How many events lie outside `oldest` and `newest`."""
+    last_stray: int | None = None
+    """The time of the last one after `newest`."""
+
+    @property
+    def last(self) -> int:
+        """The time of the very last event."""
+        return self.newest if self.last_stray is None else self.last_stray
 
     @property
     def events(self) -> int:
@@ -101,10 +112,11 @@ class Log:
         values, dislikes = (
             [survey[key] for survey in surveys if survey[key] is not None] for key in ("least", "dislikes")
         )
-        newest = max(survey["newest"] for survey in surveys)
+        timeline = Timeline.merged(survey["timeline"] for survey in surveys)
+        oldest, newest, last = timeline.oldest, timeline.newest, int(timeline.last[-1])
         summary = Summary(
             as_of=as_of,
-            oldest=min(survey["oldest"] for survey in surveys),
+            oldest=oldest,
             newest=newest,
             block_users=[users.get(number, 0) for number in range(count)],
             kind_events={kind: int(sum(survey["kinds"][kind] for survey in surveys)) for kind in kinds},
@@ -115,6 +127,8 @@ class Log:
             value_columns=value_columns or {},
             least_value=min(values, default=None),
             dislikes=sum(dislikes) if dislikes else None,
+            strays=int(timeline.events[(timeline.first < oldest) | (timeline.last > newest)].sum()),
+            last_stray=last if last > newest else None,
         )
         return Log(blocks.map(partial(replace, newest=newest)), catalogue, summary)
 
@@ -178,7 +192,7 @@ class Log:
     def longest_silence(self, span: int) -> int:
         """The longest time without an event in the log's last `span`, rounded up to a 200th of that."""
         start, step = self.summary.newest - span, max(span // 200, 1)
-        busy = self.blocks.map(lambda block: np.unique((np.maximum(block.time, start) - start) // step)).collect()
+        busy = self.blocks.map(lambda block: np.unique((block.time - start).clip(0, span) // step)).collect()
         return (int(np.diff(np.unique(np.concatenate(busy))).max(initial=0)) + 1) * step
 
     def apply(self, function: "Callable[[Log], T]") -> T:
@@ -219,8 +233,7 @@ def _survey(block: Block) -> dict[str, Any]:
     return {
         "number": block.number,
         "users": len(block),
-        "oldest": logged.time.min(initial=np.iinfo(np.int64).max),
-        "newest": logged.time.max(initial=np.iinfo(np.int64).min),
+        "timeline": Timeline.of(logged.time),
         "kinds": dict(zip(block.kinds, np.bincount(block.kind, minlength=len(block.kinds)), strict=True)),
         "logged_kinds": [block.kinds[kind] for kind in np.flatnonzero(np.bincount(logged.kind))],
         "least": None if np.isnan(least) else least,

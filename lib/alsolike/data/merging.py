@@ -12,7 +12,7 @@ from alsolike.data.cleaning import Chunk
 from alsolike.data.columns import ITEM, KIND, TIME, USER, VALUE
 from alsolike.data.ids import Ids
 from alsolike.data.log import Catalogue, Log
-from alsolike.data.packing import Users, pack, within_lookback
+from alsolike.data.packing import Users, pack
 from alsolike.engine.shards import Shards
 from alsolike.kernels.sparse import row_numbers
 
@@ -36,7 +36,7 @@ def merged(new: Log, old: Log, events_per_block: int) -> Log:
     chunks = _chunks(old).union(_chunks(new)).keep()
     cleaned = Cleaned(sources, chunks, chunks.map(Chunk.facts).collect(), as_of, as_of)
     catalogue = new.catalogue if new.catalogue.listed is not None else old.catalogue
-    log = within_lookback(pack(cleaned, _items(catalogue), _users(new, old), events_per_block)[0])
+    log = pack(cleaned, _items(catalogue), _users(new, old), events_per_block).log
     overlap, users = old.summary.as_of, log.blocks.share(users_of(new))
 
     def once(block: Block) -> Block:

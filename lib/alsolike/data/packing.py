@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from alsolike.data.columns import EXPIRY, ITEM, KIND, TIME, UNDATED, USER
 from alsolike.data.findings import Finding, added, oddities
 from alsolike.data.ids import Ids
 from alsolike.data.log import Catalogue, Log
+from alsolike.data.source_stats import DayCounts, SourceStats, day_counts
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards, Shared
 from alsolike.errors import InputError
@@ -39,6 +41,13 @@ class Users:
     schema: pa.Schema
 
 
+class Packed(NamedTuple):
+    log: Log
+    oddities: list[Finding]
+    stats: SourceStats | None
+    """None for a log that is left uncut."""
+
+
 @packable("piece")
 @dataclass(frozen=True)
 class _Piece:
@@ -54,6 +63,9 @@ class _Notes:
     """What was noticed while one block was packed."""
 
     findings: list[Finding]
+    days: DayCounts
+    user_rows: int
+    """Of its part of the `users` table."""
     listed_users: int
     """How many of its users are in the `users` table."""
     examples: tuple[list[str], list[str]]
@@ -69,10 +81,10 @@ def build_log(
 ) -> tuple[Log, list[Counter[str]]]:
     """The log, and each source's rows by their fate: KEPT, or why not. `as_of` defaults to just after the newest."""
     cleaned = Cleaned.of(sources, as_of)
-    return within_lookback(pack(cleaned, items, users, events_per_block)[0]), cleaned.fates
+    return pack(cleaned, items, users, events_per_block).log, cleaned.fates
 
 
-def within_lookback(packed: Log) -> Log:
+def _within_lookback(packed: Log) -> Log:
     if EXPIRY not in packed.summary.extras:
         return packed
     as_of = packed.summary.as_of
@@ -84,14 +96,14 @@ def within_lookback(packed: Log) -> Log:
 
 
 def pack(
-    cleaned: Cleaned, items: Attributes | None, users: Users | None, events_per_block: int
-) -> tuple[Log, list[Finding]]:
-    """The log whatever the lookbacks, and what is odd about the events within them."""
+    cleaned: Cleaned, items: Attributes | None, users: Users | None, events_per_block: int, uncut: bool = False
+) -> Packed:
+    """With `uncut`, the lookbacks are left for the caller to apply at some earlier time."""
     chunks, facts, as_of = cleaned.chunks, cleaned.facts, cleaned.as_of
-    if not (events := sum(chunk["events"] for chunk in facts)):
+    if not (events := cleaned.events):
         raise InputError(_why_empty(sum(cleaned.fates, Counter()), cleaned.now if as_of is None else as_of))
     if as_of is None:
-        newest = max(chunk["newest"] for chunk in facts if chunk["events"])
+        newest = int(cleaned.timeline.last[-1])
         as_of = cleaned.now if newest == UNDATED else newest + 1
     lookbacks = [source.lookback for source in cleaned.sources]
     kinds = sorted({kind for chunk in facts for kind in chunk["kinds"]})
@@ -110,7 +122,11 @@ def pack(
         in_events, in_table = ([text for note in notes for text in note.examples[side]] for side in (0, 1))
         raise _unmatched("user", in_events, in_table)
     log = Log.survey(packed.map(itemgetter(0)), count, catalogue, as_of, cleaned.value_columns)
-    return log, added(finding for note in notes for finding in note.findings)
+    findings = added(finding for note in notes for finding in note.findings)
+    if uncut:
+        return Packed(log, findings, None)
+    log, user_rows = _within_lookback(log), sum(note.user_rows for note in notes) if users else None
+    return Packed(log, findings, SourceStats.of(log, [note.days for note in notes], user_rows))
 
 
 def _unmatched(what: str, in_events: list[str], in_table: list[str]) -> InputError:
@@ -202,9 +218,8 @@ class _Packer:
         items = len(self.items.value)
         block = Block(number, users, offsets, item, time, kind, columns, attributes, self.kinds, items, newest=0)
         examples = users.text[:1].to_pylist(), listed.text[:3].to_pylist()
-        notes = _Notes(
-            oddities(block.before(self.as_of), self.items.value), int(np.sum(users.find(listed) >= 0)), examples
-        )
+        current, listed_users = block.before(self.as_of), int(np.sum(users.find(listed) >= 0))
+        notes = _Notes(oddities(current, self.items.value), day_counts(current), len(listed), listed_users, examples)
         return block.without_idle_users(), notes
 
     def _tie_breakers(self, user_hashes: Array, columns: dict[str, Array]) -> Array:

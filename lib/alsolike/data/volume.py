@@ -1,10 +1,11 @@
 """Whether a log's latest day is far below what that weekday usually brings.
 
-Days are counted back from a cut-off in steps of 24 hours, so one at midday is compared with earlier middays.
+Days are counted back from a cut-off by the clock of the config's zone, so one at midday is compared with earlier
+middays. Times that are only dates are counted by whole dates.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo
@@ -15,9 +16,8 @@ import pandas as pd
 from alsolike import clock
 from alsolike.data.block import Block
 from alsolike.data.log import Log
+from alsolike.data.timeline import DAY
 from alsolike.kernels.jit import Array
-
-DAY = 86_400_000_000
 
 _WEEKS = 8
 _YEAR, _LONGEST_YEAR = 365, 385  # the second is from an early Easter to a late one
@@ -40,17 +40,30 @@ class Calendar:
 
     until: int
     zone: str = "UTC"
-    closed_dates: Collection[date] = ()
+    closed_dates: Collection[date] = field(default=(), compare=False)
+
+    @property
+    def _wall_clock(self) -> datetime:
+        """Arithmetic on it goes by the calendar, whenever the clocks change."""
+        return clock.to_datetime(self.until).astimezone(ZoneInfo(self.zone))
+
+    def edge(self, day: int) -> int:
+        """The end of a day, and the start of the one after it."""
+        return clock.parse((self._wall_clock - timedelta(day)).isoformat())
+
+    def whole_dates(self, is_given: bool, now: int) -> "Calendar":
+        """Up to the last date that is over. A cut-off that was not given lies just after the start of its date."""
+        midnight = replace(self, until=clock.parse(self._wall_clock.date().isoformat(), self.zone))
+        return midnight if is_given or midnight.edge(-1) > now else replace(self, until=midnight.edge(-1))
 
     def closed(self) -> set[int]:
         """The days that overlap a closed date."""
-        zone = ZoneInfo(self.zone)
-        edges = (datetime.combine(day, edge, zone) for day in self.closed_dates for edge in (time.min, time.max))
-        return {(self.until - 1 - clock.parse(edge.isoformat())) // DAY for edge in edges}
+        last = self._wall_clock.replace(tzinfo=None) - timedelta.resolution
+        return {(last - datetime.combine(day, edge)).days for day in self.closed_dates for edge in (time.min, time.max)}
 
     def a_year_before(self, day: int) -> set[int]:
         """Where a holiday on this day was last year: it keeps its date, its weekday, or its distance from Easter."""
-        today = clock.to_datetime(self.until - day * DAY - DAY // 2).astimezone(ZoneInfo(self.zone)).date()
+        today = (self._wall_clock - timedelta(day + 0.5)).date()
         same_weekday = today - timedelta(weeks=52)
         dates = {same_weekday, date(today.year - 1, today.month, 1) + timedelta(today.day - 1)}
         if (same_weekday.day - 1) // 7 != (today.day - 1) // 7 or same_weekday.month != today.month:
@@ -65,19 +78,32 @@ def _easter(year: int) -> date:
     return (datetime(year, 1, 1) + pd.offsets.Easter()).date()
 
 
-def daily_events(log: Log, until: int, kinds: Collection[str], nights: int = 1) -> Array:
-    """int64[2, days]: all events, and those of these kinds, on the log's whole days. The latest comes first.
+def daily_events(
+    log: Log, calendar: Calendar, dates: Calendar, kinds: Collection[str], nights: int = 1
+) -> list[tuple[Calendar, Array]]:
+    """All events, and those of these kinds, on the log's whole days: int64[days], the latest first.
 
-    They go back as far as is needed to judge so many `nights`.
+    Each are counted by `calendar` or, if most of their times are only dates, by `dates`. They go back as far as is
+    needed to judge so many `nights`.
     """
-    idle = max(0, (until - 1 - log.summary.newest) // DAY)
-    days = min((until - log.summary.oldest) // DAY, idle + nights + _LONGEST_YEAR + 14 * _WEEKS)
+    idle = max(0, (calendar.until - 1 - log.summary.newest) // DAY)
+    days = range(min((calendar.until - log.summary.oldest) // DAY + 2, idle + nights + _LONGEST_YEAR + 14 * _WEEKS) + 1)
+    edges = {each: np.array([each.edge(day) for day in days]) for each in (calendar, dates)}
+    midnights = np.union1d(edges[dates], (dates.until // DAY - np.array(days)) * DAY)  # a date may come as one in UTC
+    marks = np.unique(np.concatenate([*edges.values(), midnights, midnights + 1]))
 
     def count(block: Block) -> Array:
-        day = np.where(block.time < until, np.minimum((until - 1 - block.time) // DAY, days), days)
-        return np.stack([np.bincount(chosen, minlength=days + 1)[:days] for chosen in (day, day[block.is_kind(kinds)])])
+        place = np.searchsorted(marks, block.time, "right")
+        return np.stack(
+            [np.bincount(chosen, minlength=len(marks) + 1) for chosen in (place, place[block.is_kind(kinds)])]
+        )
 
-    return np.sum(log.blocks.map(count).collect(), axis=0)
+    series = []
+    for counts in np.sum(log.blocks.map(count).collect(), axis=0):
+        chosen = dates if 2 * counts[np.searchsorted(marks, midnights) + 1].sum() > counts[1:-1].sum() else calendar
+        before = np.cumsum(counts)[np.searchsorted(marks, edges[chosen][edges[chosen] >= log.summary.oldest])]
+        series.append((chosen, -np.diff(before)))
+    return series
 
 
 def shortfall(events: Array, new_days: int, calendar: Calendar, share: float) -> Shortfall | None:

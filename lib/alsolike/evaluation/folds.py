@@ -79,9 +79,10 @@ def rolling(log: Log, goal: Goal, folds: int) -> Iterator[Fold]:
 
 
 def _end(log: Log, goal: Goal) -> int:
-    """`as_of`, unless the log stops more than a horizon before it."""
+    """`as_of`, unless the log stops more than a horizon before it, or only stray times lead up to it."""
     summary = log.summary
-    return summary.newest + 1 if summary.as_of - summary.newest > _span(goal) else summary.as_of
+    stops_early = summary.last > summary.newest or summary.as_of - summary.newest > _span(goal)
+    return summary.newest + 1 if stops_early else summary.as_of
 
 
 def _span(goal: Goal) -> int:

@@ -41,7 +41,7 @@ def profile(log: Log, signals: Signals) -> Profile:
     periods = -(-span // length)
 
     def counts(block: Block) -> tuple[Any, ...]:
-        cells = block.kind.astype(np.int64) * periods + (block.time - oldest) // length
+        cells = block.kind.astype(np.int64) * periods + (block.time - oldest).clip(0, span - 1) // length
         by_period = np.bincount(cells, minlength=len(block.kinds) * periods).reshape(-1, periods)
         by_hour = np.bincount(block.time // _HOUR % 24, minlength=24)
         return block.kinds, by_period, by_hour, *np.unique(np.diff(block.offsets), return_counts=True)

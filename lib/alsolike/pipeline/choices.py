@@ -30,7 +30,7 @@ _SHOWN_FEATURES = 30
 def recipe_for(job: Job, log: Log, goal: Goal) -> Recipe:
     """The config's own, unless `auto` has chosen for it lately. A choice from after `as_of` has seen too much."""
     config, lifetime = job.config, clock.micros(job.config.keep.choice)
-    steps = job.workspace.steps("choices") if isinstance(config.model, Auto) else []
+    steps = job.current_steps("choices") if isinstance(config.model, Auto) else []
     for step in sorted(steps, key=lambda step: step.as_of)[::-1]:
         if 0 <= log.summary.as_of - step.as_of < lifetime and step.manifest()["config"] == _fingerprint(job):
             recipe = Recipe(model=step.manifest()["model"], fallback=config.fallback)

@@ -13,9 +13,7 @@ logger = logging.getLogger(__name__)
 def due(job: Job) -> None:
     """Scores the newest lists whose horizon has ended by `as_of`. Having none is no failure."""
     now = clock.now() if job.as_of is None else job.as_of
-    ended = [
-        step.as_of for step in job.workspace.steps("lists") if step.as_of + clock.micros(job.config.horizon) <= now
-    ]
+    ended = [step.as_of for step in job.current_steps("lists") if step.as_of + clock.micros(job.config.horizon) <= now]
     if ended:
         evaluate(replace(job, as_of=max(ended)))
     else:

@@ -120,8 +120,9 @@ def _with_carousels(job: Job, judged: judging.Judged, log: Log) -> judging.Judge
 
 def _time_and_lists(job: Job) -> tuple[int, Step | None]:
     """The job's `as_of`, or else that of our newest lists whose horizon has ended; and our lists for it, if any."""
-    steps = sorted(job.workspace.steps("lists"), key=lambda step: step.as_of)
-    found: dict[int, Step | None] = {step.as_of: None for step in job.workspace.steps("carousels")}
+    stored_steps = job.current_steps if job.as_of is None else job.workspace.steps
+    steps = sorted(stored_steps("lists"), key=lambda step: step.as_of)
+    found: dict[int, Step | None] = {step.as_of: None for step in stored_steps("carousels")}
     found |= {step.as_of: step for step in steps}
     found = {as_of: found[as_of] for as_of in sorted(found) if job.as_of in (None, as_of)}
     if job.config.evaluation.lists:
@@ -144,7 +145,7 @@ def _time_and_lists(job: Job) -> tuple[int, Step | None]:
 
 def _check_horizon(prepared: Prepared, as_of: int, end: int) -> None:
     """Half a horizon's truth would give metrics that look right and are not."""
-    log, newest = prepared.log, prepared.log.summary.newest
+    log, newest = prepared.log, prepared.log.summary.last
     if newest < as_of:
         raise InputError(
             f"The log has no events in the horizon from {clock.show(as_of)} to {clock.show(end)}, so there is nothing "

@@ -1,50 +1,194 @@
-"""Refusing a log or lists that look like an accident, while there are published tables to protect."""
+"""Refusing a source or lists that look like an accident, while there are published tables to protect."""
+
+import logging
 
 from alsolike import clock
 from alsolike.data.cleaning import TOO_LATE
 from alsolike.data.goal import Goal
-from alsolike.data.volume import DAY, Calendar, daily_events, shortfall
+from alsolike.data.source_stats import SourceStats
+from alsolike.data.timeline import DAY
+from alsolike.data.volume import Calendar, daily_events, shortfall
 from alsolike.errors import InputError
-from alsolike.pipeline.job import Job
+from alsolike.pipeline.job import Config, Job
+from alsolike.pipeline.list_stats import ListStats
+from alsolike.pipeline.nightly_settings import Guards
+from alsolike.pipeline.publications import RECOMMENDATIONS, Publication
 from alsolike.store.inputs import Prepared
 
-_FEWEST_USERS = 20
+logger = logging.getLogger(__name__)
+
+_FEWEST_LISTS = 20
+_FEWEST_ITEMS = 5
+_FEWEST_ROWS_LOST = 3
+_MOST_FALLBACK_RISE = 1 / 3
+_LIVE = 30 * DAY
+_HISTORIC_DAYS = 3
 _REMEDY = "Nothing was published. Check the source, or pass --force if this is right"
 
 
-def check_source(job: Job, prepared: Prepared, goal: Goal) -> None:
-    summary = prepared.log.summary
-    if not job.published or (job.as_of is not None and summary.as_of < job.published[0]):
+def check_source(job: Job, prepared: Prepared, goal: Goal, table: str | None = None) -> None:
+    """Against that table, or else the lists or the carousels, whichever were published last."""
+    source, limits = prepared.source, job.config.guards
+    before = _displaced(job, prepared, table or job.last_published)
+    if days := source.loaded_twice(before.source if before else None):
+        first, last = (_day(day * DAY) for day in (days[0], days[-1]))
+        found = f"Most rows have a duplicate on {len(days):,} days from {first} to {last}, as if they were loaded twice"
+        if before and before.source and limits.events:
+            raise InputError(f"{found}. {_REMEDY}.")
+        logger.warning("%s. Each copy counts.", found)
+    if before is None:
         return
-    # Without --as-of, a source that has lost its last days only looks like a backfill.
-    until = max(summary.as_of, published := job.published[0])
-    check_users(job, until, summary.users)
-    if job.config.guards.events and summary.dated and not _was_accepted(job, prepared, until):
-        _check_events(job, prepared, goal, until, -((published - until) // DAY) or 7)
+    if lists := before.lists.get(RECOMMENDATIONS):
+        _check_lists_left("users", source.users, lists.lists, limits)
+    elif before.source:
+        _check_lists_left("users", source.users, before.source.users, limits)
+    _check_tables(source, before, limits)
+    if limits.events and prepared.log.summary.dated:
+        _check_end(job, prepared, before)
+        _check_days(job, prepared, goal, before)
+    if not prepared.as_of_given:
+        _check_growth(job, source, before)
 
 
-def check_users(job: Job, as_of: int, users: int) -> None:
-    published, before = job.published or (as_of, 0)
-    if published <= as_of and before >= _FEWEST_USERS and users < job.config.guards.users * before:
-        raise InputError(f"Only {users:,} users would have a list, where {before:,} have one now. {_REMEDY}.")
+def check_tables(job: Job, prepared: Prepared) -> None:
+    """For `rules.exclude`, which is read after the log was prepared."""
+    if before := _displaced(job, prepared, RECOMMENDATIONS):
+        _check_tables(prepared.source, before, job.config.guards)
 
 
-def _was_accepted(job: Job, prepared: Prepared, until: int) -> bool:
-    """Whether this is a rerun on a source that has lost nothing since."""
-    same_time = (step for step in job.workspace.steps("logs") if step.as_of == until)
-    return any(step.manifest()["events"] <= prepared.log.summary.events for step in same_time)
+def check_lists(job: Job, prepared: Prepared, table: str, name: str, now: ListStats, limited: bool = False) -> None:
+    """`name` is the table's, or a carousel's. The lists of a `limited` refresh are no sample of the others."""
+    published = _displaced(job, prepared, table)
+    if not published or not (before := published.lists.get(name)):
+        return
+    limits, is_carousel = job.config.guards, table != RECOMMENDATIONS
+    if not limited and not is_carousel:
+        _check_lists_left("users", now.lists, before.lists, limits)
+    if not now.is_comparable(before):
+        return
+    if not limited and is_carousel:
+        _check_lists_left(f"items of the carousel {name!r}", now.lists, before.lists, limits)
+    if found := collapse(now, before, limits.lists, limited):
+        raise InputError(
+            f"{f'In the carousel {name!r}' if is_carousel else 'In the lists'}, {found}. Nothing was published. "
+            "Check `items`, `rules` and the events, or pass --force if this is right."
+        )
 
 
-def _check_events(job: Job, prepared: Prepared, goal: Goal, until: int, new_days: int) -> None:
-    everything, targets = daily_events(prepared.log, until, goal.targets)
-    calendar = Calendar(until, job.config.timezone, job.config.guards.closed)
-    for what, events in {"events": everything, f"{' or '.join(goal.targets)} events": targets}.items():
-        found = shortfall(events, new_days, calendar, job.config.guards.events) if len(events) else None
-        # A source that goes on for a day or more after `as_of` was loaded, and those days were quiet.
-        if found and prepared.dropped.get(TOO_LATE, 0) < everything.sum() / max(1, (everything > 0).sum()):
-            start, end = (clock.show(until - day * DAY) for day in (found.days.stop, found.days.start))
+def collapse(now: ListStats, before: ListStats, share: float, limited: bool = False) -> str | None:
+    """How the lists have become much poorer than before, if they have."""
+    if now.eligible and before.eligible and before.eligible >= _FEWEST_ITEMS and now.eligible < share * before.eligible:
+        return f"only {now.eligible:,} items may be recommended, where {before.eligible:,} could be before"
+    if limited or not share:
+        return None
+    # How widely a model spreads its lists varies from night to night, so this has to fall further.
+    if before.items >= _FEWEST_ITEMS and now.items < share**2 * before.items:
+        return f"only {now.items:,} different items would appear, where {before.items:,} do now"
+    if before.lists < _FEWEST_ITEMS:
+        return None
+    if (length := now.total / now.lists) < share * (earlier := before.total / before.lists):
+        return f"a list would have {length:.1f} items on average, where it has {earlier:.1f} now"
+    fallback, earlier = now.fallback_share(now.model), before.fallback_share(now.model)
+    if before.lists >= _FEWEST_LISTS and fallback > earlier + _MOST_FALLBACK_RISE:
+        return (
+            f"{fallback:.0%} of the rows would come from fallbacks instead of {now.model}, where {earlier:.0%} do now"
+        )
+    return None
+
+
+def may_be_backfill(job: Job, prepared: Prepared, table: str) -> bool:
+    """Whether the log's `as_of` was asked for, so that a table of a later one stays."""
+    before = job.published(table)
+    return prepared.as_of_given and not (before and before.is_ahead_by_mistake(prepared.log.summary.as_of))
+
+
+def _displaced(job: Job, prepared: Prepared, table: str) -> Publication | None:
+    """What this log would replace. A backfill replaces nothing."""
+    before = job.published(table)
+    is_earlier = before and prepared.log.summary.as_of < before.as_of
+    return None if is_earlier and may_be_backfill(job, prepared, table) else before
+
+
+def _check_lists_left(owners: str, now: int, before: int, limits: Guards) -> None:
+    if before >= _FEWEST_LISTS and now < limits.users * before:
+        raise InputError(f"Only {now:,} {owners} would have a list, where {before:,} have one now. {_REMEDY}.")
+
+
+def _check_tables(source: SourceStats, before: Publication, limits: Guards) -> None:
+    for name, now in source.table_rows.items():
+        earlier = before.source.table_rows.get(name, 0) if before.source else 0
+        if now < limits.tables * earlier and (not now or earlier - now >= _FEWEST_ROWS_LOST):
+            raise InputError(
+                f"`{name}` looks cut short: it has {now:,} usable rows, and had {earlier:,} for the published tables. "
+                f"{_REMEDY}."
+            )
+
+
+def _check_end(job: Job, prepared: Prepared, before: Publication) -> None:
+    """An earlier end is no loss if only a row or two have gone, such as a return or a stray time."""
+    source = prepared.source
+    if before.source:
+        until = source.as_of if prepared.as_of_given else clock.now() + DAY
+        lost = source.lost_from_the_end(before.source, until, before.inputs == job.config.inputs_hash)
+        found = f"the published tables were made from {lost:,} later events, up to {_day(before.source.newest)}"
+    else:
+        lost = source.as_of + DAY <= before.as_of and source.is_silent_until(before.as_of)
+        found = f"the published tables are as of {clock.show(before.as_of)}"
+    if lost:
+        raise InputError(
+            f"The source looks stalled, or has lost its last days: it ends at {clock.show(source.newest)}, "
+            f"and {found}. {_REMEDY}."
+        )
+
+
+def _check_days(job: Job, prepared: Prepared, goal: Goal, before: Publication) -> None:
+    source, config = prepared.source, job.config
+    until, published = source.as_of, before.as_of
+    if not prepared.as_of_given:
+        until, published = source.newest + 1, before.source.newest + 1 if before.source else published
+        if until < published:
+            return  # these days have been judged
+    if until == published and before.source and source.events >= before.source.events:
+        return  # a rerun on a source that has lost nothing since
+    new_days = max(1, round((until - published) / DAY)) if until > published else 7
+    calendar = Calendar(until, config.timezone, config.guards.closed)
+    series = daily_events(prepared.log, calendar, calendar.whole_dates(prepared.as_of_given, clock.now()), goal.targets)
+    everything = series[0][1]
+    # A source that goes on for a day or more after `as_of` was loaded, and those days were quiet.
+    if prepared.dropped.get(TOO_LATE, 0) >= everything.sum() / max(1, (everything > 0).sum()):
+        return
+    for what, (days, events) in zip(["events", f"{' or '.join(goal.targets)} events"], series, strict=True):
+        if found := shortfall(events, new_days, days, config.guards.events) if len(events) else None:
+            start, end = (clock.show(days.edge(day)) for day in (found.days.stop, found.days.start))
             raise InputError(
                 f"The source looks {'half loaded' if found.events else 'stalled'}: it has {found.events:,} {what} "
                 f"from {start} to {end}, where about {found.usual:,} are usual. {_REMEDY}, or name closed days in "
                 "`guards.closed`."
             )
+
+
+def _check_growth(job: Job, source: SourceStats, before: Publication) -> None:
+    """Without --as-of, only the clock tells a stalled source from a rerun."""
+    if not before.source or source.has_grown(before.source):
+        return
+    config = job.config
+    if config.guards.events and before.config == config.whole_hash:
+        since = before.unchanged[0]
+        # A log that had long ended when it was published is somebody's experiment, until it is run day after day.
+        is_scheduled = since - source.newest < _LIVE or len(before.unchanged) >= _HISTORIC_DAYS
+        if is_scheduled and is_overdue(source, range(since, clock.now()), config):
+            raise InputError(
+                f"The source looks stalled: it has had no new events since it was published on {_day(since)}. "
+                f"{_REMEDY}, or lengthen `guards.stalled`."
+            )
+    logger.warning("The source has no new events since the last publish. If this is no rerun, it has stalled.")
+
+
+def is_overdue(source: SourceStats, idle: range, config: Config) -> bool:
+    """Whether the source should have grown in that time."""
+    closed = sum(clock.parse(day.isoformat(), config.timezone) in idle for day in set(config.guards.closed))
+    return len(idle) > clock.micros(config.guards.stalled) + (2 * source.longest_silence + closed) * DAY
+
+
+def _day(time: int) -> str:
+    return clock.show(time)[:10]

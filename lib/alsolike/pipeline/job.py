@@ -1,20 +1,20 @@
 """What every job has: its config, Spark, the output folder and a tracker."""
 
+import hashlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
-from pyspark.sql import functions as F
 
-from alsolike.data.columns import AS_OF, RANK
 from alsolike.engine.checkpoints import FOLDER_SETTING
 from alsolike.errors import InputError, conceal
 from alsolike.pipeline.nightly_settings import Guards, Refresh
+from alsolike.pipeline.publications import RECOMMENDATIONS, RELATED_TABLE, Publication, counted, recorded
 from alsolike.pipeline.work import Task, Work
 from alsolike.store.files import Files
 from alsolike.store.inputs import IdTypeSettings
@@ -23,7 +23,7 @@ from alsolike.store.session import open_session, session_settings
 from alsolike.store.sources import Source
 from alsolike.store.tables import Table
 from alsolike.store.tracking import Tracker, Tracking
-from alsolike.store.workspace import Retention, Workspace, new_run_id
+from alsolike.store.workspace import Kind, Retention, Step, Workspace, new_run_id
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +60,12 @@ class Config(Task):
     def reads_catalog(self) -> bool:
         return bool(self.catalog) or super().reads_catalog
 
+    @property
+    def whole_hash(self) -> str:
+        """Of all but how the job is guarded and run."""
+        described = self.model_dump_json(exclude={"guards", "spark", "mlflow"}, exclude_unset=True)
+        return hashlib.sha256(described.encode()).hexdigest()
+
     def conceal_secrets(self) -> None:
         conceal(os.environ, self.spark, *(source.options for source in self.sources if source))
 
@@ -69,6 +75,7 @@ class Job(Work):
     config: Config
     tracker: Tracker
     run: str
+    _published: dict[str, Publication | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -77,13 +84,28 @@ class Job(Work):
     def table(self, name: str) -> Table:
         return Table.under(self.spark, self.config.output, name, self.config.catalog)
 
+    def published(self, name: str) -> Publication | None:
+        """That table, as this job first found it."""
+        if name not in self._published:
+            self._published[name] = self._recorded(name) or counted(self.table(name), self.workspace)
+        return self._published[name]
+
     @cached_property
-    def published(self) -> tuple[int, int] | None:
-        """The `as_of` of the tables that this job found, and how many users had a list."""
-        if (lists := self.table("recommendations").read()) is not None:
-            found = lists.where(F.col(RANK) == 1).agg(F.unix_micros(F.min(AS_OF)), F.count("*")).collect()[0]
-            return (found[0], found[1]) if found[1] else None
-        return None if (as_of := self.table("related").as_of()) is None else (as_of, 0)
+    def _recorded(self) -> Callable[[str], Publication | None]:
+        return cache(lambda name: recorded(self.table(name)))
+
+    @cached_property
+    def last_published(self) -> str:
+        """The name of the lists' table or of the carousels', whichever was written later."""
+        runs = {name: found.run for name in (RECOMMENDATIONS, RELATED_TABLE) if (found := self._recorded(name))}
+        if not runs:
+            return RELATED_TABLE if self.table(RECOMMENDATIONS).read() is None else RECOMMENDATIONS
+        return max(runs, key=runs.__getitem__)
+
+    def current_steps(self, kind: Kind) -> list[Step]:
+        """Without those of a later `as_of` that the published tables have since gone back on."""
+        published = self._recorded(self.last_published)
+        return [step for step in self.workspace.steps(kind) if not (published and published.supersedes(step))]
 
     def writing(self) -> AbstractContextManager[None]:
         """Inside, no other job changes the tables."""

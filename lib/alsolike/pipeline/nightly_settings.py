@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from alsolike.settings import Settings, as_list
+from alsolike.settings import Duration, Settings, as_list
 from alsolike.store.inputs import UserSource
 
 _MOST_CLOSED_DAYS = 366
@@ -28,7 +28,14 @@ class Guards(Settings):
     users: float = Field(0.5, ge=0, lt=1)
     """The least share of the published number of users that a run must have. 0 turns this guard off."""
     events: float = Field(0.6, ge=0, lt=1)
-    """The least share of its usual events that the latest day must have; less if the log is erratic. 0 is off."""
+    """The least share of its usual events that the latest day must have; less if the log is erratic. 0 turns off
+    all guards on the events' days."""
+    tables: float = Field(0.75, ge=0, lt=1)
+    """The least share of their earlier rows that `items`, `users` and `rules.exclude` must have. 0 is off."""
+    lists: float = Field(0.5, ge=0, lt=1)
+    """The least share of their published length and of their eligible items that lists must keep. 0 is off."""
+    stalled: Duration = timedelta(hours=36)
+    """Without `--as-of`, how long the source may go without new events; longer if the log has quiet days."""
     closed: Annotated[list[date], BeforeValidator(_each_date)] = []
     """Dates, or spans such as `2025-12-24..2026-01-02`, that will be quiet although the log does not show it."""
 

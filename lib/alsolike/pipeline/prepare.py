@@ -1,17 +1,17 @@
 """prepare: read and clean the log, fix `as_of`, and store the blocks for later jobs."""
 
 import csv
-import hashlib
 import io
-import json
 import logging
+from dataclasses import asdict
 
 from alsolike import clock
 from alsolike.data.goal import Goal
-from alsolike.data.log import Log
+from alsolike.data.source_stats import SourceStats
 from alsolike.errors import InputError, redacted
 from alsolike.pipeline import guards
 from alsolike.pipeline.job import Job
+from alsolike.pipeline.publications import stored_log
 from alsolike.pipeline.work import Work
 from alsolike.scoring.user_lists import IdTypes
 from alsolike.store.inputs import Prepared
@@ -46,8 +46,9 @@ def store(job: Job, prepared: Prepared) -> None:
         step.write_value("index", (log.catalogue, log.summary))
         if prepared.set_aside:
             _write_unreadable(step, prepared)
-        counts = {"events": log.summary.events, "dropped": prepared.dropped}
-        step.complete({"inputs": _fingerprint(job), "id_types": prepared.id_types.names(), **counts})
+        counts = {"events": log.summary.events, "dropped": prepared.dropped, "source": asdict(prepared.source)}
+        inputs = {"inputs": job.config.inputs_hash, "as_of_given": prepared.as_of_given}
+        step.complete({**inputs, "id_types": prepared.id_types.names(), **counts})
         job.workspace.clean_up("logs", job.config.keep.logs)
 
 
@@ -58,14 +59,19 @@ def load(job: Job) -> tuple[Prepared, Goal]:
         when = "" if job.as_of is None else f" for {clock.show(job.as_of)}"
         raise InputError(f"No log has been prepared{when} under {job.config.output}. Run `alsolike prepare` first.")
     step, manifest = steps[-1], steps[-1].manifest()
-    if manifest["inputs"] != _fingerprint(job):
+    if manifest["inputs"] != job.config.inputs_hash:
         raise InputError("The config's sources have changed since the log was prepared. Run `alsolike prepare` again.")
     with job.stage("load_log", f"Loading the log as of {clock.show(step.as_of)}"):
-        catalogue, summary = step.read_value("index")
-        log = Log(step.read_shards("blocks", len(summary.block_users)).keep(), catalogue, summary)
-        prepared = Prepared(log, IdTypes.named(manifest["id_types"]), manifest["dropped"])
+        prepared = Prepared(
+            stored_log(step),
+            IdTypes.named(manifest["id_types"]),
+            manifest["dropped"],
+            stats=SourceStats(**manifest["source"]) if "source" in manifest else None,
+            as_of_given=job.as_of is not None or manifest.get("as_of_given", False),
+            run=step.run if "as_of_given" in manifest else "",
+        )
         _track(job, prepared)
-        return prepared, job.config.goal(log)
+        return prepared, job.config.goal(prepared.log)
 
 
 def _write_unreadable(step: Step, prepared: Prepared) -> None:
@@ -73,11 +79,6 @@ def _write_unreadable(step: Step, prepared: Prepared) -> None:
     csv.writer(text := io.StringIO()).writerows([("source", "reason", "row"), *rows])
     step.files.write_text(path := f"{step.folder}/unreadable.csv", text.getvalue())
     logger.info("Set %s unreadable rows aside in %s", f"{len(rows):,}", path)
-
-
-def _fingerprint(job: Job) -> str:
-    """A hash, because the sources' options may hold credentials."""
-    return hashlib.sha256(json.dumps(job.config.described(), sort_keys=True).encode()).hexdigest()
 
 
 def _track(job: Work, prepared: Prepared) -> None:

@@ -19,16 +19,16 @@ from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError, suggest
 from alsolike.evaluation.verdicts import by_model
-from alsolike.pipeline import prepare
+from alsolike.pipeline import guards, prepare
 from alsolike.pipeline.job import Job
 from alsolike.pipeline.judging import Labels, write_rows
-from alsolike.pipeline.publishing import publish
+from alsolike.pipeline.publishing import Output, publish
 from alsolike.pipeline.terminal import print_table
 from alsolike.pipeline.work import Work
 from alsolike.ratings.comparison import Outcome
 from alsolike.ratings.pairs import RATING, Pairs, Questions, answers, questions
 from alsolike.scoring.user_lists import IdTypes
-from alsolike.store.inputs import id_type
+from alsolike.store.inputs import Prepared, id_type
 from alsolike.store.names import find_column
 
 logger = logging.getLogger(__name__)
@@ -50,12 +50,14 @@ def ratings(job: Job) -> None:
     job.table("metrics").read()
     pairs = open_pairs(job)
     pairs = pairs and (pairs[0], _output_types(job, pairs[1]))
-    log, goal, scale = _read(job)
-    found = compared(job, log, goal, scale, pairs)
+    prepared, goal, scale = _read(job)
+    if pairs:
+        guards.check_source(job, prepared, goal, PREDICTED)
+    found = compared(job, prepared.log, goal, scale, pairs)
     _show(job, found.outcome)
     write_rows(job, "metrics", labels_of(job), {found.outcome.as_of: found.outcome.errors.metrics()})
     if found.predicted is not None:
-        publish(job, log.summary.as_of, {PREDICTED: found.predicted})
+        publish(job, prepared, Output({PREDICTED: found.predicted}))
 
 
 def compared(
@@ -83,12 +85,12 @@ def labels_of(job: Work) -> Labels:
     return {"method": f"ratings_{job.config.ratings.split}", "k": None, "horizon": None}
 
 
-def _read(job: Job) -> tuple[Log, Goal, tuple[float, float]]:
+def _read(job: Job) -> tuple[Prepared, Goal, tuple[float, float]]:
     """The log, and its lowest and highest rating."""
     any_repeats = job.config.model_copy(update=IMPLIED_CHOICES)
     try:
         prepared, goal = prepare.read(replace(job, config=any_repeats))
-        return prepared.log, goal, rating_range(prepared.log, goal.targets)
+        return prepared, goal, rating_range(prepared.log, goal.targets)
     except InputError as error:
         if not isinstance(error, NoRatings) and NO_VALUE not in str(error):
             raise

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from alsolike.data.goal import Goal
-from alsolike.data.log import Log
 from alsolike.pipeline import guards, prepare, recommend, related, rules, train
 from alsolike.pipeline.job import Job
 from alsolike.pipeline.publishing import id_types, publish
@@ -17,7 +16,7 @@ class Cleared:
     goal: Goal
     plans: list[Plan]
     types: IdTypes
-    to_score: Log
+    to_score: Prepared
     """With the users' exclusions."""
 
 
@@ -27,7 +26,7 @@ def run(job: Job) -> None:
     prepare.store(job, prepared)
     recommender = train.fit_and_store(job, log, ready.goal)
     lists = recommend.make_lists(job, ready.to_score, ready.goal, recommender, ready.types)
-    publish(job, log.summary.as_of, lists, related.make_carousels(job, ready.plans, log, ready.goal, ready.types))
+    publish(job, ready.to_score, lists, related.make_carousels(job, ready.plans, prepared, ready.goal, ready.types))
 
 
 def cleared(job: Job, prepared: Prepared, goal: Goal) -> Cleared:
@@ -35,6 +34,6 @@ def cleared(job: Job, prepared: Prepared, goal: Goal) -> Cleared:
     log, goal = prepared.log, rules.with_matches(job, goal)
     job.config.check(log, goal)
     rules.announce(job, log, goal)
-    ready = Cleared(goal, related.plans(job, log, goal), id_types(job, prepared), rules.excluding(job, log))
+    plans, types = related.plans(job, log, goal), id_types(job, prepared)
     guards.check_source(job, prepared, goal)
-    return ready
+    return Cleared(goal, plans, types, recommend.excluding(job, prepared))

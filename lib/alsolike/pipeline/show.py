@@ -17,8 +17,8 @@ from alsolike.evaluation.report import titles_of
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.pipeline import prepare, train
 from alsolike.pipeline.job import Job
+from alsolike.pipeline.publications import CAROUSEL, RELATED
 from alsolike.pipeline.recommend import EVERYONE
-from alsolike.pipeline.related import CAROUSEL, RELATED
 from alsolike.pipeline.terminal import print_table
 from alsolike.scoring.rules import numbers_of
 from alsolike.scoring.user_lists import UserLists

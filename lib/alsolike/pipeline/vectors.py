@@ -9,7 +9,6 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
 from pyspark.sql.types import DataType, DoubleType, StructField, StructType
 
-from alsolike import clock
 from alsolike.data.columns import ITEM, RANK, SCORE, USER
 from alsolike.data.goal import Goal
 from alsolike.data.log import Log
@@ -17,10 +16,10 @@ from alsolike.data.matrix import Ranges
 from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.evaluation.report import titles_of
 from alsolike.kernels.jit import Array
-from alsolike.pipeline import prepare
+from alsolike.pipeline import guards, prepare
 from alsolike.pipeline.job import Job
 from alsolike.pipeline.judging import write_rows
-from alsolike.pipeline.publishing import id_types, publish
+from alsolike.pipeline.publishing import Output, id_types, publish
 from alsolike.pipeline.terminal import print_table
 from alsolike.pipeline.vector_settings import RELATED
 from alsolike.pipeline.work import Work
@@ -46,15 +45,13 @@ def vectors(job: Job) -> None:
         job.table(name).read()
     pairs = settings.pairs.read(job.spark) if settings.pairs else None
     prepared, goal = prepare.read(job)
+    guards.check_source(job, prepared, goal, VECTORS)
     log, as_of, item_type = prepared.log, prepared.log.summary.as_of, id_types(job, prepared).item
     if published is not None and not job.config.id_types.item:
         item_type = published.schema[ITEM].dataType
     outcome, tables = made(job, log, goal, item_type, pairs)
     _report(job, log, outcome)
-    if (newest := job.table(VECTORS).as_of()) is not None and newest > as_of:
-        logger.warning("The published vectors are newer (%s) and stay.", clock.show(newest))
-    else:
-        publish(job, as_of, tables)
+    publish(job, prepared, Output(tables))
     if outcome.metrics:
         write_rows(job, "metrics", LABELS, {as_of: outcome.metrics})
 

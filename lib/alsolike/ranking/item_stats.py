@@ -45,7 +45,7 @@ class Reader:
         weights = self.weigher.events(block)
         role = np.array([roles.get(kind, d.IGNORED) for kind in block.kinds], np.int8)[block.kind]
         role[weights == 0] = d.IGNORED
-        age, pause = (block.newest - block.time) / self.horizon, min(_LONGEST_PAUSE / self.horizon, 1 / 16)
+        age, pause = block.ages / self.horizon, min(_LONGEST_PAUSE / self.horizon, 1 / 16)
         return d.dossiers(
             Rows(block.offsets, block.item, weights), role, age, len(self.others), block.item_count, pause
         )
@@ -138,7 +138,8 @@ def _derived(sums: Array, others: list[str], span: float) -> dict[str, Array]:
     def mean(total: Array, count: Array, doubt: float = 3) -> Array:
         return (total + doubt * total.sum() / max(count.sum(), 1e-9)) / (count + doubt)
 
-    age = np.where(users > 0, sums[_OLDEST] - 1, span)  # windows hold no item without events, so none counts as new
+    # Windows hold no item without events, so none counts as new. A placeholder date makes none older than the log.
+    age = np.where(users > 0, np.minimum(sums[_OLDEST] - 1, span), span)
     columns = {"users": logged(users), "visits_per_user": np.log(mean(visits, users) + 1e-3)}
     columns |= {f"users_half_life_{life:g}": logged(counts) for life, counts in decayed.items()}
     columns |= {f"users_in_{window:g}": logged(counts) for window, counts in windows.items()}

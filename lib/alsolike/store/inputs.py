@@ -1,8 +1,11 @@
 """The config's `events`, `items` and `users`, read into a Log."""
 
+import hashlib
+import json
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
@@ -26,8 +29,9 @@ from alsolike.data.columns import ITEM, USER
 from alsolike.data.faults import TORN, UNSETTLED
 from alsolike.data.findings import Finding, added, log_finding, unreadable_among
 from alsolike.data.log import Log
-from alsolike.data.packing import Users, pack, within_lookback
+from alsolike.data.packing import Users, pack
 from alsolike.data.signal_settings import SignalSettings
+from alsolike.data.source_stats import SourceStats
 from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError, suggest
 from alsolike.scoring.user_lists import IdTypes, common_type
@@ -40,6 +44,7 @@ __all__ = ["EventSource", "IdTypeSettings", "Inputs", "ItemSource", "Prepared", 
 
 logger = logging.getLogger(__name__)
 
+_STRAY = "a time far from the rest of the log, which steers nothing"
 _SAVES_A_PASS = {TORN: "`options: {multiLine: true}`", UNSETTLED: "`decimal`"}
 
 
@@ -59,6 +64,15 @@ class Prepared:
     """Among the events that are kept."""
     set_aside: list[tuple[str, Finding]] = field(default_factory=list)
     """Unreadable rows, by the place of their source."""
+    stats: SourceStats | None = None
+    as_of_given: bool = False
+    """Only then can it be a backfill."""
+    run: str | None = None
+    """Of a log that was stored, the run that read it; empty if it is not known to have passed the guards."""
+
+    @cached_property
+    def source(self) -> SourceStats:
+        return self.stats or SourceStats.of(self.log)
 
     @property
     def rows_read(self) -> int:
@@ -96,6 +110,11 @@ class Inputs(SignalSettings):
         ignored = {"ignored": self.ignored_kinds} if self.ignored_kinds else {}
         return self.model_dump(mode="json", include=keys, exclude_unset=True) | ignored
 
+    @property
+    def inputs_hash(self) -> str:
+        """A hash, because the sources' options may hold credentials."""
+        return hashlib.sha256(json.dumps(self.described(), sort_keys=True).encode()).hexdigest()
+
     def read(self, spark: SparkSession, as_of: int | None, events_per_block: int, uncut: bool = False) -> Prepared:
         """The log before `as_of`. With `uncut`, the lookbacks are left for the caller to apply at some earlier time."""
         items = users = None
@@ -116,11 +135,12 @@ class Inputs(SignalSettings):
             found, rows = cleaned.dropped_from(number), rows_before_where[number] or fates.total()
             set_aside += unreadable_among(source.place, found, fates.total())
             findings += [Finding("failed `where`", rows - fates.total()), *found]
-        log, oddities = pack(cleaned, items, users, events_per_block)
-        log = log if uncut else within_lookback(log)
+        log, oddities, stats = pack(cleaned, items, users, events_per_block, uncut)
+        oddities += [Finding(_STRAY, log.summary.strays)] if log.summary.strays else []
         too_old = Finding("older than lookback", sum(cleaned.fates, Counter())[KEPT] - log.summary.events)
         dropped = [finding for finding in added([*findings, too_old]) if finding.count]
-        prepared = Prepared(log, id_types, {found.reason: found.count for found in dropped}, oddities, set_aside)
+        counts = {found.reason: found.count for found in dropped}
+        prepared = Prepared(log, id_types, counts, oddities, set_aside, stats, as_of is not None)
         _report(prepared, dropped)
         return prepared
 

@@ -1,0 +1,98 @@
+"""What is known of the published tables: the counts that the run which wrote them left in `_alsolike/published`.
+
+A table's last commit names that run, so a rollback brings back the earlier counts too. They hold no ids.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import timedelta
+from itertools import pairwise
+from typing import Any
+
+from pyspark.sql import functions as F
+
+from alsolike import clock
+from alsolike.data.columns import ITEM
+from alsolike.data.log import Log
+from alsolike.data.source_stats import SourceStats
+from alsolike.data.timeline import DAY
+from alsolike.pipeline.list_stats import ListStats
+from alsolike.store.files import Files, literal
+from alsolike.store.tables import Table
+from alsolike.store.workspace import Step, Workspace, new_run_id
+
+RECOMMENDATIONS, RELATED_TABLE = "recommendations", "related"
+CAROUSEL, RELATED = "carousel", "related_id"
+
+_MISTYPED = 300 * DAY
+
+
+@dataclass(frozen=True)
+class Publication:
+    as_of: int
+    """When the table was last replaced as a whole."""
+    run: str = ""
+    source: SourceStats | None = None
+    inputs: str | None = None
+    """A hash of the config's sources."""
+    lists: dict[str, ListStats] = field(default_factory=dict)
+    """Of `recommendations`, or of each carousel."""
+    config: str | None = None
+    """A hash of the whole config."""
+    unchanged: list[int] = field(default_factory=list)
+    """When it was published with these events and this config: the first time, and once for each later day."""
+    superseded: list[tuple[int, str]] = field(default_factory=list)
+    """Each `as_of` that has replaced a later one, with the run that read its log."""
+    read_by: str = ""
+    """The run that read its log."""
+
+    def is_ahead_by_mistake(self, as_of: int) -> bool:
+        """Whether only mistyped times, which earlier versions took for the log's end, put it after that time."""
+        source = self.source
+        return bool(source and source.newest < as_of and source.newest + _MISTYPED <= source.last == self.as_of - 1)
+
+    def supersedes(self, step: Step) -> bool:
+        return any(step.as_of > as_of and step.run < run for as_of, run in self.superseded)
+
+
+def stored_log(step: Step) -> Log:
+    catalogue, summary = step.read_value("index")
+    return Log(step.read_shards("blocks", len(summary.block_users)).keep(), catalogue, summary)
+
+
+def recorded(table: Table) -> Publication | None:
+    files, run = Files(table.spark), table.note().get("run")
+    if not run or not files.exists(path := f"{_folder(table)}/{run}.json"):
+        return None
+    found: dict[str, Any] = json.loads(files.read_text(path))
+    found["source"] = found["source"] and SourceStats(**found["source"])
+    found["lists"] = {name: ListStats(**stats) for name, stats in found["lists"].items()}
+    return Publication(**found)
+
+
+def counted(table: Table, workspace: Workspace) -> Publication | None:
+    """For a table without a record: what its rows tell, and the log that was prepared for it, if that is left."""
+    if (rows := table.read()) is None or (as_of := table.as_of()) is None:
+        return None
+    name, run, lists = table.path.rpartition("/")[2], table.note().get("run", ""), {}
+    if name == RECOMMENDATIONS:
+        lists = ListStats.of_table(rows, F.lit(name), ITEM)
+    elif name == RELATED_TABLE:
+        lists = ListStats.of_table(rows, F.col(CAROUSEL), RELATED)
+    for step in [step for step in workspace.steps("logs") if step.as_of == as_of and step.run <= run][-1:]:
+        return Publication(as_of, run, SourceStats.of(stored_log(step)), step.manifest()["inputs"], lists)
+    return Publication(as_of, run, lists=lists)
+
+
+def record(table: Table, new: Publication, before: Publication | None, keep: timedelta) -> None:
+    """Before the table's commit. An earlier record stays for as long as its version: `keep` from the next."""
+    files, folder, expired = Files(table.spark), _folder(table), new_run_id(clock.now() - clock.micros(keep))
+    for name, successor in pairwise(sorted(files.changed_at(f"{literal(folder)}/*"))):
+        if successor < expired and not (before and name == f"{before.run}.json"):
+            files.delete(f"{folder}/{name}")
+    files.write_text(f"{folder}/{new.run}.json", json.dumps(asdict(new)))
+
+
+def _folder(table: Table) -> str:
+    output, _, name = table.path.rpartition("/")
+    return f"{output}/_alsolike/published/{name}"
