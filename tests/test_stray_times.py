@@ -69,7 +69,7 @@ def test_other_strays_are_kept_and_steer_nothing(days, as_of):
         pytest.param([0, 1, 2, 3, 800], id="five rows"),
         pytest.param([*range(0, 12000, 400), 12300], id="an event a year"),
         pytest.param([*np.arange(3000) / 50, *800 + np.arange(100) / 10], id="a revived shop"),
-        pytest.param([0] * 3000 + [19000, 19001, 19002], id="nearly all placeholders"),
+        pytest.param([0, 1e-5] * 1500 + [19000, 19001, 19002], id="nearly all placeholders"),
         pytest.param([*range(0, 2000, 200), *2000 + np.arange(3000) / 50], id="a thin early history"),
     ],
 )

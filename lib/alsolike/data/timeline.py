@@ -90,7 +90,8 @@ class Timeline:
         lately = self.events[start : end + 1][-_USUAL_DAYS:]
         few = min(most, max(_FEW, np.median(lately) if len(lately) >= 7 else 0))
         # If nearly all rows have one placeholder, it is the others whose times are true.
-        end = len(until) - 1 if self.first[start] == self.last[end] else int(np.searchsorted(until, until[-1] - few))
+        is_placeholder = self.last[end] - self.first[start] < DAY // 24
+        end = len(until) - 1 if is_placeholder else int(np.searchsorted(until, until[-1] - few))
         return min(max(start, _PLACEHOLDER_DAYS), end), end
 
     def _before_pauses(self, least: int) -> Array:

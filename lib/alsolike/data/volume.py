@@ -102,7 +102,10 @@ def daily_events(
     for counts in np.sum(log.blocks.map(count).collect(), axis=0):
         chosen = dates if 2 * counts[np.searchsorted(marks, midnights) + 1].sum() > counts[1:-1].sum() else calendar
         before = np.cumsum(counts)[np.searchsorted(marks, edges[chosen][edges[chosen] >= log.summary.oldest])]
-        series.append((chosen, -np.diff(before)))
+        events = -np.diff(before)
+        # Events on a date that is under way show that the empty days before it were closed.
+        closed = int(np.argmax(events > 0)) if events.any() and chosen.until <= log.summary.newest else 0
+        series.append((replace(chosen, until=chosen.edge(closed)), events[closed:]))
     return series
 
 
