@@ -104,7 +104,9 @@ def daily_events(
         before = np.cumsum(counts)[np.searchsorted(marks, edges[chosen][edges[chosen] >= log.summary.oldest])]
         events = -np.diff(before)
         # Events on a date that is under way show that the empty days before it were closed.
-        closed = int(np.argmax(events > 0)) if events.any() and chosen.until <= log.summary.newest else 0
+        closed = (
+            int(np.argmax(events > 0)) if events.any() and chosen.until <= log.summary.newest < calendar.until else 0
+        )
         series.append((replace(chosen, until=chosen.edge(closed)), events[closed:]))
     return series
 
