@@ -32,7 +32,7 @@ def cut_offs(log):
 
 
 @pytest.mark.parametrize("as_of", [None, 1000 * DAY])
-@pytest.mark.parametrize("days", [[790], [790] * 5, [380], [370, 391, 402], [430, 800], list(range(735, 775))])
+@pytest.mark.parametrize("days", [[790], [200], [790] * 5, [380], [370, 391, 402], [430, 800], list(range(735, 775))])
 def test_mistyped_years_are_counted_and_change_nothing(days, as_of):
     log, (fates,) = build_log([Events(InMemory([with_rows(days)]))], as_of)
     clean = log_of(CLEAN, as_of=as_of)

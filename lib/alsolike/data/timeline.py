@@ -16,7 +16,7 @@ _PLACEHOLDER_DAYS = 3
 _FEWEST_EVENTS = 20
 _USUAL_DAYS, _USUAL_GAPS = 56, 20
 # In days. A shop that opens every year is closed for less than a year.
-_PAUSE, _MONTHS, _YEAR = 14, 300, 360
+_PAUSE, _SEASON, _MONTHS, _YEAR = 14, 90, 300, 360
 
 
 @packable("timeline")
@@ -75,12 +75,13 @@ class Timeline:
 
     @property
     def first_mistyped(self) -> int | None:
-        """The time of the first of a few events that come too long after the rest for any shop to have reopened."""
+        """The time of the first of a few events that come so long after the rest that no shop has just reopened."""
         for day in self._before_pauses(_MONTHS):
             # A row with next year's number may be under a year after the rest. Such rows are scattered; orders bunch.
             if self.days[day + 1] - self.days[day] >= _YEAR or self.events[day + 1 :].mean() < 2:
                 return int(self.first[day + 1])
-        return None
+        is_alone = self.events[-1] == 1 and len(self.days) - 2 in self._before_pauses(_SEASON, times_usual=10)[:1]
+        return int(self.first[-1]) if is_alone else None
 
     def _core(self) -> tuple[int, int]:
         """The positions of the first and the last day that cannot be strays, as too much lies beyond them."""
@@ -94,9 +95,9 @@ class Timeline:
         end = len(until) - 1 if is_placeholder else int(np.searchsorted(until, until[-1] - few))
         return min(max(start, _PLACEHOLDER_DAYS), end), end
 
-    def _before_pauses(self, least: int) -> Array:
+    def _before_pauses(self, least: int, times_usual: int = 2) -> Array:
         """The positions of the days after which only a few events come, and none for unusually long."""
         start, end = self._core()
         gaps, last_year = np.diff(self.days), int(np.searchsorted(self.days, self.days[end] - _YEAR)) - 1
         usual = gaps[max(start, min(last_year, end - _USUAL_GAPS)) : end].max(initial=0)
-        return end + np.flatnonzero(gaps[end:] >= max(least, 2 * usual))
+        return end + np.flatnonzero(gaps[end:] >= max(least, times_usual * usual))

@@ -42,7 +42,7 @@ def check_source(job: Job, prepared: Prepared, goal: Goal, table: str | None = N
         _check_lists_left("users", source.users, lists.lists, limits)
     elif before.source:
         _check_lists_left("users", source.users, before.source.users, limits)
-    _check_tables(source, before, limits)
+    _check_tables(source.table_rows, before, limits)
     if limits.events and prepared.log.summary.dated:
         _check_end(job, prepared, before)
         _check_days(job, prepared, goal, before)
@@ -50,10 +50,10 @@ def check_source(job: Job, prepared: Prepared, goal: Goal, table: str | None = N
         _check_growth(job, source, before)
 
 
-def check_tables(job: Job, prepared: Prepared) -> None:
-    """For `rules.exclude`, which is read after the log was prepared."""
+def check_tables(job: Job, prepared: Prepared, rows: dict[str, int]) -> None:
+    """For side tables that are read after the log was prepared."""
     if before := _displaced(job, prepared, RECOMMENDATIONS):
-        _check_tables(prepared.source, before, job.config.guards)
+        _check_tables(rows, before, job.config.guards)
 
 
 def check_lists(job: Job, prepared: Prepared, table: str, name: str, now: ListStats, limited: bool = False) -> None:
@@ -114,8 +114,8 @@ def _check_lists_left(owners: str, now: int, before: int, limits: Guards) -> Non
         raise InputError(f"Only {now:,} {owners} would have a list, where {before:,} have one now. {_REMEDY}.")
 
 
-def _check_tables(source: SourceStats, before: Publication, limits: Guards) -> None:
-    for name, now in source.table_rows.items():
+def _check_tables(rows: dict[str, int], before: Publication, limits: Guards) -> None:
+    for name, now in rows.items():
         earlier = before.source.table_rows.get(name, 0) if before.source else 0
         if now < limits.tables * earlier and (not now or earlier - now >= _FEWEST_ROWS_LOST):
             raise InputError(

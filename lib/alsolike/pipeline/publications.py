@@ -79,7 +79,9 @@ def counted(table: Table, workspace: Workspace) -> Publication | None:
         lists = ListStats.of_table(rows, F.lit(name), ITEM)
     elif name == RELATED_TABLE:
         lists = ListStats.of_table(rows, F.col(CAROUSEL), RELATED)
-    for step in [step for step in workspace.steps("logs") if step.as_of == as_of and step.run <= run][-1:]:
+    for step in [step for step in workspace.steps("logs") if step.as_of == as_of and step.run <= (run or step.run)][
+        -1:
+    ]:
         return Publication(as_of, run, SourceStats.of(stored_log(step)), step.manifest()["inputs"], lists)
     return Publication(as_of, run, lists=lists)
 

@@ -53,11 +53,8 @@ def excluding(job: Job, prepared: Prepared) -> Prepared:
         return prepared
     log, source = rules.excluding(job, prepared.log), prepared.source
     pairs = sum(log.blocks.map(lambda block: 0 if block.excluded is None else len(block.excluded.columns)).collect())
-    prepared = replace(
-        prepared, log=log, stats=replace(source, table_rows=source.table_rows | {"rules.exclude": pairs})
-    )
-    guards.check_tables(job, prepared)
-    return prepared
+    guards.check_tables(job, prepared, rows := {"rules.exclude": pairs})
+    return replace(prepared, log=log, stats=replace(source, table_rows=source.table_rows | rows))
 
 
 def make_lists(job: Job, prepared: Prepared, goal: Goal, recommender: Recommender, types: IdTypes) -> Output:
