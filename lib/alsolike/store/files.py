@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import SparkSession
 
@@ -16,6 +16,12 @@ from alsolike.engine import codec
 def literal(path: str) -> str:
     """The path as a glob that matches only itself."""
     return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
+
+
+class File(NamedTuple):
+    path: str
+    size: int
+    changed_at: int
 
 
 class Files:
@@ -51,6 +57,16 @@ class Files:
         system, hadoop_path = self._locate(pattern)
         found = system.globStatus(hadoop_path) or []
         return {str(status.getPath().getName()): int(status.getModificationTime()) * 1000 for status in found}
+
+    def walk(self, path: str) -> Iterator[File]:
+        """All files at or below the path, hidden ones too."""
+        system, hadoop_path = self._locate(path)
+        for status in system.listStatus(hadoop_path):
+            found = str(status.getPath().toString())
+            if status.isDirectory():
+                yield from self.walk(found)
+            else:
+                yield File(found, int(status.getLen()), int(status.getModificationTime()) * 1000)
 
     def touch(self, path: str) -> None:
         """Writes an empty file."""
