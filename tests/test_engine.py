@@ -54,6 +54,32 @@ def test_nothing_is_pickled_and_foreign_bytes_are_refused():
         codec.decode(np.zeros(100, np.uint8))
 
 
+STORED = {"vectors": np.arange(40, dtype=np.float32), "ids": pa.array(["a", "b"]), "rank": 8}
+
+
+def test_a_stored_value_with_any_byte_changed_or_cut_off_is_refused():
+    whole, random = (
+        np.frombuffer(bytearray().join(codec.encode(STORED, sealed=True)), np.uint8),
+        np.random.default_rng(0),
+    )
+    assert repr(codec.decode(whole)["vectors"]) == repr(STORED["vectors"])
+    for place in range(len(whole)):
+        changed = whole.copy()
+        changed[place] ^= 1 << random.integers(8)
+        for damaged in (changed, whole[:place], np.delete(whole, place)):
+            with pytest.raises(InputError, match="cut short, damaged"):
+                codec.decode(damaged)
+
+
+def test_a_value_without_a_checksum_is_refused_if_cut_within_its_content():
+    *content, _padding = codec.encode(STORED)
+    whole = np.frombuffer(bytearray().join(content), np.uint8)
+    assert codec.decode(whole)["ids"] == STORED["ids"]
+    for length in range(len(whole)):
+        with pytest.raises(InputError, match="cut short"):
+            codec.decode(whole[:length])
+
+
 def shuffled(tables):
     def split(table):
         values = table["id"].to_numpy()

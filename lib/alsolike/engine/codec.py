@@ -2,13 +2,16 @@
 
 Layout: MAGIC, the JSON's length as 8 little-endian bytes, the JSON, then each array at a multiple of 64 bytes.
 Decoding makes views, so a memory-mapped file is shared by all processes that read it.
+What is stored starts with SEALED instead, and ends with the CRC-32 of all before it. Format 1 has no such checksum.
 """
 
 import dataclasses
 import importlib
 import json
 import pkgutil
+import zlib
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +23,8 @@ from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import Rows
 
-MAGIC = b"alsolike"
+MAGIC, SEALED = b"alsolike", b"alsolik2"
+DAMAGED = "is cut short, damaged or not alsolike's. Run the job that wrote it again."
 _ALIGNMENT = 64
 _SMALLEST_MAPPED_FILE = 4 << 20  # each mapping holds a file descriptor
 
@@ -42,7 +46,7 @@ def packable(name: str) -> Callable[[Class], Class]:
 packable("rows")(Rows)
 
 
-def encode(value: Any) -> list[Any]:
+def encode(value: Any, sealed: bool = False) -> list[Any]:
     """The value's bytes, as buffers to be joined or written in turn."""
     buffers: list[Any] = []
     size = 0
@@ -56,20 +60,24 @@ def encode(value: Any) -> list[Any]:
 
     header = json.dumps(_to_tree(value, place)).encode()
     header += b" " * (-(len(header) + 16) % _ALIGNMENT)
-    return [MAGIC, len(header).to_bytes(8, "little"), header, *buffers]
+    buffers = [SEALED if sealed else MAGIC, len(header).to_bytes(8, "little"), header, *buffers]
+    return [*buffers, _checksum(buffers)] if sealed else buffers
 
 
 def decode(data: Array) -> Any:
     """From uint8[n]. Pass a writable array, or Numba compiles every kernel again for read-only ones."""
-    if data[:8].tobytes() != MAGIC:
-        raise InputError("A stored file is damaged or not alsolike's. Run the job that wrote it again.")
-    body = 16 + int.from_bytes(data[8:16].tobytes(), "little")
-    return _from_tree(json.loads(data[16:body].tobytes()), data[body:])
+    magic, body = data[:8].tobytes(), 16 + int.from_bytes(data[8:16].tobytes(), "little")
+    if magic != MAGIC and (magic != SEALED or _checksum([data[:-4].data]) != data[-4:].tobytes()):
+        raise InputError(f"A stored file {DAMAGED}")
+    try:
+        return _from_tree(json.loads(data[16:body].tobytes()), data[body:])
+    except (ValueError, LookupError, TypeError, OSError) as error:
+        raise InputError(f"A stored file {DAMAGED}") from error
 
 
-def write(value: Any, path: Path) -> None:
+def write(value: Any, path: Path, sealed: bool = False) -> None:
     with path.open("wb") as file:
-        file.writelines(encode(value))
+        file.writelines(encode(value, sealed))
 
 
 def read(path: Path) -> Any:
@@ -77,6 +85,10 @@ def read(path: Path) -> Any:
     if path.stat().st_size < _SMALLEST_MAPPED_FILE:
         return decode(np.fromfile(path, np.uint8))
     return decode(np.asarray(np.memmap(path, np.uint8, mode="c")))
+
+
+def _checksum(buffers: list[Any]) -> bytes:
+    return reduce(lambda so_far, buffer: zlib.crc32(buffer, so_far), buffers, 0).to_bytes(4, "little")
 
 
 def _to_tree(value: Any, place: Callable[[Array], list[int]]) -> Any:
@@ -114,6 +126,8 @@ def _class_named(name: str) -> type:
 
 def _from_tree(tree: Any, body: Array) -> Any:
     match tree:
+        case ["array" | "table", *_, [_, stop]] if stop > len(body):
+            raise ValueError("The bytes end before the value does")
         case ["object", name, fields]:
             return _class_named(name)(**{field: _from_tree(part, body) for field, part in fields.items()})
         case ["list", parts]:

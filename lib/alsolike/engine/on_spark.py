@@ -80,7 +80,7 @@ class OnSpark(Shards[T]):
 
     def parcels(self) -> DataFrame:
         """One self-contained binary row per value, fit to be stored."""
-        return self._wrapped(None)
+        return self._wrapped(None, sealed=True)
 
     def to_frame(self, rows: Callable[[T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
         """Ordinary rows. The batches' columns are matched to the schema by position."""
@@ -116,8 +116,8 @@ class OnSpark(Shards[T]):
     def _scratch(self) -> Scratch | None:
         return Scratch() if is_local(self.spark) else None
 
-    def _wrapped(self, scratch: Scratch | None) -> DataFrame:
-        return self._frame(lambda key, value: _parcel(key, key, wrap(value, scratch)), _PARCELS)
+    def _wrapped(self, scratch: Scratch | None, sealed: bool = False) -> DataFrame:
+        return self._frame(lambda key, value: _parcel(key, key, wrap(value, scratch, sealed)), _PARCELS)
 
     def _frame(self, batch_of: Callable[[int, T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
         def mapped(frame: DataFrame, read: Read[T]) -> DataFrame:

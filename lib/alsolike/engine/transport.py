@@ -41,9 +41,9 @@ class Scratch:
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
-def wrap(value: Any, scratch: Scratch | None) -> bytes:
+def wrap(value: Any, scratch: Scratch | None, sealed: bool = False) -> bytes:
     """A parcel for Spark to carry: the value itself or, given a scratch folder, maybe the path of a file there."""
-    buffers = codec.encode(value)
+    buffers = codec.encode(value, sealed)
     if scratch is None or sum(map(len, buffers)) <= _LARGEST_INLINE_BYTES:
         return b"".join(buffers)
     path = scratch.path / uuid.uuid4().hex
