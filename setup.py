@@ -15,7 +15,6 @@ setup(
     entry_points={"console_scripts": ["alsolike = alsolike.cli:main"]},
     install_requires=[
         "delta-spark>=4.1,<5",
-        "duckdb>=1.2",
         "faiss-cpu>=1.9",
         "jinja2>=3.1",
         "lightgbm>=4.5",
@@ -29,6 +28,7 @@ setup(
         "pyarrow>=18",
         "pydantic>=2.9,<3",
         "pyspark>=4.0.1,<=4.2.0",  # what Delta supports; pip would download newer ones only to reject them
+        "python-calamine>=0.3",
         "ruamel.yaml>=0.18",
         "scipy>=1.13",
         "tabulate>=0.9",
@@ -45,6 +45,7 @@ setup(
             "implicit>=0.7.2",
             "import-linter",
             "mypy",
+            "openpyxl",
             "playwright",
             "pytest",
             "pytest-xdist",

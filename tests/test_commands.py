@@ -69,7 +69,7 @@ def test_a_missing_piece_is_named(tmp_path, command, environment, message):
 
 def test_help_and_a_config_error_wait_for_no_slow_import(tmp_path):
     (tmp_path / "conf.yaml").write_text("events: {path: log.csv}\noutput: out\nmodel: {type: als, rnak: 3}")
-    slow = {"pandas", "scipy.sparse", "scipy.linalg", "mlflow", "matplotlib", "lightgbm", "optuna", "faiss", "duckdb"}
+    slow = {"pandas", "scipy.sparse", "scipy.linalg", "mlflow", "matplotlib", "lightgbm", "optuna", "faiss"}
     for arguments, barred in [(["--help"], {"numpy", "pydantic", "pyspark"}), (["run", "conf.yaml"], slow)]:
         result = call(ALSOLIKE, *arguments, folder=tmp_path, PYTHONPROFILEIMPORTTIME="1")
         imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}

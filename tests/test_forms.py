@@ -4,8 +4,10 @@ import gzip
 import io
 import json
 import re
+import zipfile
 from datetime import UTC, datetime
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,7 +16,7 @@ from alsolike.data.cleaned import Events
 from alsolike.data.packing import build_log
 from alsolike.engine.shards import InMemory
 from alsolike.errors import input_error_in
-from alsolike.store.inputs import EventSource
+from alsolike.store.events import EventSource
 
 NAMES = ["user_id", "item_id", "timestamp", "price"]
 TIMES = [datetime(2024, 1, 31, 12, tzinfo=UTC), datetime(1969, 2, 1, tzinfo=UTC)]
@@ -26,6 +28,11 @@ NESTED = [
     {"user": {"id": user}, "about": {"product": {"sku": item}}, "timestamp": time.isoformat(), "price": price}
     for user, item, time, price in EVENTS
 ]
+OBJECTS = [json.dumps(dict(zip(NAMES, event, strict=True)), default=str) for event in EVENTS]
+CELLS = [NAMES, *([int(user), item, time.replace(tzinfo=None), price] for user, item, time, price in EVENTS)]
+ONE, OTHER = f"{HEADER}\n{FIRST}\n", f"{HEADER}\n{SECOND}\n"
+WITHOUT_ITEM = ONE.replace("item_id,", "").replace("007,", ""), OTHER.replace("item_id,", "").replace("é,", "")
+LONG = HEADER + ",note" + f"\n{FIRST},plain" * 2000
 
 
 def parquet(rows=EVENTS, time_type=None, **options):
@@ -33,6 +40,32 @@ def parquet(rows=EVENTS, time_type=None, **options):
     if time_type:
         table = table.set_column(2, "timestamp", table["timestamp"].cast(time_type))
     pq.write_table(table, written := io.BytesIO(), **options)
+    return written.getvalue()
+
+
+def with_odd_columns():
+    table = pq.read_table(io.BytesIO(parquet(time_type=pa.timestamp("ns", "UTC"))))
+    odd = {"at": pa.time32("ms"), "half": pa.float16(), "x": pa.uint64(), "y": pa.int8(), "Y": pa.int8()}
+    for name, kind in odd.items():
+        table = table.append_column(name, pa.nulls(2, kind))
+    pq.write_table(table, written := io.BytesIO())
+    return written.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(written := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return written.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(written := io.BytesIO())
     return written.getvalue()
 
 
@@ -82,6 +115,45 @@ FORMS = {
         "a.parquet": parquet([(17850.0, *EVENTS[0][1:])], pa.timestamp("ns", "UTC")),
         "b.parquet": parquet(EVENTS[1:]),
     },
+    "unused columns of odd types": {"log.parquet": with_odd_columns()},
+    "a file beside partitions": {"dt=1/a.csv": ONE, "late.csv": OTHER},
+    "one beside Parquet's": {"dt=1/a.parquet": parquet(EVENTS[:1]), "late.parquet": parquet(EVENTS[1:])},
+    "keys above plain folders": {"item_id=007/2024/a.csv": WITHOUT_ITEM[0], "eu/item_id=é/a.csv": WITHOUT_ITEM[1]},
+    "keys on both sides of one": {
+        "item_id=007/x/d=1/a.csv": WITHOUT_ITEM[0],
+        "item_id=%C3%A9/x/d=1/a.csv": WITHOUT_ITEM[1],
+    },
+    "a key that is also a column": {"item_id=007/a.csv": ONE, "item_id=é/a.csv": OTHER},
+    "a glob for keys": (
+        {"item_id=007/a.csv": WITHOUT_ITEM[0], "item_id=é/a.csv": WITHOUT_ITEM[1], "x.md": "x"},
+        {"path": "item_id=*"},
+    ),
+    "colons in names": (
+        {"12:00/a 12:00.csv": ONE, "13:00/b 13:00.csv": OTHER, "13:00/c.md": "x"},
+        {"path": "*/*.csv"},
+    ),
+    "markers and litter": {"a.csv": CLEAN, "_SUCCESS": "", ".DS_Store": "x", "_temporary/a.csv": ONE, "~$a.xlsx": "x"},
+    "a filter for names": ({"a.csv": CLEAN, "b.txt": "x"}, {"options": {"pathGlobFilter": "*.csv"}}),
+    "several formats": {"a.csv": ONE, "b.parquet": parquet(EVENTS[1:]), "c.json": "[]"},
+    "an array beside lines": {"a.json": f"[{OBJECTS[0]}]", "b.json": OBJECTS[1]},
+    "two arrays in a file": {"a.json.gz": gzip.compress(f"\ufeff[{OBJECTS[0]}]\n[{OBJECTS[1]}]".encode())},
+    "objects without line breaks": {"a.json": "".join(OBJECTS)},
+    "keys spelt in two ways": {"a.json": OBJECTS[0], "b.json": OBJECTS[1].replace("user_id", "USER_ID")},
+    "keys spelt in two ways in a file": {"a.json": "\n".join(OBJECTS).replace("user_id", "userId", 1)},
+    "a comma in a header with semicolons": f"{SEMICOLONS}".replace("price", "price;Preis, netto").replace(
+        ".5", ".5;1,5"
+    ),
+    "files without headers, in two separators": (
+        {"a.csv": FIRST, "b.csv": SECOND.replace(",", ";")},
+        {"columns": NAMES},
+    ),
+    "a workbook": {"log.xlsx": workbook(orders=[["Orders"], [], *CELLS])},
+    "one of its sheets": ({"log.xlsx": workbook(notes=[["x"]], Orders=CELLS)}, {"member": "orders"}),
+    "a zip archive": {"log.zip": zipped({"x/_a.csv": ONE, "x/b.json": f"[{OBJECTS[1]}]", "__MACOSX/x/._a.csv": "x"})},
+    "one of its files": ({"log.zip": zipped({"x/log.xlsx": workbook(a=CELLS), "README": "x"})}, {"member": "log.xlsx"}),
+    "archives below keys": {
+        f"item_id={item}/a.zip": zipped({"a.csv": text}) for item, text in zip(["007", "é"], WITHOUT_ITEM, strict=True)
+    },
 }
 
 REFUSED = {
@@ -102,14 +174,41 @@ REFUSED = {
         "timestamp and timestamp_ntz in different files",
     ),
     "an empty file": ("", "is empty"),
+    "another encoding in a far note": (f"{LONG}\n{FIRST},é".encode("latin-1"), "log.csv is not UTF-8.*,\ufffd"),
+    "another encoding in far JSON": (
+        {"a.json": (f"{OBJECTS[0]}\n" * 999 + '{"x": "é"}').encode("latin-1")},
+        "not UTF-8",
+    ),
+    "joined lines of JSON": ({"a.json": f"{OBJECTS[0]}\n{OBJECTS[0]}{OBJECTS[1]}"}, "a.json has several objects"),
+    "an array that is cut short": ({"a.json": OBJECTS[0], "b.json": f"[{OBJECTS[1]},"}, "b.json cannot be read"),
+    "JSON with another key": (
+        {"a.json": OBJECTS[0], "b.json": OBJECTS[1].replace("user_id", "who")},
+        "b.json has no column",
+    ),
+    "a file without kinds": ({"event=view/a.csv": ONE, "late.csv": OTHER}, "late.csv has no column 'event'"),
+    "gzip that is cut short": ({"a.csv.gz": gzip.compress(LONG.encode())[:-20]}, "a.csv.gz cannot be read.*cut short"),
+    "gzip that is cut at once": ({"a.csv.gz": gzip.compress(CLEAN.encode())[:-20]}, "a.csv.gz cannot be read"),
+    "Parquet that is cut short": ({"a.parquet": parquet()[:-9]}, "a.parquet cannot be read"),
+    "a zip that is cut short": ({"a.zip": zipped({"a.csv": CLEAN})[:-9]}, "a.zip cannot be read"),
+    "a workbook that is none": ({"a.xlsx": CLEAN}, "a.xlsx cannot be read"),
+    "another table in an archive": (
+        {"a.zip": zipped({"a.csv": CLEAN, "b.csv": "x\n1"})},
+        "a.zip/b.csv has no.*`member`",
+    ),
+    "a name that Spark skips": ({"a.csv": ONE, "_late.csv": OTHER}, "Spark skips .*_late.csv"),
+    "a backup": ({"a.csv": CLEAN, "a.csv.bak": CLEAN}, "a.csv.bak is named like a backup"),
+    "a packed copy": ({"a.csv": CLEAN, "a.csv.gz": gzip.compress(CLEAN.encode())}, "would count twice"),
+    "a file of no known format": ({"a.csv": CLEAN, "b.pdf": "x"}, "b.pdf does not say"),
+    "a rounded barcode": (CLEAN.replace("007", "5.01235E+12"), "'5.01235E.12' is a long number"),
+    "months as numbers": ("user_id,item_id,timestamp\na,b,202401\na,c,202402", "time_format` to 'yyyyMM'"),
 }
 
 
 def events_in(spark, folder, files, settings):
     for name, content in (files if isinstance(files, dict) else {"log.csv": files}).items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    frame, _ = EventSource(path=str(folder), **settings).read(spark, "UTC")
+    frame, _ = EventSource(**settings | {"path": str(folder / settings.get("path", ""))}).read(spark, "UTC")
     log, (fates,) = build_log([Events(InMemory([frame.toArrow()]))])
     (block,) = log.blocks.collect()
     items = log.catalogue.ids.text.take(block.item).to_pylist()

@@ -11,7 +11,8 @@ from alsolike.data.columns import FAULT
 from alsolike.errors import InputError, input_error_in
 from alsolike.pipeline import init
 from alsolike.store import delimited
-from alsolike.store.inputs import EventSource, Inputs, ItemSource
+from alsolike.store.attributes import ItemSource
+from alsolike.store.inputs import EventSource, Inputs
 from helpers import events_table, histories, log_of
 
 
@@ -88,6 +89,54 @@ def test_what_a_hasty_reading_meets_is_read_again(spark, tmp_path, monkeypatch):
     assert set(prepared.log.blocks.collect()[0].extras["value"]) == {1250, 1, 2.5}
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "short", "dropped"),
+    [
+        ("user_id,item_id,rating", "u,{},4", ["u3,5"], 1),
+        ("user_id,item_id,timestamp,rating", "u,{},1700000000,4", ["u3,1700000000,5"], 1),
+        ("user_id,item_id,timestamp,note", 'u,{},2024-01-01,"a,b"', ["u3,5,2024-01-01"], 0),
+        ("user_id,item_id,note", "u,{},x", ["u3,5"] * 20, 0),
+        ("user_id,item_id,note,,", "u,{},x", ["u3,5,"], 0),
+    ],
+)
+def test_a_short_row_is_kept_only_if_no_id_can_be_the_missing_field(spark, tmp_path, header, row, short, dropped):
+    events = written(tmp_path / "log.csv", header, *(row.format(100 + number) for number in range(50)), *short)
+    prepared = Inputs(events=events).read(spark, None, 1000)
+    assert prepared.dropped == ({"fewer fields than there are columns": 1} if dropped else {})
+    assert set(histories(prepared.log).get("u3", [])) == (set() if dropped else {"5"})
+
+
+def test_many_short_rows_that_look_shifted_stop_the_job(spark, tmp_path):
+    events = written(tmp_path / "log.csv", "user_id,item_id,rating", *["u,i1,4"] * 20, *["u3,5"] * 9)
+    with pytest.raises(InputError, match=r"9 of 29 rows .* have fewer fields"):
+        Inputs(events=events).read(spark, None, 1000)
+
+
+def test_one_unreadable_file_is_not_hidden_by_the_others(spark, tmp_path):
+    written(tmp_path / "a.csv", "user_id,item_id,timestamp", *["a,b,2024-01-31"] * 200, "a,b,soon")
+    assert Inputs(events={"path": str(tmp_path)}).read(spark, None, 1000).dropped == {"no readable time": 1}
+    written(tmp_path / "b b.csv", "user_id,item_id,timestamp", *["a,b,Thursday"] * 3)
+    with pytest.raises(InputError, match=r"3 of the 3 rows of .*b b.csv have no readable time"):
+        Inputs(events={"path": str(tmp_path)}).read(spark, None, 1000)
+
+
+def test_the_replacement_character_is_told_from_bytes_that_are_not_utf8(spark, tmp_path):
+    text = "user_id,item_id,event\n" + "a,b,view\n" * 9000 + "a,b,vi?w\n"
+    (path := tmp_path / "log.csv").write_text(text.replace("?", "\ufffd"))
+    assert Inputs(events={"path": str(path)}).read(spark, None, 10**5).log.summary.events == 9001
+    path.write_bytes(text.replace("?", "é").encode("latin-1"))
+    with pytest.raises(InputError, match=r"log.csv is not UTF-8"):
+        Inputs(events={"path": str(path)}).read(spark, None, 10**5)
+
+
+def test_totals_and_notes_are_no_items(spark, tmp_path):
+    events = written(tmp_path / "log.csv", "user_id,item_id", "a,x")
+    rows = ["x,1", "total recall,1", "Total,2", "Grand total:,2", "y,", "Exported on 31 January,"]
+    items = written(tmp_path / "items.csv", "item_id,stock", *rows)
+    ids = Inputs(events=events, items=items).read(spark, None, 1000).log.catalogue.ids
+    assert sorted(ids.text.to_pylist()) == ["total recall", "x", "y"]
+
+
 def test_where_reads_decimal_commas(spark, tmp_path):
     events = written(tmp_path / "log.csv", "user_id;item_id;cost", "a;x;0,5", "b;x;1.250", "c;x;2")
     assert [row.user_id for row in EventSource(**events, where="cost > 1.5").read(spark, "UTC")[0].collect()] == list(
@@ -117,7 +166,7 @@ def test_init_writes_a_config_that_check_accepts(project, capsys):
     assert main(["init", "log #1.csv", "--set", "k=3"]) == 0, capsys.readouterr().err
     text, config = (project.folder / "conf.yaml").read_text(), load_config(project.folder / "conf.yaml")
     (source,) = config.events
-    assert source.key_columns == ["Customer ID", "SKU", "Placed: on", "Action", "Qty"]
+    assert source.named_columns == ["Customer ID", "SKU", "Placed: on", "Action", "Qty"]
     assert (config.target, config.repeats, config.horizon.days, config.k) == (["purchase"], True, 7, 3)
     assert all(part in text for part in ["purchase (75), view (75)", "15 rows have a negative value", "Country"])
     assert main(["init", "log #1.csv"]) == 1
@@ -125,7 +174,9 @@ def test_init_writes_a_config_that_check_accepts(project, capsys):
     assert (project.folder / "conf.yaml").read_text() == text
 
     printed = " ".join(project.run("check").split())
-    assert all(part in printed for part in ["150 read", "75 view", "users 5", "repeats 93.3%", "fit to run"])
+    assert all(
+        part in printed for part in ["events 150 ", "150 read", "75 view", "users 5", "repeats 93.3%", "fit to run"]
+    )
     assert not project.output.exists()
 
 

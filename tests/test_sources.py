@@ -125,3 +125,63 @@ def test_random_ids_come_back_from_a_csv_file(spark, tmp_path):
         csv.writer(file).writerows([("user_id", "item_id"), *zip(users, items, strict=True)])
     found, _ = EventSource(path=str(tmp_path)).read(spark, "UTC")
     assert histories(log_of(found.toArrow())) == {user: [item] for user, item in zip(users, items, strict=True)}
+
+
+def test_deltas_files_are_never_read_as_plain_parquet(spark, tmp_path):
+    rows = spark.range(10).select(
+        F.col("id").alias("user_id"), F.lit(1).alias("item_id"), F.lit("2024-01").alias("month")
+    )
+    for _ in range(2):
+        rows.write.save(str(table := tmp_path / "lake/src"), "delta", "overwrite", "month")
+    (tmp_path / "link").symlink_to(table / "month=2024-01")
+    for path in (table, tmp_path / "lake", tmp_path / "lake/s*"):
+        assert EventSource(path=str(path), format="parquet").open(spark).count() == 10
+    for path in (table / "month=2024-*", table / "*", next(table.glob("month*/*.parquet")), tmp_path / "link"):
+        with pytest.raises(InputError, match=r"reaches into the Delta table .*lake/src, "):
+            EventSource(path=str(path)).open(spark)
+
+
+def test_only_the_files_that_a_streaming_job_committed_are_read(spark, tmp_path):
+    spark.createDataFrame(ROWS, SCHEMA).coalesce(1).write.parquet(str(tmp_path / "in"))
+    stream = spark.readStream.schema(SCHEMA).parquet(str(tmp_path / "in")).writeStream.trigger(availableNow=True)
+    stream.start(str(sink := tmp_path / "sink"), checkpointLocation=str(tmp_path / "state")).awaitTermination()
+    (sink / "part-of-a-failed-task.parquet").write_bytes(next(sink.glob("*.parquet")).read_bytes())
+    assert EventSource(path=str(sink)).open(spark).count() == len(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("path", "output", "is_inside"),
+    [("", "out", True), ("", "", True), ("*", "a/out", True), ("*.csv", "out", False), ("", "_out", False)],
+)
+def test_an_output_inside_the_source_is_refused_on_the_first_night(project, path, output, is_inside):
+    (folder := project.folder / "log").mkdir()
+    (folder / "a.csv").write_text("user_id,item_id\na,x\n")
+    project.configure(events={"path": str(folder / path)}, output=str(folder / output), repeats=True)
+    printed = project.refusal("check") if is_inside else project.run("check")
+    assert ("`output` lies inside the source" in printed) == is_inside
+
+
+def test_side_tables_take_the_events_names_and_check_shows_their_files(project):
+    files = {
+        "log/a.csv": "who,sku\n" + "".join(f"u{user},i{item}\n" for user in range(4) for item in range(user + 1)),
+        "log/empty.csv": "who,sku\n",
+        "items.csv": "Our range\nSKU,stock\ni0,1\ni1,1\ni2,NaN\ni3,1\n",
+        "never.csv": "Who,sku\nu0,i1\n",
+        "some.csv": "who\nu0\n",
+    }
+    (project.folder / "log").mkdir()
+    for name, text in files.items():
+        (project.folder / name).write_text(text)
+    project.configure(
+        events={"path": "log", "user": "who", "item": "sku"},
+        items={"path": "items.csv"},
+        rules={"exclude": {"path": "never.csv"}, "eligible": "stock > 0"},
+        refresh={"users": {"path": "some.csv"}},
+        model="popular",
+        repeats=False,
+    )
+    printed = " ".join(project.run("check").replace(str(project.folder), "").split())
+    assert "events 10 /log/a.csv events 0 /log/empty.csv events 10 all 2 files items 4 /items.csv exclude 1" in printed
+    project.run("run")
+    project.run("recommend")
+    assert project.lists()["u0"] == ["i3"]

@@ -88,3 +88,22 @@ def test_what_could_be_read_in_two_ways_needs_a_pattern(spark, values, cause, pa
     with pytest.raises(InputError, match=f"{cause}.*time_format"):
         seconds_of(spark, values)
     assert seconds_of(spark, values, pattern=pattern)[0] == first
+
+
+@pytest.mark.parametrize(
+    ("values", "pattern", "first"),
+    [
+        ([202401, 202402], "yyyyMM", "2024-01-01"),
+        ([202401.0, 202402.0], "yyyyMM", "2024-01-01"),
+        (["202301", "202352"], "yyyyww", "2023-01-02"),
+        ([2023, 2024], "yyyy", "2023-01-01"),
+        ([240131, 240201], "yyMMdd", "2024-01-31"),
+        ([1022024, 31012024], "ddMMyyyy", "2024-02-01"),
+        ([2024031, 2024366], "yyyyDDD", "2024-01-31"),
+    ],
+)
+def test_dates_in_few_digits_are_never_seconds(spark, values, pattern, first):
+    with pytest.raises(InputError, match=f"could be dates.*'{pattern}'"):
+        seconds_of(spark, values)
+    assert seconds_of(spark, values, pattern=pattern)[0] == datetime.fromisoformat(f"{first}T00:00Z").timestamp()
+    assert seconds_of(spark, values, pattern="epoch")[0] == float(values[0])

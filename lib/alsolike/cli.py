@@ -4,7 +4,6 @@ import argparse
 import gc
 import importlib
 import logging
-import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from alsolike import clock
-from alsolike.errors import input_error_in, redacted
+from alsolike.errors import input_error_in, redacted, root_cause
 
 JOBS = {
     "run": "prepare, train, recommend and related on one Spark session",
@@ -134,13 +133,8 @@ def reporting_errors(command: Callable[[], None], verbose: bool) -> int:
 def _cause(error: Exception) -> str:
     if message := input_error_in(error):
         return message
-    text = str(error)
-    # The last exception named in a Java or Python trace is the root of it.
-    named = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error)\w*: (.*)", text, re.MULTILINE)
-    cause = named[-1] if named else text.strip().partition("\n")[0] or type(error).__name__
-    file = re.search(r"error while reading file (\S+?)\.?\s", text)
-    remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in text), "--verbose shows the details.")
-    return f"The job failed{f' on {file[1]}' if file else ''}: {cause[:1000].rstrip('. ')}. {remedy}"
+    remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in str(error)), "--verbose shows the details.")
+    return f"The job failed: {root_cause(error)}. {remedy}"
 
 
 @contextmanager
@@ -159,6 +153,7 @@ def _importing() -> Iterator[None]:
 def _run_job(arguments: argparse.Namespace, **options: object) -> None:
     with _importing():
         from alsolike.config import load_config
+        from alsolike.engine.query_logs import without_query_logs
         from alsolike.pipeline.job import started
 
     config = load_config(arguments.conf, [*arguments.set, *_WITHOUT_GUARDS * arguments.force])
@@ -168,7 +163,7 @@ def _run_job(arguments: argparse.Namespace, **options: object) -> None:
     options |= {option: getattr(arguments, option) for option in OPTIONS.get(arguments.job, ())}
     name = "due" if options.pop("due", False) else arguments.job
     work = getattr(importlib.import_module(f"alsolike.pipeline.{name}"), name)
-    with started(arguments.job, config, as_of, arguments.verbose) as job:
+    with without_query_logs(), started(arguments.job, config, as_of, arguments.verbose) as job:
         work(job, **options)
 
 
@@ -180,10 +175,12 @@ def _run_demo(arguments: argparse.Namespace) -> None:
 
 def _write_starter(arguments: argparse.Namespace) -> None:
     from alsolike.config import with_overrides
+    from alsolike.engine.query_logs import without_query_logs
     from alsolike.pipeline.init import init
 
     given = with_overrides({"events": {"path": arguments.path}}, arguments.set)
-    init(given, arguments.conf, arguments.verbose)
+    with without_query_logs():
+        init(given, arguments.conf, arguments.verbose)
 
 
 def _fetch_jars(arguments: argparse.Namespace) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
+from urllib.parse import unquote
 
 ENCODING_REMEDY = "Name its encoding, as in `options: {encoding: windows-1252}`, or save it as UTF-8."
 
@@ -31,7 +32,22 @@ def input_error_in(error: Exception) -> str | None:
             f"A field of a CSV file is longer than the limit of {int(found[1]):,} characters. "
             "Look for a quote that is never closed, or raise `options.maxCharsPerColumn`."
         )
+    if found := re.search(r"error while reading file (?:file://)?(\S+?)\.?\s", text):
+        return None if "OutOfMemoryError" in text else unreadable_file(unquote(found[1]), root_cause(error))
+    if found := re.search(r"Relative path in absolute URI: (.*)", text):
+        return f"Hadoop cannot use the name {found[1]!r} here, as it has a colon. Rename that file or folder."
     return None
+
+
+def root_cause(error: Exception) -> str:
+    """The last exception named in a Java or Python trace."""
+    text = str(error)
+    named = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error)\w*: (.*)", text, re.MULTILINE)
+    return (named[-1] if named else text.strip().partition("\n")[0] or type(error).__name__)[:1000].rstrip(". ")
+
+
+def unreadable_file(name: str, cause: str) -> str:
+    return f"{name} cannot be read: {cause}. If it is cut short or damaged, copy or export it again."
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

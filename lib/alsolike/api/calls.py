@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from alsolike import clock
+from alsolike.engine.query_logs import without_query_logs
 from alsolike.errors import InputError, input_error_in
 from alsolike.models.base import Model
 from alsolike.pipeline.work import Task
@@ -33,7 +34,8 @@ class Untracked:
 def plain_errors() -> Iterator[None]:
     """A refusal inside a Spark task would otherwise arrive at the end of pages of stack trace."""
     try:
-        yield
+        with without_query_logs():
+            yield
     except InputError:
         raise
     except Exception as error:

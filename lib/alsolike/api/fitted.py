@@ -24,7 +24,7 @@ from alsolike.scoring.given_pairs import with_scores
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.user_lists import IdTypes, long_form
-from alsolike.store.names import quoted, require_column
+from alsolike.store.names import quoted, require_id_column
 from alsolike.store.workspace import Workspace, new_run_id
 
 
@@ -37,12 +37,14 @@ class Origin:
     matches: dict[str, Ids] = field(default_factory=dict)
     users: Ids | None = None
     """After such a refresh, those of the part. Only they get lists by default."""
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """The events' columns for `user` and `item`."""
 
     @staticmethod
     def of(task: Task, goal: Goal, users: Ids | None = None) -> "Origin":
         keys = set(GoalSettings.model_fields)
         settings = task.model_dump(mode="json", include=keys, exclude={"rules": {"exclude"}}, exclude_unset=True)
-        return Origin(settings | {"target": goal.targets}, goal.matches, users)
+        return Origin(settings | {"target": goal.targets}, goal.matches, users, task.conventions.names)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Fitted:
         log = self._log if self._origin.users is None else self._log.of_users(self._origin.users)
         if users is not None:
             log = self._log.of_users(
-                Ids.encode(users.select(_column(users, user, "user")).distinct().toArrow().column(0))[0]
+                Ids.encode(users.select(self._column(users, user, "user")).distinct().toArrow().column(0))[0]
             )
         lists = self._recommender.recommend(log, self._rules, self._length(k), explain).keep()
         return long_form(lists, log.catalogue.ids, self._types, explain)
@@ -107,7 +109,7 @@ class Fitted:
         It is null for a user or an item that the log lacks. With `k`, the column `rank` has the item's place in the
         user's top k, or null.
         """
-        ids = _column(pairs, user, "user"), _column(pairs, item, "item")
+        ids = self._column(pairs, user, "user"), self._column(pairs, item, "item")
         names = [score, rank] if k else [score]
         if taken := {name.lower() for name in names} & {name.lower() for name in pairs.columns}:
             raise InputError(f"The DataFrame already has a column {taken.pop()!r}. Drop it, or choose another name.")
@@ -145,6 +147,10 @@ class Fitted:
             self, _recommender=recommender, _log=log, _rules=rules, _types=types, _origin=Origin.of(task, goal, only)
         )
 
+    def _column(self, frame: DataFrame, name: str, key: str) -> Column:
+        names = [name, *(self._origin.names.get(key, []) if name in (USER, ITEM) else [])]
+        return quoted(require_id_column(check_frame(frame, f"{key}s"), names, key, "The DataFrame"))
+
     def _length(self, k: int | None) -> int:
         """By default the `k` that the log was read with."""
         if k is None:
@@ -166,7 +172,3 @@ def load(folder: str | PathLike[str], spark: SparkSession | None = None) -> Fitt
     return Fitted(
         spark, recommender, manifest["models"], log, rules, IdTypes.named(manifest["id_types"]), manifest["k"], *origin
     )
-
-
-def _column(frame: DataFrame, name: str, key: str) -> Column:
-    return quoted(require_column(check_frame(frame, f"{key}s"), name, key, "The DataFrame"))

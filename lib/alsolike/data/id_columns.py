@@ -2,9 +2,17 @@
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DoubleType, FloatType, IntegralType
+from pyspark.sql.types import DoubleType, FloatType, IntegralType, StringType
 
-from alsolike.data.ids import WHOLE_NUMBER_AS_FLOAT
+from alsolike.data.ids import ROUNDED_NUMBER, ROUNDED_REMEDY, WHOLE_NUMBER_AS_FLOAT
+
+
+def intact(frame: DataFrame, ids: Column, place: str) -> Column:
+    """The column, which stops whatever reads it at an id that would match nothing, or too much."""
+    if not isinstance(frame.select(ids).schema[0].dataType, StringType):
+        return ids
+    message = F.concat(F.lit(f"In {place}, the id '"), ids, F.lit(f"' {ROUNDED_REMEDY}"))
+    return F.when(ids.rlike(ROUNDED_NUMBER), F.raise_error(message)).otherwise(ids)
 
 
 def as_id_text(frame: DataFrame, column: Column) -> Column:

@@ -20,6 +20,12 @@ LONGEST_ID_BYTES = 10_000
 
 _TEXT = pa.large_string()
 WHOLE_NUMBER_AS_FLOAT = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
+ROUNDED_NUMBER = r"^-?[1-9](?:[.,][0-9]+[eE]\+?|[eE]\+)0?(?:1[1-9]|[2-9][0-9])$"
+"""How a spreadsheet shows and saves a number of 12 digits or more."""
+ROUNDED_REMEDY = (
+    "is a long number that a spreadsheet has rounded, so different ids may have merged. "
+    "Export the table again from its origin, with the ids as text."
+)
 
 
 @packable("ids")
@@ -80,7 +86,7 @@ class Ids:
         return np.array(pc.index_in(others.text, self.text).fill_null(-1))
 
     def check_intact(self) -> None:
-        """Refuses what no id is: a text of pages, or one in which Spark has replaced bytes that it could not decode."""
+        """Refuses what no id is: a text of pages, a rounded number, or one with bytes that Spark could not decode."""
         if len(long := self.text.filter(pc.greater(pc.binary_length(self.text), LONGEST_ID_BYTES))):
             raise InputError(
                 f"An id that starts with {long[0].as_py()[:40]!r} is longer than the limit of {LONGEST_ID_BYTES:,} "
@@ -88,6 +94,8 @@ class Ids:
             )
         if len(garbled := self.text.filter(pc.match_substring(self.text, "\ufffd"))):
             raise InputError(f"The id {garbled[0].as_py()!a} is from a file in another encoding. {ENCODING_REMEDY}")
+        if len(rounded := self.text.filter(pc.match_substring_regex(self.text, ROUNDED_NUMBER))):
+            raise InputError(f"The id {rounded[0].as_py()!r} {ROUNDED_REMEDY}")
 
     def typed(self, id_type: pa.DataType) -> pa.Array:
         """The ids as a column of the type, if it can hold them all unchanged."""

@@ -20,10 +20,28 @@ _DATES += ["d/M/yy", "M/d/yy", "yy/M/d", "d.M.yy"]
 _DATES += ["d MMM yyyy", "d-MMM-yyyy", "d-MMM-yy", "d MMMM yyyy", "MMM d, yyyy", "MMMM d, yyyy"]
 _COMPACT = "yyyyMMddHHmmss"
 _COMPACT_FORM = r"(1[89]|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?"
-_LIKE_A_TIME = rf"\d{{1,4}}[-/.]\w{{1,3}}[-/.]\d{{2,4}}|\w+ \w+,? \d{{4}}\b|({_COMPACT_FORM}|\d{{9,19}})(\.\d+)?$"
+LIKE_A_TIME = rf"\d{{1,4}}[-/.]\w{{1,3}}[-/.]\d{{2,4}}|\w+ \w+,? \d{{4}}\b|({_COMPACT_FORM}|\d{{9,19}})(\.\d+)?$"
+NAMES_A_ZONE = r":\d\d(\.\d+)?\s*((?![AaPp][Mm]$)[A-Za-z]|[+-]\d)"
+
+_YEAR, _MONTH, _DAY = r"(19[5-9]|20\d)\d", "(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_DATES_IN_DIGITS = {
+    "yyyy": _YEAR,
+    "yyyyMM": _YEAR + _MONTH,
+    "yyyyDDD": _YEAR + r"[0-3]\d\d",
+    "yyMMdd": rf"\d\d{_MONTH}{_DAY}",
+    "yyMMddHH": rf"\d\d{_MONTH}{_DAY}[0-2]\d",
+    "ddMMyyyy": _DAY + _MONTH + _YEAR,
+    "MMddyyyy": _MONTH + _DAY + _YEAR,
+    "ddMMyy": rf"{_DAY}{_MONTH}[0-3]\d",
+    "yyyyww": _YEAR + r"[0-5]\d",
+}
+_MOST_ODD_DATES = 0.1
+_REMEDY = "Set `events.time_format` to their pattern, such as 'dd/MM/yyyy HH:mm' or 'MM/dd/yy'."
 
 
-def event_time(frame: DataFrame, column: Column, zone: str, pattern: str | None = None) -> Column:
+def event_time(
+    frame: DataFrame, column: Column, zone: str, pattern: str | None = None, remedy: str = _REMEDY
+) -> Column:
     """Null where a value is unreadable. A time that names no zone is in `zone`. `pattern` is one of Spark's."""
     time_type = frame.select(column).schema[0].dataType
     if isinstance(time_type, TimestampType):
@@ -37,7 +55,15 @@ def event_time(frame: DataFrame, column: Column, zone: str, pattern: str | None 
         seconds = F.round((column.try_cast("double") - _SPREADSHEET_1970) * 86_400)
         wall_clock = F.timestamp_add("SECOND", seconds.try_cast("int"), F.lit("1970-01-01").cast("timestamp_ntz"))
         return _local(wall_clock.cast("timestamp"), zone)
+    if pattern == "yyyyww":  # Spark has no patterns for weeks
+        year, week = (F.substring(text, *part).try_cast("int") for part in [(1, 4), (5, 2)])
+        fourth = F.try_to_timestamp(F.concat(year.cast("string"), F.lit("-01-04"))).cast("date")
+        monday = F.date_add(fourth, 7 * (week - 1) - F.weekday(fourth))
+        return F.when(text.rlike(r"^\d{6}(\.0+)?$") & week.between(1, 53), _local(monday.cast("timestamp"), zone))
     if pattern not in (None, "epoch"):
+        if re.fullmatch("[yMdDHms]+", pattern):  # as a number, it has lost its leading zero and may have gained .0
+            digits = F.regexp_replace(text, r"\.0+$", "") if isinstance(time_type, StringType) else _digits(column)
+            text = F.when(F.length(digits) == len(pattern) - 1, F.concat(F.lit("0"), digits)).otherwise(digits)
         return _from_text(text, pattern, zone)
     sample = [row[0] for row in frame.select(text).where(text != "").limit(_SAMPLE_ROWS).collect()]
     numbers = [int(Decimal(value)) for value in sample if re.fullmatch(_NUMBER, value)]
@@ -50,11 +76,11 @@ def event_time(frame: DataFrame, column: Column, zone: str, pattern: str | None 
     )
     if 2 * sum(bool(re.match(r"\d{4}-\d", value)) for value in sample) >= len(sample):
         return F.coalesce(iso, epoch)
-    return F.coalesce(_from_text(text, _spelling(frame, text, sample[0]), zone), iso, epoch)
+    return F.coalesce(_from_text(text, _spelling(frame, text, sample[0], remedy), zone), iso, epoch)
 
 
 def look_like_times(values: Sequence[str]) -> bool:
-    return 2 * sum(bool(re.match(_LIKE_A_TIME, value)) for value in values) > len(values)
+    return 2 * sum(bool(re.match(LIKE_A_TIME, value)) for value in values) > len(values)
 
 
 def _from_numbers(column: Column, time_type: DataType, sample: list[int], zone: str, is_epoch: bool) -> Column:
@@ -68,10 +94,30 @@ def _from_numbers(column: Column, time_type: DataType, sample: list[int], zone: 
         )
     if is_epoch or 2 * len(compact) <= len(sample):
         times = _from_epoch(column, time_type)
+        if not is_epoch:
+            _check_no_dates(sample)
     else:
-        digits = column.try_cast("decimal(26,6)").try_cast("long").cast("string")
+        digits = _digits(column)
         times = _from_text(F.when(digits.rlike(f"^{_COMPACT_FORM}$"), F.rpad(digits, 14, "0")), _COMPACT, zone)
     return F.coalesce(times, _from_iso(F.trim(column), zone)) if isinstance(time_type, StringType) else times
+
+
+def _digits(column: Column) -> Column:
+    return column.try_cast("decimal(26,6)").try_cast("long").cast("string")
+
+
+def _check_no_dates(sample: list[int]) -> None:
+    """As seconds, such numbers would all fall in 1970."""
+
+    def fits(pattern: str) -> bool:
+        texts = (str(number).zfill(len(pattern) * (pattern[0] != "y")) for number in sample)
+        return sum(not re.fullmatch(_DATES_IN_DIGITS[pattern], text) for text in texts) <= _MOST_ODD_DATES * len(sample)
+
+    if patterns := list(filter(fits, _DATES_IN_DIGITS)):
+        raise InputError(
+            f"Times such as {sample[0]} could be dates, or seconds in 1970. Set `events.time_format` to "
+            f"{' or '.join(map(repr, patterns))}, or to `epoch`."
+        )
 
 
 def _from_epoch(column: Column, time_type: DataType) -> Column:
@@ -90,14 +136,13 @@ def _by_size(number: Column) -> Column:
     return micros.try_cast("long")
 
 
-def _spelling(frame: DataFrame, text: Column, example: str) -> str:
+def _spelling(frame: DataFrame, text: Column, example: str, remedy: str) -> str:
     """The one pattern that reads all the dates of the whole column that any can."""
     days = frame.select(F.regexp_replace(text, r",?\s+\d+:\d\d.*", "").alias("day"))
     days = days.where(~F.col("day").rlike(r"^(\d{4}-|[\d.]{11})")).distinct()
     parsed = [F.try_to_timestamp("day", F.lit(date)) for date in _DATES]
     readable, *counts = days.agg(F.count(F.coalesce(*parsed)), *map(F.count, parsed)).collect()[0]
     best = [date for date, count in zip(_DATES, counts, strict=True) if count == readable]
-    remedy = "Set `events.time_format` to their pattern, such as 'dd/MM/yyyy HH:mm' or 'MM/dd/yy'."
     if not readable:
         raise InputError(f"Times such as {example!r} are in no known form. {remedy}")
     if not best:
@@ -121,8 +166,7 @@ def _from_text(text: Column, pattern: str | None, zone: str) -> Column:
     parsed = text.try_cast("timestamp") if pattern is None else F.try_to_timestamp(text, F.lit(pattern))
     if zone == "UTC":
         return F.unix_micros(parsed)
-    names_zone = text.rlike(r":\d\d(\.\d+)?\s*((?![AaPp][Mm]$)[A-Za-z]|[+-]\d)")
-    return F.when(names_zone, F.unix_micros(parsed)).otherwise(_local(parsed, zone))
+    return F.when(text.rlike(NAMES_A_ZONE), F.unix_micros(parsed)).otherwise(_local(parsed, zone))
 
 
 def _local(wall_clock: Column, zone: str) -> Column:

@@ -1,10 +1,14 @@
 """check: refuse all that `run` would refuse before training, and describe the log. It writes nothing under `output`."""
 
+import logging
+from collections.abc import Iterator
+
 import numpy as np
 
 from alsolike import clock
 from alsolike.data.goal import share_of_repeats
 from alsolike.data.log import Log
+from alsolike.errors import redacted
 from alsolike.kernels.jit import Array
 from alsolike.pipeline import prepare, run
 from alsolike.pipeline.job import Job
@@ -12,10 +16,15 @@ from alsolike.pipeline.terminal import print_table
 from alsolike.settings import format_duration
 from alsolike.store.inputs import Prepared
 
+logger = logging.getLogger(__name__)
+
+_MOST_FILES = 40
+
 
 def check(job: Job) -> None:
     prepared, goal = prepare.read(job)
     log = prepared.log
+    print_table("Files", list(_files(job)))
     print_table("Rows", [{"rows": count, "what": what} for what, count in _rows(prepared).items()])
     kinds = log.summary.kind_events
     print_table(
@@ -32,6 +41,21 @@ def check(job: Job) -> None:
     print(
         f"The config and the data are fit to run. User ids will be of type {types['user']}, item ids {types['item']}."
     )
+
+
+def _files(job: Job) -> Iterator[dict[str, object]]:
+    """Each source's rows before `where`, by file. Of many files, the first and the last, unless --verbose."""
+    config = job.config
+    sources = [("events", source) for source in config.events]
+    for key, source in [*sources, ("items", config.items), ("users", config.users), ("exclude", config.rules.exclude)]:
+        if source is None:
+            continue
+        rows = [(name, count) for name, (count,) in source.rows_by_file(job.spark, source.scan(job.spark)).items()]
+        total = [(f"all {len(rows):,} files", sum(count for _, count in rows))] * (len(rows) > 1)
+        if len(rows) > _MOST_FILES and not logger.isEnabledFor(logging.DEBUG):
+            middle = rows[(ends := _MOST_FILES // 4) : -ends]
+            rows[ends:-ends] = [(f"{len(middle):,} more, which --verbose shows", sum(count for _, count in middle))]
+        yield from ({"source": key, "rows": count, "file": redacted(name)} for name, count in rows + total)
 
 
 def _rows(prepared: Prepared) -> dict[str, int]:

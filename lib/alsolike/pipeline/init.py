@@ -12,12 +12,14 @@ from pyspark.sql import DataFrame, SparkSession
 
 from alsolike import clock
 from alsolike.data.block import Block
+from alsolike.data.faults import TORN
 from alsolike.data.findings import RETURN
 from alsolike.data.goal import COMMON_REPEATS, share_of_repeats
 from alsolike.data.log import Log
 from alsolike.data.names import folded
 from alsolike.data.signal_names import is_purchase
 from alsolike.data.signals import Signals
+from alsolike.engine.checkpoints import FOLDER_SETTING
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers
@@ -27,6 +29,7 @@ from alsolike.store.events import EventSource, time_columns
 from alsolike.store.names import find_column, own_columns
 from alsolike.store.session import start_spark
 from alsolike.store.sources import Source
+from alsolike.store.workspace import Workspace, new_run_id
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +86,7 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
     config = validated(Config, given, "--set")
     logger.info("Starting Spark")
     spark = start_spark(config.spark, verbose, config.reads_catalog)
+    spark.conf.set(FOLDER_SETTING, Workspace(spark, config.output).begin("checkpoints", new_run_id(), 0).folder)
     events, unused = _mapped(spark, config.events[0], given["events"])
     config = validated(Config, given | {"events": events}, "--set")
     prepared = config.read(spark, None, config.limits.events_per_block)
@@ -120,7 +124,7 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
 def _mapped(spark: SparkSession, source: EventSource, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The `events` section with a column for each key that seems to have one, and the columns that are left."""
     place = source.model_dump(include=set(Source.model_fields))
-    frame = _Unmapped(**place, named=source.key_columns).scan(spark)
+    frame = _Unmapped(**place, named=source.named_columns).scan(spark, minding=[TORN])
     names = {key: given[key] for key in [*_USUAL_NAMES, "time"] if key in given}
     for key, usual in _USUAL_NAMES.items():
         if key not in names and (found := _first_among(frame, usual, list(names.values()))):

@@ -101,11 +101,13 @@ def started(name: str, config: Config, as_of: int | None, verbose: bool = False)
         spark = open_session(settings)
         if Files(spark).is_file(config.output):
             raise InputError(f"`output` names the file {config.output}. It must be a folder.")
+        for source in filter(None, config.sources):
+            source.check_apart_from(spark, config.output)
         job = Job(config, spark, as_of, tracker, run)
         checkpoints = job.workspace.begin("checkpoints", run, 0)
         spark.conf.set(FOLDER_SETTING, checkpoints.folder)
         yield job
-        if checkpoints.folder in (spark.sparkContext.getCheckpointDir() or ""):
+        if Files(spark).exists(checkpoints.folder):
             checkpoints.delete()
         succeeded = True
     finally:

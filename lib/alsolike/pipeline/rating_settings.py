@@ -14,7 +14,6 @@ from alsolike.ratings.factorised import WithOffsets
 from alsolike.ratings.knn import Knn
 from alsolike.ratings.predictor import Predictor
 from alsolike.settings import Settings
-from alsolike.store.names import quoted
 from alsolike.store.sources import Source
 
 
@@ -24,13 +23,8 @@ class PairSource(Source):
     item: str = ITEM
     """The same for items."""
 
-    def read(self, spark: SparkSession, in_events: dict[str, str]) -> DataFrame:
-        """Rows of user and item. `in_events` has the events' column for each of the two keys."""
-        frame, keys = self.open(spark), {USER: "user", ITEM: "item"}
-        columns = {
-            name: quoted(self.id_column(frame, f"ratings.pairs.{key}", in_events[key])) for name, key in keys.items()
-        }
-        return self.select(frame, columns)[0]
+    def read(self, spark: SparkSession) -> DataFrame:
+        return self.read_ids(spark, {USER: "ratings.pairs.user", ITEM: "ratings.pairs.item"})
 
 
 class Ratings(Comparison):

@@ -108,8 +108,7 @@ def open_pairs(job: Work) -> tuple[DataFrame, IdTypes] | None:
     """The pairs, and the types of their ids."""
     if not (source := job.config.ratings.pairs):
         return None
-    events = job.config.events[0]
-    pairs = source.read(job.spark, {"user": events.user, "item": events.item})
+    pairs = source.read(job.spark)
     return pairs, IdTypes(id_type((pairs,), USER), id_type((pairs,), ITEM))
 
 

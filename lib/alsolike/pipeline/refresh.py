@@ -21,7 +21,6 @@ from alsolike.ranking.two_stage import TwoStage
 from alsolike.scoring.rated_factors import RatedFactors
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.scorer import Scorer
-from alsolike.store.names import quoted, require_column
 
 logger = logging.getLogger(__name__)
 
@@ -97,9 +96,7 @@ def _fitted(model: Model, log: Log, goal: Goal) -> Scorer:
 def chosen_users(job: Job) -> Ids | None:
     if (source := job.config.refresh.users) is None:
         return None
-    frame = source.open(job.spark)
-    column = quoted(require_column(frame, source.user, "refresh.users.user", source.place))
-    return Ids.encode(source.select(frame, {USER: column})[0].toArrow()[USER])[0]
+    return Ids.encode(source.read_ids(job.spark, {USER: "refresh.users.user"}).toArrow()[USER])[0]
 
 
 def limited(log: Log, users: Ids) -> Log:

@@ -4,8 +4,9 @@ import logging
 from dataclasses import replace
 
 import numpy as np
+from pyspark.sql import functions as F
 
-from alsolike.data.columns import ITEM, USER
+from alsolike.data.columns import FAULT, ITEM, USER
 from alsolike.data.exclusions import with_exclusions
 from alsolike.data.goal import Goal
 from alsolike.data.ids import Ids
@@ -14,7 +15,7 @@ from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError
 from alsolike.pipeline.work import Work
 from alsolike.scoring.rules import Rules, eligibility, numbers_of
-from alsolike.store.names import quoted, require_column
+from alsolike.store.names import quoted
 
 logger = logging.getLogger(__name__)
 
@@ -28,10 +29,9 @@ def with_matches(job: Work, goal: Goal) -> Goal:
             continue
         if config.items is None:
             raise InputError(f"The rule `{condition}` needs `items` in the config, with the columns that it names.")
-        both = condition if config.items.where is None else f"({config.items.where}) AND ({condition})"
-        source = config.items.model_copy(update={"where": both})
-        frame = source.open(job.spark)
-        rows, _ = source.select(frame, {ITEM: quoted(source.id_column(frame, "items.item", config.events[0].item))})
+        frame = config.items.scan(job.spark)
+        frame = frame.where(F.col(FAULT).isNull()) if FAULT in frame.columns else frame
+        rows, _ = config.items.select(frame, {ITEM: quoted(config.items.id_column(frame, "items.item"))}, condition)
         matches[condition] = Ids.encode(rows.toArrow()[ITEM])[0]
     return replace(goal, matches=matches)
 
@@ -56,10 +56,5 @@ def announce(job: Work, log: Log, goal: Goal) -> None:
 def excluding(job: Work, log: Log) -> Log:
     if (source := job.config.rules.exclude) is None:
         return log
-    frame = source.open(job.spark)
-    names = {USER: ("user", source.user), ITEM: ("item", source.item)}
-    columns = {
-        name: quoted(require_column(frame, given, f"rules.exclude.{key}", source.place))
-        for name, (key, given) in names.items()
-    }
-    return with_exclusions(log, OnSpark.of_tables(source.select(frame, columns)[0]))
+    pairs = source.read_ids(job.spark, {USER: "rules.exclude.user", ITEM: "rules.exclude.item"})
+    return with_exclusions(log, OnSpark.of_tables(pairs))

@@ -8,7 +8,6 @@ from pyspark.sql import DataFrame, SparkSession
 from alsolike.data.columns import ITEM
 from alsolike.settings import OneOrMore, Settings
 from alsolike.store.lists import VectorSource
-from alsolike.store.names import quoted, require_column
 from alsolike.store.sources import Source
 from alsolike.vectors.adjusting import Adjusting
 from alsolike.vectors.groups import Grouping
@@ -32,12 +31,7 @@ class ItemPairs(Source):
     """The column of the other item's ids."""
 
     def read(self, spark: SparkSession) -> DataFrame:
-        frame, keys = self.open(spark), {ITEM: "item", RELATED: "related"}
-        found = {
-            name: require_column(frame, getattr(self, key), f"vectors.pairs.{key}", self.place)
-            for name, key in keys.items()
-        }
-        return self.select(frame, {name: quoted(column) for name, column in found.items()})[0]
+        return self.read_ids(spark, {ITEM: "vectors.pairs.item", RELATED: "vectors.pairs.related"})
 
 
 class Vectors(Study):

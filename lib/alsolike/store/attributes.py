@@ -1,17 +1,31 @@
 """The tables `items` and `users`."""
 
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import (
-    StructType,
+    ArrayType,
+    BooleanType,
+    DataType,
+    DateType,
+    NumericType,
+    StringType,
+    TimestampNTZType,
+    TimestampType,
 )
 
 from alsolike.data.attributes import fingerprinted
 from alsolike.data.columns import FAULT, ITEM, ROW, USER
 from alsolike.data.findings import MOST_SET_ASIDE, Finding, log_finding, shown, unreadable_among
-from alsolike.store.events import EventSource
 from alsolike.store.names import own_columns, quoted
 from alsolike.store.sources import Source, row_text, with_file
+
+_TOTAL = r"(?i)^\W*((grand|sub)[ -]?)?(totals?|totaal|totale|sum|summe|gesamt(summe|ergebnis)?)([\s:(][^\pL]*)?$"
+_MOST_NOTES = 5
+_PLAIN = StringType | NumericType | BooleanType | DateType | TimestampType | TimestampNTZType
 
 
 class ItemSource(Source):
@@ -24,15 +38,14 @@ class UserSource(Source):
     """The column of user ids. Its name in `events` will do too. Every other column is an attribute."""
 
 
-def read_attributes(
-    spark: SparkSession, source: Source, key: str, events: EventSource
-) -> tuple[DataFrame, list[tuple[str, Finding]]]:
+def read_attributes(spark: SparkSession, source: Source, key: str) -> tuple[DataFrame, list[tuple[str, Finding]]]:
     """The table with its id first, and its unreadable rows."""
     frame = source.scan(spark)
-    id_column = source.id_column(frame, f"{key}s.{key}", getattr(events, key))
-    flat = (name for name in own_columns(frame) if not isinstance(frame.schema[name].dataType, StructType))
+    id_column = source.id_column(frame, f"{key}s.{key}")
+    flat = (name for name in own_columns(frame) if _is_attribute(frame.schema[name].dataType))
     names = list(dict.fromkeys([id_column, *flat]))
     columns = {f"c{number}": quoted(name) for number, name in enumerate(names)}
+    columns["c0"] = source.ids(frame, f"{key}s.{key}")
     if FAULT not in frame.columns:
         return fingerprinted(source.select(frame, columns)[0].toDF(*names)), []
     marks = {FAULT: F.col(FAULT), ROW: row_text(frame, {id_column: quoted(id_column)})}
@@ -44,3 +57,20 @@ def read_attributes(
             log_finding(f"from {source.place}, dropped", findings[-1])
     unreadable = unreadable_among(source.place, findings, table.count()) if findings else []
     return fingerprinted(table.where(F.col(FAULT).isNull()).drop(FAULT, ROW).toDF(*names)), unreadable
+
+
+def without_footers(items: pa.Table, place: str) -> pa.Table:
+    """Less the totals and notes that reports put under a table, of what `read_attributes` gave."""
+    if not pa.types.is_string((ids := items.column(0)).type) and not pa.types.is_large_string(ids.type):
+        return items
+    is_footer, is_phrase = pc.match_substring_regex(ids, _TOTAL), pc.match_substring_regex(ids, r"\S\s+\S+\s+\S")
+    if (attributes := items.columns[1:-1]) and pc.sum(pc.match_substring(ids, " "), min_count=0).as_py() <= _MOST_NOTES:
+        is_footer = pc.or_(is_footer, reduce(pc.and_, map(pc.is_null, attributes), is_phrase))
+    if footers := ids.filter(is_footer).to_pylist():
+        log_finding(f"from {place}, dropped", Finding("a total or a note, and no item", len(footers), footers))
+    return items.filter(pc.invert(is_footer.fill_null(False)))
+
+
+def _is_attribute(kind: DataType) -> bool:
+    """A struct's fields are columns of their own, and no model reads the other types."""
+    return isinstance(kind.elementType if isinstance(kind, ArrayType) else kind, _PLAIN)

@@ -1,30 +1,31 @@
-"""CSV and its kin: DuckDB sniffs a sample, and Spark reads every column as text, so that no id is changed."""
+"""CSV and its kin. Spark reads every column as text, so that no id is changed."""
 
-import codecs
 import csv
 import re
-import tempfile
 from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from alsolike.data.columns import FAULT, ROW
-from alsolike.data.faults import OPEN_QUOTE, TOO_MANY_FIELDS, TORN
-from alsolike.data.names import folded
-from alsolike.errors import ENCODING_REMEDY, InputError
-from alsolike.store.folders import Folder
+from alsolike.data.faults import GARBLED, OPEN_QUOTE, TOO_FEW_FIELDS, TOO_MANY_FIELDS, TORN
+from alsolike.data.findings import MOST_UNREADABLE
+from alsolike.data.names import folded, is_among
+from alsolike.data.times import LIKE_A_TIME
+from alsolike.store.folders import Folder, Frames
+from alsolike.store.listing import DataFile
 from alsolike.store.names import quoted
 
 LONGEST_FIELD = 1_000_000
 SMALLEST_SPLIT_BYTES = 32 << 20
 
-_SAMPLE_BYTES = 64 << 10
+_SEPARATORS = ["::", "\t", "|", ";", ","]  # the later ones are likelier to stand inside a field
 _MOST_TITLES = 100
+_ROWS_TO_COMPARE = 30
+_FEWEST_RAGGED_ROWS = 3
 _TRIMMED = {"ignoreLeadingWhiteSpace": "true", "ignoreTrailingWhiteSpace": "true"}
 
 
@@ -35,66 +36,107 @@ class _Start:
     titles: list[str]
     header: str | None
     rows: list[str]
+    separator: str
     line_end: str
+    is_cut: bool
     large: bool
 
 
-def read_delimited(folder: Folder, names: list[str] | None, may_split: bool) -> DataFrame:
-    """`names` stand in for a header. If large files may be split, rows that this tears have the fault TORN."""
+def read_delimited(
+    folder: Folder, members: Sequence[DataFile], names: list[str] | None, minding: Collection[str]
+) -> Frames:
+    """`names` stand in for a header. Rows that need TORN or GARBLED to be minded have that as their fault."""
     if "encoding" in folder.options:
         folder.spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark knows only Latin-1 and Unicode
 
-    def look(file: str) -> tuple[Any, _Start] | None:
+    def look(file: DataFile) -> tuple[Hashable, _Start] | None:
         start = _start_of(folder, file, names)
-        return ((start.header, start.line_end, bool(start.titles)), start) if start else None
+        return ((start.header, start.separator, start.line_end, bool(start.titles)), start) if start else None
 
-    return folder.united({min(files): _read(folder, files, names, may_split) for files in folder.by_layout(look)})
+    return [(next(iter(starts)), _read(folder, starts, names, minding)) for starts in folder.by_layout(members, look)]
 
 
-def _start_of(folder: Folder, file: str, names: list[str] | None) -> _Start | None:
+def _start_of(folder: Folder, file: DataFile, names: list[str] | None) -> _Start | None:
     """The header is the first line with the most of the names that are looked for."""
-    sample = folder.files.head(file, _SAMPLE_BYTES)
-    text = _decoded(sample, folder.options.get("encoding", "UTF-8"), file)
+    (text, is_cut), given = folder.sample(file), folder.options_for(file)
     if not (lines := [line for line in re.split(r"[\r\n]+", text) if line.strip()]):
         return None
-    is_cut = len(sample) == _SAMPLE_BYTES
     lines = lines[: -1 if is_cut and len(lines) > 1 else None]
-    large = is_cut and folder.files.size(file) >= SMALLEST_SPLIT_BYTES
     wanted = set(map(folded, names or folder.needed))
     named = [len(wanted.intersection(map(folded, re.split(r"[,;|:\t]", line)))) for line in lines[:_MOST_TITLES]]
+    above = None if names and 2 * max(named) <= len(names) else named.index(max(named))
+    header, rows = (None, lines) if above is None else (lines[above], lines[above + 1 :])
+
+    def fit(separator: str) -> tuple[int, ...]:
+        """Whether it sets those names apart, and how many rows it gives as many fields."""
+        cells = names if header is None and names else _cells(header or "", separator)
+        agreeing = sum(len(_cells(row, separator)) == len(cells) > 1 for row in rows[:_ROWS_TO_COMPARE])
+        occurs = separator in (header or rows[0])
+        return len(wanted.intersection(map(folded, cells))), agreeing, occurs, not occurs and separator == ","
+
+    chosen = "," if file.converted else given.get("delimiter", given.get("sep")) or max(_SEPARATORS, key=fit)
     # Spark would take one kind of line end for the whole file, and join rows at the other. A \r left over is trimmed.
     line_end = "\r" if "\r" in text and "\n" not in text else "\n"
-    if names and 2 * max(named) <= len(names):
-        return _Start([], None, lines, line_end, large)
-    above = named.index(max(named))
-    return _Start(lines[:above], lines[above], lines[above + 1 :], line_end, large)
+    large = is_cut and file.size >= SMALLEST_SPLIT_BYTES
+    return _Start(lines[: above or 0], header, rows, str(chosen).replace("\\t", "\t"), line_end, is_cut, large)
 
 
-def _read(folder: Folder, starts: dict[str, _Start], names: list[str] | None, may_split: bool) -> DataFrame:
-    first, given = next(iter(starts.values())), folder.options
-    sniffed = _sniffed([first.header, *first.rows] if first.header else first.rows, len(names or []))
-    dialect = sniffed | {key: str(given[key]) for key in ("sep", "quote", "escape") if key in given} | _TRIMMED
-    separator = dialect["sep"] = str(given.get("delimiter", dialect["sep"])).replace("\\t", "\t")
-    names = _distinct(names or _cells(first.header or "", separator))
-    split = may_split and "multiline" not in given and "encoding" not in given and _worth_splitting(starts)
+def _read(
+    folder: Folder, starts: dict[DataFile, _Start], names: list[str] | None, minding: Collection[str]
+) -> DataFrame:
+    file, first = next(iter(starts.items()))
+    given, separator = folder.options_for(file), first.separator
+    dialect = {"sep": separator, "quote": '"', "escape": '"' if file.converted else _escape(starts.values())}
+    dialect |= {key: str(given[key]) for key in ("quote", "escape") if key in given} | _TRIMMED
+    names = names or _cells(first.header or "", separator)
+    named, names = max((number + 1 for number, name in enumerate(names) if name), default=0), _distinct(names)
+    split = TORN not in minding and "multiline" not in given and "encoding" not in given and _worth_splitting(starts)
     by_line = split or str(given.get("multiline")).lower() == "false"
     options = {"multiLine": False} if by_line else {"multiLine": True, "lineSep": first.line_end}
     # Pruning columns would hide rows with too many.
     options |= {"columnPruning": False, "columnNameOfCorruptRecord": ROW, "maxCharsPerColumn": LONGEST_FIELD}
+    # By number, because Spark would not expect a field whose name is also that of a folder's key.
+    numbered = [f"alsolike_{number}" for number in range(len(names))]
+    schema = StructType([StructField(name, StringType()) for name in [*numbered, ROW]])
     has_header = first.header is not None and not first.titles
-    rows = folder.load(list(starts), "csv", _as_text([*names, ROW]), header=has_header, **dialect, **options)
+    rows = folder.load(list(starts), "csv", schema, header=has_header, **dialect, **options)
+    keys = [quoted(key) for key in rows.columns if key not in numbered and not is_among(key, names)]
+    rows = rows.select(*(F.col(old).alias(name) for old, name in zip(numbered, names, strict=True)), *keys)
 
     fields = [quoted(name) for name in names]
     extra = F.from_csv(ROW, ", ".join(f"c{number} string" for number in range(len(names) + 1)), dialect)
     fault = F.when(F.col(ROW).isNotNull() & extra[f"c{len(names)}"].isNotNull(), TOO_MANY_FIELDS)
+    fault = fault.when(F.col(ROW).isNotNull() & _may_be_shifted(folder, names[:named], first), TOO_FEW_FIELDS)
     if dialect["quote"] == '"':
         fault = F.coalesce(_fault_of_quotes(fields, separator, split, by_line), fault)
+    if unchecked := [file for file, start in starts.items() if start.is_cut and folder.is_utf8(file)]:
+        if GARBLED in minding:
+            folder.check_lines(unchecked)
+        else:  # Spark puts this character for bytes that are not UTF-8, but a file may also hold it
+            fault = F.when(F.concat_ws("", *fields).contains("\ufffd"), GARBLED).otherwise(fault)
     above = {line for start in starts.values() for line in [*start.titles, start.header] if line}
     is_data = _is_data(fields, [_cells(line, separator)[: len(names)] for line in above])
     return rows.where(is_data).withColumn(FAULT, fault)
 
 
-def _worth_splitting(starts: dict[str, _Start]) -> bool:
+def _may_be_shifted(folder: Folder, names: list[str], start: _Start) -> Column:
+    """Whether a row has too few fields, and nothing shows that the missing ones are the last and not an id."""
+    ids = [number for number, name in enumerate(names) if is_among(name, folder.ids)]
+    if not (last := max(ids, default=0)):
+        return F.lit(False)
+    rows = [cells for row in start.rows if len(cells := _cells(row, start.separator)) > last and cells[last]]
+    short, full = ([cells for cells in rows if (len(cells) < len(names)) == is_short] for is_short in (True, False))
+    numeric, usual = ({(at, cells[at].isdigit()) for cells in some for at in ids} for some in (short, full or short))
+    if len(short) >= max(_FEWEST_RAGGED_ROWS, MOST_UNREADABLE * len(rows)) and numeric <= usual:
+        return F.lit(False)  # its writer leaves out empty fields at the end
+    separators = F.regexp_count(F.regexp_replace(ROW, '"[^"]*"', ""), F.lit(re.escape(start.separator)))
+    shifted = quoted(names[last]).isNotNull() & (separators < len(names) - 1)
+    for name in [name for name in names[last + 1 :] if is_among(name, [folder.time or ""])][:1]:
+        shifted &= ~F.coalesce(quoted(name).rlike(f"^(?:{LIKE_A_TIME})"), F.lit(False))
+    return shifted
+
+
+def _worth_splitting(starts: dict[DataFile, _Start]) -> bool:
     """Only a reader that has the whole file can follow a quoted field across lines."""
     lines = (line for start in starts.values() for line in start.rows)
     return any(start.large for start in starts.values()) and not any(line.count('"') % 2 for line in lines)
@@ -143,31 +185,15 @@ def _distinct(names: list[str]) -> list[str]:
     ]
 
 
-def _as_text(names: list[str]) -> StructType:
-    return StructType([StructField(name, StringType()) for name in names])
-
-
 def _cells(line: str, separator: str) -> list[str]:
     """Python's reader takes only one character as the separator."""
     cells = next(csv.reader([line.replace(separator, "\x1f")], delimiter="\x1f", skipinitialspace=True))
     return [cell.replace("\x1f", separator).strip() for cell in cells]
 
 
-def _decoded(sample: bytes, encoding: str, place: str) -> str:
-    try:
-        return codecs.getincrementaldecoder(encoding)().decode(sample).removeprefix("\ufeff")
-    except (UnicodeError, LookupError):
-        raise InputError(f"{place} is not {encoding} text. {ENCODING_REMEDY}") from None
-
-
-def _sniffed(lines: list[str], columns: int) -> dict[str, str]:
-    """From the header down, because a title misleads the sniffer. `columns` is their number, or 0."""
-    import duckdb  # only CSV needs it
-
-    with tempfile.TemporaryDirectory() as scratch, duckdb.connect() as database:
-        (path := Path(scratch) / "sample.csv").write_text("\n".join(lines) + "\n", encoding="utf-8")
-        query = "SELECT Delimiter, Escape FROM sniff_csv($1, all_varchar = true, ignore_errors = true)"
-        ((separator, escape),) = database.execute(query, [str(path)]).fetchall()
-    if all("::" in line for line in lines[:2]) and columns in (0, len(lines[0].split("::"))):
-        separator = "::"  # DuckDB tries single characters only
-    return {"sep": separator, "quote": '"', "escape": "\\" if escape == "\\" else '"'}
+def _escape(starts: Collection[_Start]) -> str:
+    """A backslash, if one stands before a quote that does not end its field, and no quote is doubled."""
+    text, separator = "\n".join(row for start in starts for row in start.rows), next(iter(starts)).separator
+    edge = f"{re.escape(separator[0])}\n"
+    escapes = re.search(rf'\\"(?!\s*(?:[{edge}]|$))', text)
+    return "\\" if escapes and not re.search(rf'[^\\{edge}]""', text) else '"'

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DateType, NumericType, StringType, TimestampNTZType, TimestampType
 
 from alsolike.data.columns import BASKET, FAULT, ITEM, KIND, PRICE, ROW, TIME, UNDATED, USER, VALUE
-from alsolike.data.faults import TORN, UNSETTLED
+from alsolike.data.faults import MINDED, NO_TIME, UNREADABLE, UNSETTLED
 from alsolike.data.numbers import decimal_mark, is_blank, is_unsettled, plain_number, written_number
 from alsolike.data.times import event_time, look_like_times
 from alsolike.errors import InputError
@@ -21,6 +21,8 @@ KEYS = {USER: "user", ITEM: "item", TIME: "time", KIND: "event", VALUE: "value",
 """The config's key for each standard column."""
 
 _SAMPLE_ROWS = 100
+_LEAST_UNREADABLE = 0.1
+"""Of the rows that the smallest file's size suggests, below which no pass is spent on looking for such a file."""
 _NAMED_LIKE_A_TIME = re.compile(
     r"time|date|datum|fecha|epoch|created|(?<![a-z])(t|ts|dt|at|when|day|week|month|year)(?![a-z])", re.IGNORECASE
 )
@@ -34,7 +36,7 @@ class EventSource(Source):
     time: str | None = TIME
     """The column of times: timestamps, dates, ISO text or epoch numbers. `null` for a log that has none."""
     time_format: str | None = None
-    """A Spark pattern such as `dd/MM/yy HH:mm`, `epoch` or `spreadsheet`, for times that could be read in two ways."""
+    """A Spark pattern such as `dd/MM/yy HH:mm`, `yyyyww`, `epoch` or `spreadsheet`, for ambiguous times."""
     event: str | None = None
     """The column with each event's kind. Defaults to `event`, if there is one."""
     kind: str | None = Field(None, min_length=1)
@@ -48,15 +50,20 @@ class EventSource(Source):
     lookback: Duration | None = None
     """Events older than this, counted from `as_of`, only keep seen and disliked items out of the lists."""
 
-    def read(
-        self, spark: SparkSession, zone: str, minding: Collection[str] = (TORN, UNSETTLED)
-    ) -> tuple[DataFrame, int | None]:
+    @property
+    def named_columns(self) -> list[str]:
+        return [name for key in KEYS.values() if (name := getattr(self, key))]
+
+    @property
+    def key_columns(self) -> list[str]:
+        return self.named_columns + [KIND] * (self.kind is None and "event" not in self.model_fields_set)
+
+    def read(self, spark: SparkSession, zone: str, minding: Collection[str] = MINDED) -> tuple[DataFrame, int | None]:
         """The standard columns, and the number of rows before `where` if there is one.
 
-        A source of text also has FAULT and ROW. To mind TORN or UNSETTLED is slow; if one is not minded, the rows
-        that needed it have it as their fault.
+        A source of text also has FAULT and ROW. See `scan` for `minding`.
         """
-        frame = self.scan(spark, may_split=TORN not in minding)
+        frame = self.scan(spark, minding)
         names = self.column_names(frame)
         given = {column: quoted(name) for column, name in names.items()}
         texts = {column for column, name in names.items() if isinstance(frame.schema[name].dataType, StringType)}
@@ -93,6 +100,26 @@ class EventSource(Source):
         if TIME not in names and (self.lookback or self.time_format):
             raise InputError(f"`lookback` and `time_format` need times. Set `events.time` to a column of {self.place}.")
         return names
+
+    def check_each_file(self, spark: SparkSession, events: DataFrame, unreadable: int, rows: int) -> None:
+        """A whole file that is unreadable may be a small share of the source. `events` is what `read` gave."""
+        sizes = [file.size for file in self.members(spark) if file.size] if unreadable else []
+        if len(sizes) < 2 or unreadable < _LEAST_UNREADABLE * rows * min(sizes) / sum(sizes):
+            return
+        fault = F.coalesce(FAULT, F.when(F.col(TIME).isNull(), NO_TIME)) if FAULT in events.columns else F.lit(None)
+        counts = [F.count_if(fault.cast("string") == reason) for reason in UNREADABLE]
+        for name, (rows, *faulty) in self.rows_by_file(spark, events, *counts).items():
+            if 2 * sum(faulty) > rows:
+                most, reason = max(zip(faulty, UNREADABLE, strict=True))
+                raise InputError(f"{most:,} of the {rows:,} rows of {name} have {reason}. {UNREADABLE[reason]}.")
+
+    def _time_column(self, frame: DataFrame) -> str | None:
+        return find_column(frame, self.time) if self.time else None
+
+    def _times(self, frame: DataFrame, name: str) -> Column:
+        if name != self._time_column(frame):
+            return super()._times(frame, name)
+        return event_time(frame, quoted(name), self._conventions.zone, self.time_format)
 
     def _converted(self, frame: DataFrame, given: dict[str, Column], zone: str) -> dict[str, Column]:
         conversions = {

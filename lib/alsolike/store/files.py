@@ -2,20 +2,37 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from alsolike.engine import codec
+from alsolike.errors import InputError
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+WITHOUT_CHECKSUMS = {"fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem", "fs.file.impl.disable.cache": "true"}
+"""Options with which Hadoop opens a local file that has a colon in its name."""
+
+_FILES_AT_ONCE = 16
 
 
 def literal(path: str) -> str:
     """The path as a glob that matches only itself."""
     return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
+
+
+def in_parallel(function: Callable[[T], U], given: Iterable[T]) -> list[U]:
+    """An object store answers each request slowly, and many at once."""
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        return list(pool.map(function, given))
 
 
 class File(NamedTuple):
@@ -28,6 +45,7 @@ class Files:
     def __init__(self, spark: SparkSession, options: Mapping[str, object] | None = None) -> None:
         self._apache = spark._jvm.org.apache  # type: ignore[union-attr]
         self._path_class = self._apache.hadoop.fs.Path
+        self._glob_class = self._apache.hadoop.fs.GlobPattern
         self._hadoop_settings = spark._jsparkSession.sessionState().newHadoopConf()
         for key, value in (options or {}).items():
             self._hadoop_settings.set(key, str(value))
@@ -68,6 +86,19 @@ class Files:
             else:
                 yield File(found, int(status.getLen()), int(status.getModificationTime()) * 1000)
 
+    def entries(self, folder: str) -> dict[str, int | None]:
+        """Each name in it, with its size, or None for a folder."""
+        system, hadoop_path = self._locate(folder)
+        found = system.listStatus(hadoop_path)
+        return {str(one.getPath().getName()): None if one.isDirectory() else int(one.getLen()) for one in found}
+
+    def expanded(self, glob: str) -> list[str]:
+        """Without those braces that span folders."""
+        return list(self._apache.hadoop.fs.GlobExpander.expand(glob))
+
+    def matches(self, name: str, glob: str) -> bool:
+        return bool(self._glob_class(glob).matches(name))
+
     def touch(self, path: str) -> None:
         """Writes an empty file."""
         system, hadoop_path = self._locate(path)
@@ -107,40 +138,60 @@ class Files:
 
     def head(self, path: str, size: int) -> bytes:
         """The first bytes, decompressed if the file's name says so."""
-        system, hadoop_path = self._locate(path)
-        stream = system.open(hadoop_path)
-        if compression := self._codecs.getCodec(hadoop_path):
-            stream = compression.createInputStream(stream)
-        with closing(stream):
-            # As text, because Py4J converts bytes one at a time.
-            start = self._apache.commons.io.input.BoundedInputStream(stream, size)
-            return str(self._apache.commons.io.IOUtils.toString(start, "ISO-8859-1")).encode("latin-1")
+        with closing(self._decompressed(path)) as stream:
+            return self._bytes(stream, size)
 
-    def parquet_schema(self, path: str) -> str:
-        """As Parquet prints it, one column a line."""
-        footer = self._parquet_reader.readFooter(self._hadoop_settings, self._path_class(path))
-        return str(footer.getFileMetaData().getSchema().toString()).partition("\n")[2]
+    def part(self, path: str, start: int, size: int) -> bytes:
+        system, hadoop_path = self._locate(path)
+        with closing(system.open(hadoop_path)) as stream:
+            stream.seek(start)
+            return self._bytes(stream, size)
+
+    def download(self, path: str, local: Path) -> None:
+        """Decompressed if the file's name says so."""
+        system, hadoop_path = self._locate(f"file:{local}")
+        self._apache.hadoop.io.IOUtils.copyBytes(self._decompressed(path), system.create(hadoop_path), 1 << 16, True)
+
+    def upload(self, local: Path, path: str) -> None:
+        """Moves a file or a folder."""
+        system, hadoop_path = self._locate(path)
+        system.copyFromLocalFile(True, self._path_class(f"file://{local}"), hadoop_path)
 
     def write_value(self, path: str, value: Any) -> None:
-        system, hadoop_path = self._locate(path)
         with tempfile.TemporaryDirectory() as scratch:
-            codec.write(value, local := Path(scratch) / "value")
-            system.copyFromLocalFile(True, self._path_class(f"file://{local}"), hadoop_path)
+            codec.write(value, local := Path(scratch) / "value", sealed=True)
+            self.upload(local, path)
 
     def read_value(self, path: str) -> Any:
         system, hadoop_path = self._locate(path)
         with tempfile.TemporaryDirectory() as scratch:
-            system.copyToLocalFile(False, hadoop_path, self._path_class(str(local := Path(scratch) / "value")), True)
-            return codec.read(local)
+            local = Path(scratch) / "value"
+            try:
+                system.copyToLocalFile(False, hadoop_path, self._path_class(str(local)), True)
+                return codec.read(local)
+            except (InputError, Py4JJavaError) as error:
+                if isinstance(error, InputError) or re.search("(Checksum|EOF)Exception", str(error)):
+                    raise InputError(f"{path} {codec.DAMAGED}") from error
+                raise
 
     @cached_property
     def _codecs(self) -> Any:
         return self._apache.hadoop.io.compress.CompressionCodecFactory(self._hadoop_settings)
 
     @cached_property
-    def _parquet_reader(self) -> Any:
-        return self._apache.parquet.hadoop.ParquetFileReader
+    def _commons(self) -> Any:
+        return self._apache.commons.io.IOUtils, self._apache.commons.io.input.BoundedInputStream
+
+    def _decompressed(self, path: str) -> Any:
+        system, hadoop_path = self._locate(path)
+        stream, compression = system.open(hadoop_path), self._codecs.getCodec(hadoop_path)
+        return compression.createInputStream(stream) if compression else stream
+
+    def _bytes(self, stream: Any, size: int) -> bytes:
+        """By way of text, because Py4J converts bytes one at a time."""
+        utilities, bounded = self._commons
+        return str(utilities.toString(bounded(stream, size), "ISO-8859-1")).encode("latin-1")
 
     def _locate(self, path: str) -> tuple[Any, Any]:
-        hadoop_path = self._path_class(path)
+        hadoop_path = self._path_class(f"./{path}" if re.match(r"[^/]*:(?!/)", path) else path)
         return hadoop_path.getFileSystem(self._hadoop_settings), hadoop_path

@@ -1,10 +1,13 @@
 """The files of one source, which need not share a layout. Each layout is read apart, and all are united by name."""
 
+import codecs
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
+from itertools import dropwhile
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -12,94 +15,145 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, FractionalType, NullType, NumericType, StringType, StructType, TimestampType
 
-from alsolike.data.names import folded
-from alsolike.errors import InputError
-from alsolike.store.files import Files, literal
+from alsolike.data.names import folded, is_among, mentions
+from alsolike.errors import ENCODING_REMEDY, InputError, root_cause, unreadable_file
+from alsolike.store.files import WITHOUT_CHECKSUMS, Files, in_parallel, literal
+from alsolike.store.listing import DataFile
 from alsolike.store.names import quoted
 
 T = TypeVar("T")
+Frames = list[tuple[DataFile, DataFrame]]
+"""Each layout's rows, with one of its files."""
 
-_FILES_AT_ONCE = 16
+SAMPLE_BYTES = 64 << 10
+
+
+@contextmanager
+def reading(file: DataFile) -> Iterator[None]:
+    """Whatever a library raises on a file becomes one message with its name."""
+    try:
+        yield
+    except InputError:
+        raise
+    except UnicodeDecodeError as error:
+        raise InputError(f"{file.name} is not {error.encoding.upper()} text. {ENCODING_REMEDY}") from None
+    except Exception as error:
+        raise InputError(unreadable_file(file.name, root_cause(error))) from error
 
 
 @dataclass(frozen=True)
 class Folder:
-    """What a path matches, be that one file."""
-
     spark: SparkSession
     files: Files
-    path: str
-    pattern: str
     options: dict[str, Any]
     """For Spark's reader, with keys in lower case."""
     needed: Sequence[str]
     """Columns that every file must have if one does."""
+    ids: Sequence[str]
+    """Those of them that hold ids."""
+    time: str | None
+    where: str | None
 
-    @cached_property
-    def members(self) -> list[str]:
-        if self.files.is_file(self.path):
-            return [self.path]
-        listed = self.spark.read.options(**self.options).load(self.pattern, "binaryFile").inputFiles()
-        return sorted(unquote(uri) for uri in listed if not uri.rpartition("/")[2].startswith("_"))
+    def options_for(self, file: DataFile) -> dict[str, Any]:
+        return {key: value for key, value in self.options.items() if not file.converted or key.startswith("fs.")}
 
-    def by_layout(self, look: Callable[[str], tuple[Hashable, T] | None]) -> list[dict[str, T]]:
+    def sample(self, file: DataFile) -> tuple[str, bool]:
+        """The text at its start, and whether there is more."""
+        start, encoding = self.files.head(file.path, SAMPLE_BYTES), self.options_for(file).get("encoding", "UTF-8")
+        text = codecs.getincrementaldecoder(encoding)().decode(start, final=len(start) < SAMPLE_BYTES)
+        if "\0" in text and "encoding" not in self.options:
+            raise InputError(f"{file.name} is no text, or not UTF-8. Set `format`. {ENCODING_REMEDY}")
+        return text.removeprefix("\ufeff"), len(start) == SAMPLE_BYTES
+
+    def is_utf8(self, file: DataFile) -> bool:
+        return codecs.lookup(self.options_for(file).get("encoding", "UTF-8")).name == "utf-8"
+
+    def by_layout(
+        self, members: Sequence[DataFile], look: Callable[[DataFile], tuple[Hashable, T] | None]
+    ) -> list[dict[DataFile, T]]:
         """`look` gives a file's layout and what else it found, or None for an empty file."""
-        layouts: dict[Hashable, dict[str, T]] = defaultdict(dict)
-        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-            for file, seen in zip(self.members, pool.map(look, self.members), strict=True):
-                if seen:
-                    layouts[seen[0]][file] = seen[1]
-        if not layouts:
-            raise InputError(f"{self.path} is empty. Export it again.")
+
+        def named(file: DataFile) -> tuple[Hashable, T] | None:
+            with reading(file):
+                return look(file)
+
+        layouts: dict[Hashable, dict[DataFile, T]] = defaultdict(dict)
+        for file, seen in zip(members, in_parallel(named, members), strict=True):
+            if seen:
+                layouts[seen[0], file.root, file.converted, _partitions(file)][file] = seen[1]
         return list(layouts.values())
 
-    def load(self, files: Sequence[str], form: str, schema: StructType | None = None, **ours: Any) -> DataFrame:
-        """Some of the members. The user's options override ours."""
-        reader = self.spark.read.options(**ours).options(**self.options)
-        if len(files) == len(self.members):
-            return reader.load(self.pattern, form, schema)
-        if self.files.exists(self.path):  # so that folders named key=value are still columns
-            reader = reader.option("basePath", self.files.absolute(self.path))
-        return reader.load([literal(file) for file in files], form, schema)
+    def load(self, layout: Sequence[DataFile], form: str, schema: StructType | None = None, **ours: Any) -> DataFrame:
+        """With a column for each folder named key=value. The user's options override ours."""
+        keys, constants = _partitions(first := layout[0])
+        ours |= {"basePath": first.root, "ignoreInvalidPartitionPaths": True} if keys else {"recursiveFileLookup": True}
+        ours |= WITHOUT_CHECKSUMS if any(":" in file.path.rpartition("/")[2] for file in layout) else {}
+        reader = self.spark.read.options(**ours).options(**self.options_for(first))
+        rows = reader.load([literal(file.path) for file in layout], form, schema)
+        return rows.withColumns({key: F.lit(value) for key, value in constants if not is_among(key, rows.columns)})
 
-    def united(self, frames: dict[str, DataFrame]) -> DataFrame:
-        """Each layout's frame, by one of its files."""
+    def check_lines(self, layout: Sequence[DataFile], faults: dict[str, Column] | None = None) -> None:
+        """Reads the files once more, as plain lines. `faults` are conditions on `value`, by what to say of them."""
+        faults = {f"is not UTF-8 text. {ENCODING_REMEDY}": ~F.is_valid_utf8("value"), **(faults or {})}
+        fault = F.coalesce(*(F.when(holds, words) for words, holds in faults.items()))
+        lines = self.load(layout, "text", StructType().add("value", StringType())).where(fault.isNotNull())
+        for file, words, line in lines.select(F.input_file_name(), fault, F.make_valid_utf8("value")).take(1):
+            raise InputError(f"{name_of(file, layout)} {words} The line starts with {line[:200]!r}.")
+
+    def united(self, frames: Frames) -> DataFrame:
         if len(frames) == 1:
-            return next(iter(frames.values()))
-        spelling = {folded(name): name for frame in reversed(frames.values()) for name in frame.columns}
+            return frames[0][1]
+        spelling = {folded(name): name for _, frame in reversed(frames) for name in frame.columns}
         types: dict[str, set[DataType]] = defaultdict(set)
-        renamed = []
-        for file, frame in frames.items():
+        # All rows of a file would fail a condition on a column that it lacks, unless that provides for nulls.
+        where = "" if re.search("null|coalesce|nvl|<=>|distinct", self.where or "", re.I) else self.where or ""
+        needed, renamed = [*self.needed, *(name for name in spelling.values() if mentions(where, name))], []
+        for file, frame in frames:
             present = set(map(folded, columns := frame.columns))
-            if lacking := [name for name in self.needed if folded(name) in spelling.keys() - present]:
+            if lacking := [name for name in needed if folded(name) in spelling.keys() - present]:
                 raise InputError(
-                    f"{file} has no column {lacking[0]!r}, which other files at {self.path} have. "
-                    "List it as a source of its own, or leave it out with a glob in `path`."
+                    f"{file.name} has no column {lacking[0]!r}, which the source's other files have. {file.remedy}, "
+                    "or list it as a source of its own."
                 )
             names = [name if spelling[folded(name)] in columns else spelling[folded(name)] for name in columns]
             renamed.append(frame.toDF(*names))
             for field in renamed[-1].schema:
                 types[field.name] |= {field.dataType} - {NullType()}
-        mixed = {name: found for name, found in types.items() if len(found) > 1}
-        alike = (frame.withColumns(self._of_one_type(frame, mixed)) for frame in renamed)
+        mixed = {name for name, found in types.items() if len(found) > 1 and not _are_numbers(found)}
+        for name in mixed:
+            if StringType() not in types[name] and is_among(name, self.needed):
+                raise InputError(
+                    f"The column {name!r} holds {' and '.join(sorted(t.simpleString() for t in types[name]))} in "
+                    f"different files, such as {frames[0][0].name}. List those of each type as a source of their own."
+                )
+        # Spark would unite text and numbers as numbers, and take a time without a zone to be in UTC.
+        alike = (
+            frame.withColumns({f.name: as_text(quoted(f.name), f.dataType) for f in frame.schema if f.name in mixed})
+            for frame in renamed
+        )
         return reduce(lambda first, second: first.unionByName(second, allowMissingColumns=True), alike)
 
-    def _of_one_type(self, frame: DataFrame, mixed: dict[str, set[DataType]]) -> dict[str, Column]:
-        """Spark would unite text and numbers as numbers, and take a time without a zone to be in UTC."""
-        casts = {}
-        for field in frame.schema:
-            types = mixed.get(field.name, set())
-            if StringType() in types:
-                casts[field.name] = _as_text(quoted(field.name), field.dataType)
-            elif folded(field.name) in map(folded, self.needed) and not all(isinstance(t, NumericType) for t in types):
-                raise InputError(
-                    f"The column {field.name!r} holds {' and '.join(sorted(t.simpleString() for t in types))} in "
-                    f"different files at {self.path}. List the files of each type as a source of their own."
-                )
-        return casts
+
+def name_of(uri: str, members: Sequence[DataFile]) -> str:
+    """Of the file that Spark's `input_file_name` calls so."""
+    path = re.sub("^file:/+", "file:/", unquote(uri))
+    return next((file.name for file in members if f"{path}/".startswith(f"{file.path}/")), path)
 
 
-def _as_text(column: Column, column_type: DataType) -> Column:
+def _partitions(file: DataFile) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
+    """Spark finds the last run of folders named key=value, and can prune by it: its keys, and the earlier pairs."""
+    folders = [re.fullmatch("([^=]+)=(.+)", part) for part in file.path.removeprefix(file.root).split("/")[-2::-1]]
+    upwards = [*dropwhile(lambda pair: pair is None, folders), None]
+    last = upwards.index(None)
+    keys = tuple(pair[1] for pair in upwards[:last] if pair)
+    return keys, tuple((unquote(pair[1]), unquote(pair[2])) for pair in upwards[last:] if pair)
+
+
+def _are_numbers(types: set[DataType]) -> bool:
+    return all(isinstance(found, NumericType) for found in types)
+
+
+def as_text(column: Column, column_type: DataType) -> Column:
     """A whole float as its digits, not as 1.2345678E7, and a moment with its zone."""
     if isinstance(column_type, FractionalType):
         whole = column.try_cast("long")

@@ -3,10 +3,10 @@
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import (
@@ -23,7 +23,7 @@ from alsolike import clock
 from alsolike.data.attributes import Attributes
 from alsolike.data.cleaned import KEPT, Cleaned, Events
 from alsolike.data.columns import ITEM, USER
-from alsolike.data.faults import TORN, UNSETTLED
+from alsolike.data.faults import MINDED, TORN, UNREADABLE, UNSETTLED
 from alsolike.data.findings import Finding, added, log_finding, unreadable_among
 from alsolike.data.log import Log
 from alsolike.data.packing import Users, pack, within_lookback
@@ -32,15 +32,15 @@ from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError, suggest
 from alsolike.scoring.user_lists import IdTypes, common_type
 from alsolike.settings import OneOrMore, Settings
-from alsolike.store.attributes import ItemSource, UserSource, read_attributes
+from alsolike.store.attributes import ItemSource, UserSource, read_attributes, without_footers
 from alsolike.store.events import EventSource, is_dated, value_column
-from alsolike.store.sources import Source
+from alsolike.store.sources import Conventions, Source
 
 __all__ = ["EventSource", "IdTypeSettings", "Inputs", "ItemSource", "Prepared", "UserSource"]
 
 logger = logging.getLogger(__name__)
 
-_SAVES_A_PASS = {TORN: "`options: {multiLine: true}`", UNSETTLED: "`decimal`"}
+_SAVES_A_PASS = {TORN: " `options: {multiLine: true}` saves that.", UNSETTLED: " `decimal` saves that."}
 
 
 class IdTypeSettings(Settings):
@@ -82,6 +82,16 @@ class Inputs(SignalSettings):
             raise ValueError(f"unknown time zone {zone!r}. {suggest(zone, sorted(available_timezones()))}")
         return zone
 
+    @model_validator(mode="after")
+    def _sources_follow_the_events(self) -> Self:
+        for source in filter(None, self.sources):
+            source.follow(Conventions(zone=self.timezone) if isinstance(source, EventSource) else self.conventions)
+        return self
+
+    @property
+    def conventions(self) -> Conventions:
+        return Conventions({key: [getattr(one, key) for one in self.events] for key in ("user", "item")}, self.timezone)
+
     @property
     def sources(self) -> list[Source | None]:
         return [*self.events, self.items, self.users]
@@ -101,13 +111,13 @@ class Inputs(SignalSettings):
         items = users = None
         set_aside = []
         if self.items:
-            table, unreadable = read_attributes(spark, self.items, "item", self.events[0])
-            items = Attributes.of(rows := table.toArrow())
+            table, unreadable = read_attributes(spark, self.items, "item")
+            items = Attributes.of(rows := without_footers(table.toArrow(), self.items.place))
             set_aside += unreadable
             if surplus := len(rows) - len(items.ids):
                 logger.info("Left out %s rows of `items` that repeat an id or have none", f"{surplus:,}")
         if self.users:
-            table, unreadable = read_attributes(spark, self.users, "user", self.events[0])
+            table, unreadable = read_attributes(spark, self.users, "user")
             users = Users(OnSpark.of_tables(table), to_arrow_schema(table.schema))
             set_aside += unreadable
         cleaned, id_types, rows_before_where = self._clean(spark, as_of, [set() for _ in self.events])
@@ -144,12 +154,14 @@ class Inputs(SignalSettings):
             for source, frame in zip(self.events, frames, strict=True)
         ]
         cleaned = Cleaned.of(sources, as_of, self.ignored_kinds)
-        met = [fates.keys() & _SAVES_A_PASS.keys() for fates in cleaned.fates]
+        met = [fates.keys() & MINDED for fates in cleaned.fates]
         if not any(met):
+            for source, frame, fates in zip(self.events, frames, cleaned.fates, strict=True):
+                source.check_each_file(spark, frame, sum(fates[reason] for reason in UNREADABLE), fates.total())
             return cleaned, id_types, rows_before_where
         for source, faults in zip(self.events, met, strict=True):
             for fault in faults:
-                logger.info("Reading %s again for %s. %s saves that.", source.place, fault, _SAVES_A_PASS[fault])
+                logger.info("Reading %s again for %s.%s", source.place, fault, _SAVES_A_PASS.get(fault, ""))
         return self._clean(spark, as_of, [care | more for care, more in zip(minding, met, strict=True)])
 
 

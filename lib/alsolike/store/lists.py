@@ -37,18 +37,21 @@ class ListSource(Source):
             if frame.isEmpty():
                 raise InputError(f"{self.place} has no lists whose as_of is {clock.show(as_of)}.")
 
+        def ids(key: str) -> Column:
+            return self.ids(frame, f"evaluation.lists.{name}.{key}")
+
         def column(key: str) -> Column:
             return quoted(require_column(frame, getattr(self, key), f"evaluation.lists.{name}.{key}", self.place))
 
         def has(key: str) -> bool:
-            return key in self.model_fields_set or find_column(frame, getattr(self, key)) is not None
+            return key in self.model_fields_set or any(find_column(frame, one) for one in self._names_of(key))
 
         places = sorted(filter(str.isdecimal, frame.columns), key=int)
         if places and not has("item"):
-            wide, _ = self.select(frame, {USER: column("user"), ITEM: F.array(*_of_one_type(frame, places))})
+            wide, _ = self.select(frame, {USER: ids("user"), ITEM: F.array(*_of_one_type(frame, places))})
             return wide.select(USER, F.posexplode(ITEM).alias(RANK, ITEM))
         by_score = "score" in self.model_fields_set or (has("score") and not has("rank"))
-        columns, last = {USER: column("user"), ITEM: column("item")}, F.lit(float("inf"))
+        columns, last = {USER: ids("user"), ITEM: ids("item")}, F.lit(float("inf"))
         rank = -column("score").cast("double") if by_score else column("rank").cast("double")
         return self.select(frame, columns | {RANK: F.nanvl(F.coalesce(rank, last), last)})[0]
 
@@ -70,7 +73,7 @@ class VectorSource(Source):
     key: ClassVar[str] = "evaluation.vectors"
 
     def columns_of(self, frame: DataFrame) -> tuple[str, str]:
-        item = require_column(frame, self.item, f"{self.key}.item", self.place)
+        item = self.id_column(frame, f"{self.key}.item")
         vector = require_column(frame, self.vector, f"{self.key}.vector", self.place)
         if not isinstance(frame.schema[vector].dataType, ArrayType):
             raise InputError(f"The column {vector!r} of {self.place} must hold arrays of numbers.")

@@ -1,6 +1,7 @@
 """A DataFrame's columns, by the names that a config gives them."""
 
 import re
+from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -21,6 +22,11 @@ def own_columns(frame: DataFrame) -> list[str]:
 
 def find_column(frame: DataFrame, name: str) -> str | None:
     return find_name(frame.columns, name)
+
+
+def require_id_column(frame: DataFrame, names: Sequence[str], key: str, place: str) -> str:
+    """The first of these names that it has."""
+    return require_column(frame, next((name for name in names if find_column(frame, name)), names[0]), key, place)
 
 
 def require_column(frame: DataFrame, name: str, key: str, place: str) -> str:

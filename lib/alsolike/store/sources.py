@@ -1,38 +1,44 @@
 """Opening a file, a folder or a catalog table as a DataFrame."""
 
+import codecs
 import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType
 
 from alsolike.data.columns import FAULT, ROW
-from alsolike.data.faults import NO_NUMBER
-from alsolike.data.findings import MOST_UNREADABLE
-from alsolike.data.numbers import Mark, decimal_mark, is_blank, is_unsettled, plain_number, written_number
-from alsolike.errors import InputError
+from alsolike.data.faults import MINDED
+from alsolike.data.id_columns import intact
+from alsolike.data.numbers import Mark
+from alsolike.data.times import event_time
+from alsolike.errors import InputError, suggest
 from alsolike.settings import Settings
+from alsolike.store.conditions import Typing
 from alsolike.store.delimited import read_delimited
-from alsolike.store.files import Files, literal
-from alsolike.store.folders import Folder
-from alsolike.store.names import find_column, quoted, require_column
+from alsolike.store.files import WITHOUT_CHECKSUMS, Files
+from alsolike.store.folders import Folder, name_of
+from alsolike.store.listing import DataFile, Listing, format_of
+from alsolike.store.names import own_columns, quoted, require_id_column
 from alsolike.store.structured import read_json, read_parquet, with_nested_fields
+from alsolike.store.unpacking import plain_files
 
-_FORMAT_OF_SUFFIX = {
-    "csv": "csv",
-    "tsv": "csv",
-    "txt": "csv",
-    "dat": "csv",
-    "parquet": "parquet",
-    "pq": "parquet",
-    "json": "json",
-    "jsonl": "json",
-    "ndjson": "json",
-}
+_FORMATS = ("csv", "parquet", "json", "delta")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the config says of the events, and so of every other table."""
+
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """Their columns for `user` and `item`."""
+    zone: str = "UTC"
 
 
 class Source(Settings):
@@ -42,6 +48,8 @@ class Source(Settings):
     """A catalog table, instead of a path."""
     format: Literal["csv", "parquet", "json", "delta"] | None = None
     """Only needed when the files' names do not tell."""
+    member: str | None = Field(None, min_length=1)
+    """The file in a zip archive, or the sheet of a workbook, or a glob for some. Defaults to all."""
     columns: list[str] | None = None
     """The names of the columns, for CSV files without a header."""
     decimal: Mark | None = None
@@ -52,6 +60,8 @@ class Source(Settings):
     """A SQL condition on the source's own columns. Rows that fail it are left out."""
 
     _frame: DataFrame | None = None
+    _conventions: Conventions = Conventions()
+    _members: list[DataFile] | None = None
 
     @model_validator(mode="wrap")
     @classmethod
@@ -68,7 +78,8 @@ class Source(Settings):
 
     def __getstate__(self) -> dict[Any, Any]:
         """Settings go to the executors with a task, where a DataFrame cannot."""
-        return super().__getstate__() | {"__pydantic_private__": {"_frame": None}}
+        private = {"_frame": None, "_conventions": self._conventions, "_members": None}
+        return super().__getstate__() | {"__pydantic_private__": private}
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
@@ -76,22 +87,49 @@ class Source(Settings):
             raise ValueError("give either `path` or `table`.")
         return self
 
+    @field_validator("options")
+    @classmethod
+    def _names_a_known_encoding(cls, options: dict[str, str | bool]) -> dict[str, str | bool]:
+        for name in (str(value) for key, value in options.items() if key.lower() == "encoding"):
+            try:
+                codecs.lookup(name)
+            except LookupError:
+                raise ValueError(f"unknown encoding {name!r}. Common ones are windows-1252 and UTF-16.") from None
+        return options
+
     @property
     def place(self) -> str:
         return self.path or self.table or ""
 
+    def follow(self, conventions: Conventions) -> None:
+        self._conventions = conventions
+
+    @property
+    def id_columns(self) -> list[str]:
+        """The names that its columns of ids may have."""
+        keys = [key for key in ("user", "item", "related") if key in type(self).model_fields]
+        return [name for key in keys for name in self._names_of(key)]
+
     @property
     def key_columns(self) -> list[str]:
-        """The columns that the config names, by which a header is told from a title."""
-        keys = ("user", "item", "time", "event", "value", "price", "basket")
-        return [name for key in keys if (name := getattr(self, key, None))]
+        """Those by which a header is told from a title, and which all files must have if one does."""
+        return self.id_columns
 
-    def id_column(self, frame: DataFrame, key: str, in_events: str) -> str:
+    def _names_of(self, key: str) -> list[str]:
+        usual = () if key in self.model_fields_set else self._conventions.names.get(key, ())
+        return list(dict.fromkeys([getattr(self, key), *usual]))
+
+    def id_column(self, frame: DataFrame, key: str) -> str:
         """The one that the key, such as `items.item`, names. If it is not set, the name in the events will do too."""
-        name = getattr(self, field := key.rpartition(".")[2])
-        if field not in self.model_fields_set and not find_column(frame, name) and find_column(frame, in_events):
-            name = in_events
-        return require_column(frame, name, key, self.place)
+        return require_id_column(frame, self._names_of(key.rpartition(".")[2]), key, self.place)
+
+    def ids(self, frame: DataFrame, key: str) -> Column:
+        return intact(frame, quoted(self.id_column(frame, key)), self.place)
+
+    def read_ids(self, spark: SparkSession, keys: Mapping[str, str]) -> DataFrame:
+        """The columns that these keys of the config name, under these names."""
+        frame = self.open(spark)
+        return self.select(frame, {name: self.ids(frame, key) for name, key in keys.items()})[0]
 
     def open(self, spark: SparkSession) -> DataFrame:
         """A row that cannot be read stops whatever reads it."""
@@ -101,56 +139,102 @@ class Source(Settings):
         message = F.format_string("A row has %s. Mend it: %.400s", FAULT, with_file(row_text(frame, {})))
         return frame.where(F.when(F.col(FAULT).isNull(), True).otherwise(F.raise_error(message))).drop(FAULT, ROW)
 
-    def scan(self, spark: SparkSession, may_split: bool = False) -> DataFrame:
-        """With FAULT and ROW if rows may be unreadable. If large files may be split, the fault can be TORN."""
+    def scan(self, spark: SparkSession, minding: Collection[str] = MINDED) -> DataFrame:
+        """With FAULT and ROW if rows may be unreadable. What is not minded, being slow, is the fault of its rows."""
         if self._frame is not None:
             return with_nested_fields(self._frame)
-        if self.path is not None:
-            return with_nested_fields(self._scan_files(spark, self.path, may_split))
-        check_table(spark, self.place)
-        return with_nested_fields(spark.read.options(**self.options).table(self.place))
+        if self.path is None:
+            check_table(spark, self.place)
+            return with_nested_fields(spark.read.options(**self.options).table(self.place))
+        folder, members = self._folder(spark), self.members(spark)
+        csv, parquet, json, delta = ([file for file in members if file.format == form] for form in _FORMATS)
+        frames = [
+            *read_delimited(folder, csv, self.columns, minding),
+            *read_parquet(folder, parquet),
+            *read_json(folder, json),
+            *((t, with_nested_fields(spark.read.options(**self.options).load(t.path, "delta"))) for t in delta),
+        ]
+        if not frames:
+            raise InputError(f"{self.path} is empty. Export it again.")
+        return folder.united(frames)
 
-    def _scan_files(self, spark: SparkSession, path: str, may_split: bool) -> DataFrame:
-        files = Files(spark, self.options)
-        pattern = literal(path) if files.exists(path) else path
-        if not (first := files.first_data_file(pattern)):
-            raise InputError(f"There is no file at {files.absolute(path)}. Check `path` in the config.")
-        if self.format in (None, "delta") and not files.is_file(path) and files.exists(f"{path}/_delta_log"):
-            return spark.read.options(**self.options).load(files.absolute(path), "delta")
-        # Left alone, Spark enters only folders named key=value, and silently skips the others.
-        options = {"recursivefilelookup": "=" not in first.split("/")[-2]}
-        given = {key.lower(): value for key, value in self.options.items()}
-        folder = Folder(spark, files, path, pattern, options | given, self.key_columns)
-        match self.format or _format_of(first):
-            case "csv":
-                return read_delimited(folder, self.columns, may_split)
-            case "parquet":
-                return read_parquet(folder)
-            case "json":
-                return read_json(folder)
-        raise InputError(f"{path} is no Delta table: it has no _delta_log. Check `path` and `format`.")
+    def members(self, spark: SparkSession) -> list[DataFile]:
+        """The files that `path` stands for. They are listed once, so every pass of a job reads the same."""
+        if self._members is None and self.path:
+            folder, found = self._folder(spark), self._listing(spark).found()
+            if self.format == "delta" and any(file.format != "delta" for file in found):
+                raise InputError(f"{self.path} is no Delta table: it has no _delta_log. Check `path` and `format`.")
+            if base := folder.options.get("basepath"):
+                found = [replace(file, root=Files(spark).absolute(base)) for file in found]
+            self._members = plain_files(folder, found, self.format, self.member)
+        return self._members or []
 
-    def select(self, frame: DataFrame, columns: dict[str, Column]) -> tuple[DataFrame, int | None]:
-        """These columns of the rows that pass `where`; and, if there is a `where`, the number of rows before it.
+    def rows_by_file(self, spark: SparkSession, frame: DataFrame, *counts: Column) -> dict[str, list[int]]:
+        """For each file or table, how many of the frame's rows come from it, and these further counts."""
+        members = self.members(spark)
+        found = {name: [0] * (1 + len(counts)) for name in [file.name for file in members] or [self.place]}
+        files = frame.select("*", (F.input_file_name() if len(found) > 1 else F.lit("")).alias("alsolike_file"))
+        for uri, *numbers in files.groupBy("alsolike_file").agg(F.count("*"), *counts).collect():
+            name = name_of(uri, members) if uri else next(iter(found))
+            found[name] = [sum(pair) for pair in zip(found.get(name, [0] * len(numbers)), numbers, strict=True)]
+        return found
 
-        If FAULT is among the columns, rows that have one pass, and a row gets one if `where` cannot read it.
+    def check_apart_from(self, spark: SparkSession, output: str) -> None:
+        if self.path and self._listing(spark).would_read(f"{Files(spark).absolute(output)}/lists/part-0.parquet"):
+            raise InputError(
+                f"`output` lies inside the source {self.path}, so the next run would read this one's tables. "
+                "Choose a folder outside it, or narrow `path` with a glob such as *.csv."
+            )
+
+    def _listing(self, spark: SparkSession) -> Listing:
+        folder = self._folder(spark)
+        path = Files(spark, self.options).absolute(self.place)
+        return Listing(spark, folder.files, path, str(folder.options.get("pathglobfilter", "*")))
+
+    def _folder(self, spark: SparkSession) -> Folder:
+        options = {key.lower(): value for key, value in self.options.items()}
+        files = Files(spark, WITHOUT_CHECKSUMS | self.options)
+        return Folder(spark, files, options, self.key_columns, self.id_columns, getattr(self, "time", None), self.where)
+
+    def select(
+        self, frame: DataFrame, columns: dict[str, Column], rule: str | None = None
+    ) -> tuple[DataFrame, int | None]:
+        """These columns of the rows that pass `where` and the rule; and, if there is either, the rows before.
+
+        If FAULT is among the columns, rows that have one pass, and a row gets one if a condition cannot read it.
         """
-        if self.where is None:
+        if self.where is None and rule is None:
             return frame.select([column.alias(name) for name, column in columns.items()]), None
-        rows, numbers = _numbers_in_text(frame, self.where, self.decimal)
-        passes = F.expr(self.where)
-        if FAULT in columns:
-            unread = (F.when(number.isNull() & ~is_blank(quoted(name)), NO_NUMBER) for name, number in numbers.items())
-            columns = columns | {FAULT: F.coalesce(columns[FAULT], *unread)}
-            passes = F.col(f"alsolike_{FAULT}").isNotNull() | passes
-        # The columns are set aside first, so that reading text as numbers for the condition changes no id.
-        hidden = {f"alsolike_{name}": column for name, column in columns.items()}
-        try:
-            passed = frame.withColumns(hidden | numbers).where(passes)
-            return passed.select([F.col(f"alsolike_{name}").alias(name) for name in columns]), rows
-        except AnalysisException as error:
-            cause = error.getMessage().strip().splitlines()[0]
-            raise InputError(f"`where: {self.where}` does not work on {self.place}: {cause}") from None
+        time, zone, passed = self._time_column(frame), self._conventions.zone, frame
+        typing = Typing(frame, self.decimal, time, zone, partial(self._times, frame))
+        for label, sql in {f"`where: {self.where}`": self.where, f"The rule `{rule}`": rule}.items():
+            if sql is None:
+                continue
+            try:
+                condition = typing.condition(sql)
+                passed, passes = passed.withColumns(condition.columns), condition.passes
+                if FAULT in columns:
+                    columns = columns | {FAULT: F.coalesce(columns[FAULT], *condition.faults)}
+                    passes = columns[FAULT].isNotNull() | passes
+                passed = passed.where(passes)
+            except (AnalysisException, InputError) as error:
+                raise InputError(f"{label} does not work on {self.place}: {_cause(error, frame)}") from None
+        return passed.select([column.alias(name) for name, column in columns.items()]), condition.rows
+
+    def _time_column(self, frame: DataFrame) -> str | None:
+        return None
+
+    def _times(self, frame: DataFrame, name: str) -> Column:
+        remedy = f"Say how {name!r} is written, as in to_date({name}, 'dd/MM/yyyy')."
+        return event_time(frame, quoted(name), self._conventions.zone, remedy=remedy)
+
+
+def _cause(error: AnalysisException | InputError, frame: DataFrame) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if name := (error.getMessageParameters() or {}).get("objectName", "").strip("`"):
+        return f"it has no column {name!r}. {suggest(name, own_columns(frame))} Text needs single quotes."
+    return re.sub(r"^\[[\w.]+\] | ?SQLSTATE.*", "", error.getMessage().strip().splitlines()[0])
 
 
 def check_table(spark: SparkSession, name: str) -> None:
@@ -158,7 +242,7 @@ def check_table(spark: SparkSession, name: str) -> None:
         if spark.catalog.tableExists(name):
             return
     remedy = "Check its name and Spark's metastore"
-    if "/" in name or name.rpartition(".")[2].lower() in _FORMAT_OF_SUFFIX:
+    if "/" in name or format_of(name):
         remedy = "Give a file as `path` in a config, or open it with spark.read in Python"
     raise InputError(f"The catalog has no table {name!r}. {remedy}.")
 
@@ -172,46 +256,3 @@ def row_text(frame: DataFrame, fields: dict[str, Column]) -> Column:
 def with_file(text: Column) -> Column:
     """Spark computes this for every row that it sees, so it belongs under a condition."""
     return F.concat_ws(": ", F.input_file_name(), text)
-
-
-def _format_of(file: str) -> str:
-    for suffix in reversed(file.rpartition("/")[2].lower().split(".")[1:]):
-        if suffix in _FORMAT_OF_SUFFIX:
-            return _FORMAT_OF_SUFFIX[suffix]
-    raise InputError(f"The name of {file} does not tell its format. Set `format` to csv, parquet, json or delta.")
-
-
-def _numbers_in_text(frame: DataFrame, condition: str, mark: Mark | None = None) -> tuple[int, dict[str, Column]]:
-    """The number of rows, and as numbers the text columns that hold only such and are not compared with text.
-
-    Spark would cast the text to the type of the other operand, and so fail on `price > 0` at the first 2.55.
-    A column that is compared with a number may also hold a few other values, which become null.
-    """
-
-    def occurs(name: str, before: str) -> bool:
-        return bool(re.search(rf"(?<!\w){re.escape(name)}{before}", condition, re.IGNORECASE))
-
-    operator = r"`?\s*(?:[<>=!]+|(?:not\s+)?(?:in\s*\(|r?like|between))\s*"
-    texts = [field.name for field in frame.schema if isinstance(field.dataType, StringType)]
-    named = {name: quoted(name) for name in texts if occurs(name, rf"(?!\w|{operator}['\"])")}
-
-    def misfits(text: Column, number: Column) -> Column:
-        return F.count_if(~is_blank(text) & (number.isNull() | text.rlike("^0[0-9]")))
-
-    def whole(text: Column) -> Column:
-        return F.when(text.rlike(r"^\s*[+-]?[0-9]+\s*$"), text.try_cast("long"))
-
-    surveys = (
-        F.struct(misfits(text, whole(text)), misfits(text, plain_number(text)), F.count_if(is_unsettled(text)))
-        for text in named.values()
-    )
-    rows, *found = frame.agg(F.count("*"), *surveys).collect()[0]
-    numbers = {}
-    for (name, text), (not_whole, unread, unsettled) in zip(named.items(), found, strict=True):
-        number = plain_number(text) if not_whole else whole(text)
-        if unsettled or (not_whole and mark == ","):
-            number = written_number(text, mark or decimal_mark(frame, [text], f"the column {name!r}"))
-            unread = frame.agg(misfits(text, number)).collect()[0][0]
-        if unread <= (MOST_UNREADABLE * rows if occurs(name, rf"{operator}-?\.?\d") else 0):
-            numbers[name] = number
-    return rows, numbers

@@ -1,0 +1,75 @@
+"""`where` and rules compare what a column means, however it is written."""
+
+import pytest
+
+from alsolike.errors import InputError
+from alsolike.store.inputs import Inputs
+
+LOG = """user_id,item_id,timestamp,epoch,released,stock,state
+a,x,31/01/2024 23:30,1706740200,15.03.2020,NaN,sold out
+b,x,01/02/2024 00:30,1706743800,02.04.2021,2.5,3
+c,x,15/03/2024 12:00,1710500400,,0,0
+"""
+
+
+def passing(spark, path, where, **keys):
+    (source,) = Inputs(events={"path": str(path), "where": where, **keys}, timezone="Europe/Berlin").events
+    return "".join(sorted(row.user_id for row in source.read(spark, "Europe/Berlin")[0].collect()))
+
+
+@pytest.fixture
+def log(tmp_path):
+    (path := tmp_path / "log.csv").write_text(LOG)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("where", "users"),
+    [
+        ("timestamp >= '2024-02-01'", "bc"),
+        ("'2024-02-01' > `timestamp`", "a"),
+        ("timestamp >= '2024-02-01T00:00:00Z'", "c"),
+        ("timestamp BETWEEN DATE '2024-02-01' AND TIMESTAMP '2024-03-01 00:00'", "b"),
+        ("timestamp >= '2024-02' AND timestamp < current_date()", "bc"),
+        ("month(timestamp) = 2", "b"),
+        ("timestamp LIKE '31/%' OR to_date(left(timestamp, 10), 'dd/MM/yyyy') > '2024-03-01'", "ac"),
+        ("released > '2020-12-31'", "b"),
+        ("stock > 0", "b"),
+        ("state = 'sold out' OR state > 1", "ab"),
+        ("try_cast(state AS DOUBLE) >= 0 AND user_id != 'state > 1'", "bc"),
+    ],
+)
+def test_text_is_compared_as_what_it_means(spark, log, where, users):
+    assert passing(spark, log, where) == users
+
+
+@pytest.mark.parametrize("where", ["epoch >= '2024-02-01'", "epoch >= 1706742000"])
+def test_epoch_times_compare_with_dates_and_with_numbers(spark, log, where):
+    assert passing(spark, log, where, time="epoch") == "bc"
+
+
+def test_a_float_that_is_no_number_passes_no_comparison(spark, tmp_path):
+    rows = [("a", "x", float("nan")), ("b", "x", 0.1)]
+    spark.createDataFrame(rows, "user_id string, item_id string, stock float").write.parquet(str(tmp_path / "log"))
+    assert [passing(spark, tmp_path, where) for where in ("stock > 0", "isnan(stock)")] == ["b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("stok > 0", "no column 'stok'. Did you mean 'stock'"),
+        ("state > 0", "'state' is compared with a number, and 1 of its 3 values are text, such as 'sold out'"),
+        ("timestamp >= '01/02/2024'", "would be compared as text"),
+        ("stock >", "Syntax error"),
+    ],
+)
+def test_a_condition_that_cannot_work_is_named_with_its_cause(spark, log, where, message):
+    with pytest.raises(InputError, match=f"`where: {where}` does not work on .*log.csv: .*{message}"):
+        passing(spark, log, where)
+
+
+def test_a_file_that_lacks_a_column_of_the_condition_is_refused(spark, log):
+    log.with_name("old.csv").write_text("user_id,item_id,timestamp\nd,x,31/12/2023")
+    with pytest.raises(InputError, match=r"old.csv has no column 'stock'"):
+        passing(spark, log.parent, "stock > 0")
+    assert passing(spark, log.parent, "coalesce(stock, 1) > 2 OR epoch IS NULL") == "bd"
