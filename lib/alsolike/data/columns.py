@@ -29,8 +29,8 @@ DEFAULT_KIND = "event"
 
 
 def kind_name(text: str) -> str:
-    """`View`, `VIEW` and ` view ` are one kind of event, in the log and in the config."""
-    return unicodedata.normalize("NFKC", text).strip().lower()
+    """`View`, `VIEW.` and ` view ` are one kind of event, in the log and in the config."""
+    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").lower()
 
 
 FAULT = "alsolike_fault"

@@ -40,7 +40,7 @@ _REMEDY = "Set `events.time_format` to their pattern, such as 'dd/MM/yyyy HH:mm'
 
 
 def event_time(
-    frame: DataFrame, column: Column, zone: str, pattern: str | None = None, remedy: str = _REMEDY
+    frame: DataFrame, column: Column, zone: str, pattern: str | None = None, remedy: str | None = None
 ) -> Column:
     """Null where a value is unreadable. A time that names no zone is in `zone`. `pattern` is one of Spark's."""
     time_type = frame.select(column).schema[0].dataType
@@ -68,6 +68,8 @@ def event_time(
     sample = [row[0] for row in frame.select(text).where(text != "").limit(_SAMPLE_ROWS).collect()]
     numbers = [int(Decimal(value)) for value in sample if re.fullmatch(_NUMBER, value)]
     if 2 * len(numbers) > len(sample):
+        if pattern is None:
+            _check_no_dates(numbers, remedy)
         return _from_numbers(column, time_type, numbers, zone, pattern == "epoch")
     # Files of one folder may differ, so forms that cannot be mistaken are read wherever they stand.
     iso = _from_iso(text, zone)
@@ -76,26 +78,21 @@ def event_time(
     )
     if 2 * sum(bool(re.match(r"\d{4}-\d", value)) for value in sample) >= len(sample):
         return F.coalesce(iso, epoch)
-    return F.coalesce(_from_text(text, _spelling(frame, text, sample[0], remedy), zone), iso, epoch)
+    return F.coalesce(_from_text(text, _spelling(frame, text, sample[0], remedy or _REMEDY), zone), iso, epoch)
 
 
 def look_like_times(values: Sequence[str]) -> bool:
     return 2 * sum(bool(re.match(LIKE_A_TIME, value)) for value in values) > len(values)
 
 
-def _from_numbers(column: Column, time_type: DataType, sample: list[int], zone: str, is_epoch: bool) -> Column:
+def _are_compact(sample: list[int]) -> bool:
     """Most of the sample decides, so that a placeholder such as 0 does not."""
-    compact = [number for number in sample if re.fullmatch(_COMPACT_FORM, str(number))]
-    days = [number for number in sample if _SPREADSHEET_1970 <= number < 2 * _SPREADSHEET_1970]
-    if not is_epoch and 2 * len(days) > len(sample):
-        raise InputError(
-            f"Times such as {days[0]} could be a spreadsheet's days, or seconds on 1 January 1970. "
-            "Set `events.time_format` to `spreadsheet` or `epoch`."
-        )
-    if is_epoch or 2 * len(compact) <= len(sample):
+    return 2 * sum(bool(re.fullmatch(_COMPACT_FORM, str(number))) for number in sample) > len(sample)
+
+
+def _from_numbers(column: Column, time_type: DataType, sample: list[int], zone: str, is_epoch: bool) -> Column:
+    if is_epoch or not _are_compact(sample):
         times = _from_epoch(column, time_type)
-        if not is_epoch:
-            _check_no_dates(sample)
     else:
         digits = _digits(column)
         times = _from_text(F.when(digits.rlike(f"^{_COMPACT_FORM}$"), F.rpad(digits, 14, "0")), _COMPACT, zone)
@@ -106,18 +103,18 @@ def _digits(column: Column) -> Column:
     return column.try_cast("decimal(26,6)").try_cast("long").cast("string")
 
 
-def _check_no_dates(sample: list[int]) -> None:
+def _check_no_dates(sample: list[int], remedy: str | None) -> None:
     """As seconds, such numbers would all fall in 1970."""
 
     def fits(pattern: str) -> bool:
         texts = (str(number).zfill(len(pattern) * (pattern[0] != "y")) for number in sample)
         return sum(not re.fullmatch(_DATES_IN_DIGITS[pattern], text) for text in texts) <= _MOST_ODD_DATES * len(sample)
 
-    if patterns := list(filter(fits, _DATES_IN_DIGITS)):
-        raise InputError(
-            f"Times such as {sample[0]} could be dates, or seconds in 1970. Set `events.time_format` to "
-            f"{' or '.join(map(repr, patterns))}, or to `epoch`."
-        )
+    days = [number for number in sample if _SPREADSHEET_1970 <= number < 2 * _SPREADSHEET_1970]
+    patterns = ["spreadsheet"] * (2 * len(days) > len(sample)) + list(filter(fits, _DATES_IN_DIGITS))
+    if patterns and not _are_compact(sample):
+        remedy = remedy or f"Set `events.time_format` to {' or '.join(map(repr, [*patterns, 'epoch']))}."
+        raise InputError(f"Times such as {(days or sample)[0]} could be dates, or seconds in 1970. {remedy}")
 
 
 def _from_epoch(column: Column, time_type: DataType) -> Column:

@@ -24,6 +24,7 @@ from alsolike.store.names import own_columns, quoted
 from alsolike.store.sources import Source, row_text, with_file
 
 _TOTAL = r"(?i)^\W*((grand|sub)[ -]?)?(totals?|totaal|totale|sum|summe|gesamt(summe|ergebnis)?)([\s:(][^\pL]*)?$"
+_NOTE = r"\S\s+\S+\s+\S|^[^\pL\pN]+$"
 _MOST_NOTES = 5
 _PLAIN = StringType | NumericType | BooleanType | DateType | TimestampType | TimestampNTZType
 
@@ -63,7 +64,7 @@ def without_footers(items: pa.Table, place: str) -> pa.Table:
     """Less the totals and notes that reports put under a table, of what `read_attributes` gave."""
     if not pa.types.is_string((ids := items.column(0)).type) and not pa.types.is_large_string(ids.type):
         return items
-    is_footer, is_phrase = pc.match_substring_regex(ids, _TOTAL), pc.match_substring_regex(ids, r"\S\s+\S+\s+\S")
+    is_footer, is_phrase = pc.match_substring_regex(ids, _TOTAL), pc.match_substring_regex(ids, _NOTE)
     if (attributes := items.columns[1:-1]) and pc.sum(pc.match_substring(ids, " "), min_count=0).as_py() <= _MOST_NOTES:
         is_footer = pc.or_(is_footer, reduce(pc.and_, map(pc.is_null, attributes), is_phrase))
     if footers := ids.filter(is_footer).to_pylist():

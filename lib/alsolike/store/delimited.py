@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame
@@ -86,9 +87,13 @@ def _read(
 ) -> DataFrame:
     file, first = next(iter(starts.items()))
     given, separator = folder.options_for(file), first.separator
-    dialect = {"sep": separator, "quote": '"', "escape": '"' if file.converted else _escape(starts.values())}
-    dialect |= {key: str(given[key]) for key in ("quote", "escape") if key in given} | _TRIMMED
     names = names or _cells(first.header or "", separator)
+    dialect = {
+        "sep": separator,
+        "quote": '"',
+        "escape": '"' if file.converted else _escape(starts.values(), len(names)),
+    }
+    dialect |= {key: str(given[key]) for key in ("quote", "escape") if key in given} | _TRIMMED
     named, names = max((number + 1 for number, name in enumerate(names) if name), default=0), _distinct(names)
     split = TORN not in minding and "multiline" not in given and "encoding" not in given and _worth_splitting(starts)
     by_line = split or str(given.get("multiline")).lower() == "false"
@@ -191,9 +196,15 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.replace("\x1f", separator).strip() for cell in cells]
 
 
-def _escape(starts: Collection[_Start]) -> str:
-    """A backslash, if one stands before a quote that does not end its field, and no quote is doubled."""
-    text, separator = "\n".join(row for start in starts for row in start.rows), next(iter(starts)).separator
-    edge = f"{re.escape(separator[0])}\n"
-    escapes = re.search(rf'\\"(?!\s*(?:[{edge}]|$))', text)
-    return "\\" if escapes and not re.search(rf'[^\\{edge}]""', text) else '"'
+def _escape(starts: Collection[_Start], width: int) -> str:
+    """A quote is doubled, unless a strict reader finds more rows of this width with a backslash before it."""
+    lines = [f"{row}\n".replace(start.separator, "\x1f") for start in starts for row in start.rows if '"' in row]
+
+    def rows_read(escape: str | None) -> int:
+        rows = 0
+        with suppress(csv.Error):
+            for row in csv.reader(lines, delimiter="\x1f", escapechar=escape, skipinitialspace=True, strict=True):
+                rows += len(row) == width
+        return rows
+
+    return "\\" if any('\\"' in line for line in lines) and rows_read("\\") > rows_read(None) else '"'

@@ -61,8 +61,8 @@ class Folder:
         """The text at its start, and whether there is more."""
         start, encoding = self.files.head(file.path, SAMPLE_BYTES), self.options_for(file).get("encoding", "UTF-8")
         text = codecs.getincrementaldecoder(encoding)().decode(start, final=len(start) < SAMPLE_BYTES)
-        if "\0" in text and "encoding" not in self.options:
-            raise InputError(f"{file.name} is no text, or not UTF-8. Set `format`. {ENCODING_REMEDY}")
+        if 4 * text.count("\0") > len(text):  # UTF-16 without a byte-order mark passes for UTF-8
+            raise InputError(f"{file.name} is not {encoding} text. {ENCODING_REMEDY}")
         return text.removeprefix("\ufeff"), len(start) == SAMPLE_BYTES
 
     def is_utf8(self, file: DataFile) -> bool:
