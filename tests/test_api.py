@@ -274,3 +274,21 @@ def test_such_a_refresh_keeps_the_models_signals_rules_and_id_types(session, tmp
     )
     few = session.createDataFrame(events_table([("u0", 1, 201, "meh")], "event"))
     assert listed(alsolike.read(few).refresh(alsolike.load(tmp_path, session)).recommend(5)) == {"u0": ["a", "3"]}
+
+
+def test_dataframes_may_name_their_ids_as_the_events_do(spark, tmp_path):
+    rows = [(user, item, 1_700_000_000 + item * 86_400) for user in range(6) for item in range(user + 1)]
+    events = spark.createDataFrame(rows, "who long, sku long, timestamp long")
+    never = spark.createDataFrame([(0, 1)], "who long, sku long")
+    data = alsolike.read(events, user="who", item="sku", repeats=False, horizon="2d", rules={"exclude": never})
+    data.fit("popular").save(tmp_path)
+    fitted = alsolike.load(tmp_path)
+    assert {(row.user_id, row.item_id) for row in fitted.recommend(users=never).collect()} == {
+        (0, i) for i in range(2, 6)
+    }
+    assert fitted.score(never).columns == ["who", "sku", "score"]
+    lists = spark.createDataFrame([(3, 3, 1)], "who long, sku long, rank long")
+    metrics = data.evaluate(lists, as_of="2023-11-17").where(
+        "model = 'lists' AND metric = 'hit_rate' AND slice = 'all'"
+    )
+    assert metrics.first().value == pytest.approx(1 / 3)

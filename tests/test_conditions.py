@@ -2,7 +2,7 @@
 
 import pytest
 
-from alsolike.errors import InputError
+from alsolike.errors import InputError, input_error_in
 from alsolike.store.inputs import Inputs
 
 LOG = """user_id,item_id,timestamp,epoch,released,stock,state
@@ -66,6 +66,12 @@ def test_a_float_that_is_no_number_passes_no_comparison(spark, tmp_path):
 def test_a_condition_that_cannot_work_is_named_with_its_cause(spark, log, where, message):
     with pytest.raises(InputError, match=f"`where: {where}` does not work on .*log.csv: .*{message}"):
         passing(spark, log, where)
+
+
+def test_a_condition_that_fails_on_a_row_is_named_with_the_value(spark, log):
+    with pytest.raises(Exception, match="CAST_INVALID_INPUT") as failure:
+        passing(spark, log, "abs(state) > 0")
+    assert "`abs(state) > 0` fails on a row: The value 'sold out'" in input_error_in(failure.value)
 
 
 def test_a_file_that_lacks_a_column_of_the_condition_is_refused(spark, log):

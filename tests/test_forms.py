@@ -137,6 +137,7 @@ FORMS = {
     "several formats": {"a.csv": ONE, "b.parquet": parquet(EVENTS[1:]), "c.json": "[]"},
     "an array beside lines": {"a.json": f"[{OBJECTS[0]}]", "b.json": OBJECTS[1]},
     "two arrays in a file": {"a.json.gz": gzip.compress(f"\ufeff[{OBJECTS[0]}]\n[{OBJECTS[1]}]".encode())},
+    "an option meant for the array": ({"a.json": "\n".join(OBJECTS)}, {"options": {"multiLine": True}}),
     "objects without line breaks": {"a.json": "".join(OBJECTS)},
     "keys spelt in two ways": {"a.json": OBJECTS[0], "b.json": OBJECTS[1].replace("user_id", "USER_ID")},
     "keys spelt in two ways in a file": {"a.json": "\n".join(OBJECTS).replace("user_id", "userId", 1)},
@@ -200,6 +201,7 @@ REFUSED = {
     "a packed copy": ({"a.csv": CLEAN, "a.csv.gz": gzip.compress(CLEAN.encode())}, "would count twice"),
     "a file of no known format": ({"a.csv": CLEAN, "b.pdf": "x"}, "b.pdf does not say"),
     "a rounded barcode": (CLEAN.replace("007", "5.01235E+12"), "'5.01235E.12' is a long number"),
+    "a long number in a workbook": ({"a.xlsx": workbook(a=[NAMES[:2], [1, 10**17 + 1]])}, "is a long number"),
     "months as numbers": ("user_id,item_id,timestamp\na,b,202401\na,c,202402", "time_format` to 'yyyyMM'"),
 }
 

@@ -81,7 +81,7 @@ def test_the_last_row_can_settle_which_comes_first(spark):
         (["01/02/1970"], "the day or the month first", "MM/dd/yyyy", 86_400),
         (["31/01/24"], "the day or the year first", "dd/MM/yy", MIDNIGHT),
         (["31/01/2024", "01/30/2024"], "not all in one form", "dd/MM/yyyy", MIDNIGHT),
-        (["45322.5"], "'spreadsheet' or 'epoch'", "spreadsheet", NOON),
+        (["45322.5"], "a spreadsheet's days", "spreadsheet", NOON),
     ],
 )
 def test_what_could_be_read_in_two_ways_needs_a_pattern(spark, values, cause, pattern, first):

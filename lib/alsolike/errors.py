@@ -32,6 +32,8 @@ def input_error_in(error: Exception) -> str | None:
             f"A field of a CSV file is longer than the limit of {int(found[1]):,} characters. "
             "Look for a quote that is never closed, or raise `options.maxCharsPerColumn`."
         )
+    if found := re.search(r"\[[A-Z_.]+\] ([^\n]*?)\.(?: [^\n]*)? SQLSTATE: 22\w+\n== SQL .*\n(.*)", text):
+        return f"The condition `{found[2]}` fails on a row: {found[1]}. try_cast and try_divide let such rows fail it."
     if found := re.search(r"error while reading file (?:file://)?(\S+?)\.?\s", text):
         return None if "OutOfMemoryError" in text else unreadable_file(unquote(found[1]), root_cause(error))
     if found := re.search(r"Relative path in absolute URI: (.*)", text):

@@ -114,7 +114,8 @@ def _check_no_dates(sample: list[int], remedy: str | None) -> None:
     patterns = ["spreadsheet"] * (2 * len(days) > len(sample)) + list(filter(fits, _DATES_IN_DIGITS))
     if patterns and not _are_compact(sample):
         remedy = remedy or f"Set `events.time_format` to {' or '.join(map(repr, [*patterns, 'epoch']))}."
-        raise InputError(f"Times such as {(days or sample)[0]} could be dates, or seconds in 1970. {remedy}")
+        example, what = (days[0], "a spreadsheet's days") if "spreadsheet" in patterns else (sample[0], "dates")
+        raise InputError(f"Times such as {example} could be {what}, or seconds in 1970. {remedy}")
 
 
 def _from_epoch(column: Column, time_type: DataType) -> Column:

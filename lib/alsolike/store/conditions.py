@@ -74,9 +74,9 @@ class Typing:
                 typed[name, use] = numbers[name]
             elif isinstance(self._type(name), FloatType | DoubleType) and "nan" not in sql.lower():
                 typed[name, use] = F.nanvl(quoted(name), F.lit(None).cast(self._type(name)))  # NaN is above all numbers
-        aliases = {key: f"alsolike_operand_{number}" for number, key in enumerate(typed)}
+        aliases = {(name, use): f"{name} (as {use.replace('other', 'value')})".replace("`", "") for name, use in typed}
         for (start, end), key in reversed(mentions.items()):
-            sql = sql[:start] + aliases.get(key, sql[start:end]) + sql[end:]
+            sql = sql[:start] + (f"`{aliases[key]}`" if key in typed else sql[start:end]) + sql[end:]
         return Condition(F.expr(sql), {aliases[key]: typed[key] for key in typed}, faults, rows)
 
     def _operand(self, name: str, before: str, after: str) -> Operand:

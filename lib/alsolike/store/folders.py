@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
@@ -55,7 +55,10 @@ class Folder:
     where: str | None
 
     def options_for(self, file: DataFile) -> dict[str, Any]:
-        return {key: value for key, value in self.options.items() if not file.converted or key.startswith("fs.")}
+        if file.converted:
+            return {key: value for key, value in self.options.items() if key.startswith("fs.")}
+        # Of JSON Lines, that option would leave only the first.
+        return {key: value for key, value in self.options.items() if (key, file.format) != ("multiline", "json")}
 
     def sample(self, file: DataFile) -> tuple[str, bool]:
         """The text at its start, and whether there is more."""
@@ -98,7 +101,9 @@ class Folder:
         fault = F.coalesce(*(F.when(holds, words) for words, holds in faults.items()))
         lines = self.load(layout, "text", StructType().add("value", StringType())).where(fault.isNotNull())
         for file, words, line in lines.select(F.input_file_name(), fault, F.make_valid_utf8("value")).take(1):
-            raise InputError(f"{name_of(file, layout)} {words} The line starts with {line[:200]!r}.")
+            raise InputError(
+                f"{name_of(file, {one.path: one for one in layout})} {words} The line starts with {line[:200]!r}."
+            )
 
     def united(self, frames: Frames) -> DataFrame:
         if len(frames) == 1:
@@ -134,10 +139,11 @@ class Folder:
         return reduce(lambda first, second: first.unionByName(second, allowMissingColumns=True), alike)
 
 
-def name_of(uri: str, members: Sequence[DataFile]) -> str:
-    """Of the file that Spark's `input_file_name` calls so."""
+def name_of(uri: str, members: Mapping[str, DataFile]) -> str:
+    """Of the file that Spark's `input_file_name` calls so, or of its table. `members` are by their paths."""
     path = re.sub("^file:/+", "file:/", unquote(uri))
-    return next((file.name for file in members if f"{path}/".startswith(f"{file.path}/")), path)
+    places = (path.rsplit("/", up)[0] for up in range(path.count("/")))
+    return next((members[place].name for place in places if place in members), path)
 
 
 def _partitions(file: DataFile) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:

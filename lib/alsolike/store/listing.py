@@ -1,5 +1,6 @@
 """What a source's `path` stands for: one explicit set of files, or of Delta tables."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -15,7 +16,9 @@ from pyspark.sql import SparkSession
 from alsolike.errors import InputError
 from alsolike.store.files import Files, in_parallel, literal
 
-FORMAT_OF_SUFFIX = {
+logger = logging.getLogger(__name__)
+
+_FORMAT_OF_SUFFIX = {
     **dict.fromkeys(["csv", "tsv", "txt", "dat"], "csv"),
     **dict.fromkeys(["parquet", "pq"], "parquet"),
     **dict.fromkeys(["json", "jsonl", "ndjson"], "json"),
@@ -52,7 +55,7 @@ class DataFile:
 
 def format_of(path: str) -> str | None:
     suffixes = reversed(_name(path).lower().split(".")[1:])
-    return next((FORMAT_OF_SUFFIX[suffix] for suffix in suffixes if suffix in FORMAT_OF_SUFFIX), None)
+    return next((_FORMAT_OF_SUFFIX[suffix] for suffix in suffixes if suffix in _FORMAT_OF_SUFFIX), None)
 
 
 def is_hidden(name: str) -> bool:
@@ -130,6 +133,8 @@ class Listing:
                         level.append((f"{folder}/{name}", glob[1:]))
                     elif size is not None and len(glob) <= 1 and fnmatchcase(name, self.names):
                         yield DataFile(f"{folder}/{name}", size, format_of(name), root)
+                    elif size is None and name.startswith("_"):
+                        logger.info("Skipping the folder %s/%s, as Spark does for a name with _ first", folder, name)
 
     def _check_outside_tables(self, paths: list[str]) -> None:
         """A table's files include the rows that it has deleted or replaced."""

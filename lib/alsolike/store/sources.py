@@ -171,8 +171,8 @@ class Source(Settings):
 
     def rows_by_file(self, spark: SparkSession, frame: DataFrame, *counts: Column) -> dict[str, list[int]]:
         """For each file or table, how many of the frame's rows come from it, and these further counts."""
-        members = self.members(spark)
-        found = {name: [0] * (1 + len(counts)) for name in [file.name for file in members] or [self.place]}
+        members = {file.path: file for file in self.members(spark)}
+        found = {name: [0] * (1 + len(counts)) for name in [file.name for file in members.values()] or [self.place]}
         files = frame.select("*", (F.input_file_name() if len(found) > 1 else F.lit("")).alias("alsolike_file"))
         for uri, *numbers in files.groupBy("alsolike_file").agg(F.count("*"), *counts).collect():
             name = name_of(uri, members) if uri else next(iter(found))

@@ -88,10 +88,16 @@ def _files_of(local: Path, file: DataFile, member: str | None) -> Iterator[Part]
 def _sheets_of(local: Path, file: DataFile, member: str | None) -> Iterator[Part]:
     import pandas as pd  # slow to import, and most jobs need none
 
-    sheets = pd.read_excel(local, None, header=None, dtype=str, keep_default_na=False, engine="calamine")
+    sheets = pd.read_excel(local, None, header=None, dtype=object, keep_default_na=False, engine="calamine")
     for number, name in enumerate(_chosen([name for name in sheets if not sheets[name].empty], member, file)):
-        sheets[name].to_csv(path := local.with_name(f"sheet-{number + 1}.csv"), header=False, index=False)
+        path = local.with_name(f"sheet-{number + 1}.csv")
+        sheets[name].map(_cell_text).to_csv(path, header=False, index=False)
         yield path, "csv", f"{file.name}/{name}"
+
+
+def _cell_text(cell: object) -> str:
+    """A spreadsheet keeps 15 digits. A longer number is written as the rounded one that it is, which no id may be."""
+    return f"{cell:.14E}" if isinstance(cell, int | float) and abs(cell) >= 1e15 else "" if cell != cell else str(cell)
 
 
 def _lines_of(local: Path, file: DataFile, encoding: str) -> Part:
