@@ -90,6 +90,17 @@ def test_a_half_loaded_day_is_refused_until_forced(project):
     project.run("run", *half)
 
 
+def test_a_refresh_passes_over_the_model_of_a_superseded_as_of(project):
+    table = random_events(11)
+    write_events(project, pa.concat_tables([table, events_table([(1, 1, 32)])]), model="popular")
+    project.run("run")
+    write_events(project, table, model="cooccurrence")
+    project.run("run")
+    write_events(project, pa.concat_tables([table, events_table([(1, 1, 33)])]), model="cooccurrence")
+    project.run("prepare")
+    assert "Loading the cooccurrence model as of 1970-01-30" in project.run("recommend")
+
+
 def test_rollback_takes_back_one_night_of_separate_jobs(project):
     write_events(project, random_events(5), model="popular", related={"bought_together": {}})
     names = "recommendations", "popular", "related"

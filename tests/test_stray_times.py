@@ -14,7 +14,17 @@ from alsolike.engine.shards import InMemory
 from alsolike.evaluation.folds import Split
 from alsolike.evaluation.profile import profile
 from alsolike.ranking.windows import windows_of
-from helpers import DAY, events_table, goal_of, histories, items_only, log_of, random_events, recommend
+from helpers import (
+    DAY,
+    MODELS_FOR_ANY_LOG,
+    events_table,
+    goal_of,
+    histories,
+    items_only,
+    log_of,
+    random_events,
+    recommend,
+)
 
 CLEAN = random_events(0, users=200, events=3000, days=60)
 END = 59 * DAY
@@ -76,6 +86,14 @@ def test_other_strays_are_kept_and_steer_nothing(days, as_of):
 def test_a_legitimate_log_keeps_its_ends(days):
     summary = log_of(events_table([(n, 1, day) for n, day in enumerate(days)])).summary
     assert (summary.events, summary.strays, summary.newest) == (len(days), 0, round(days[-1] * DAY))
+
+
+@pytest.mark.parametrize("model", MODELS_FOR_ANY_LOG)
+def test_every_model_scores_users_with_stray_events(model):
+    strays = events_table([(1, 3, 240), (2, 999, 240), (500, 4, 241), (3, 3, -3650)])
+    log = log_of(pa.concat_tables([CLEAN, strays]))
+    lists = recommend(log, model, 5, goal_of(log, repeats=True))
+    assert np.isfinite([[score for _, score, _ in lists[user]] for user in ("1", "2", "500", "3")]).all()
 
 
 @given(st.lists(st.integers(-30000, 15000), max_size=8), st.integers(1, 7), st.randoms())
