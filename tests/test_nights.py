@@ -50,6 +50,7 @@ def test_guards_refresh_rollback_and_erasure(project, spark):
     project.run("prepare")
     project.run("recommend")
     assert as_text(project.lists()) == items_only(recommend(log_of(table), "popular", 3)) != first
+    assert "has the user 'user-7'. Nothing was changed" in project.refusal("erase", "--user", "user-7")
     project.run("rollback")
     assert project.lists() == first
     assert project.table("popular")["as_of"].unique() == project.table("recommendations")["as_of"].unique()
@@ -57,13 +58,26 @@ def test_guards_refresh_rollback_and_erasure(project, spark):
 
     (theirs := project.output / "recommendations/part-of-mine.parquet").write_text("mine")
     under_way = Workspace(spark, str(project.output)).begin("models", new_run_id(), 0)
-    project.run("erase", "--user", "user-7-end")
+    message = project.refusal("erase", "--user", "user-7-end", "typo", writes=True)
+    assert "has the user 'typo'. The others are erased" in message
     under_way.write_value("recommender", "user-7-end")
     with pytest.raises(InputError, match="erased while this job ran"):
         under_way.complete({})
     assert project.lists() == {user: items for user, items in first.items() if user != "user-7-end"}
     stored = b"".join(path.read_bytes() for path in project.output.rglob("*") if path.is_file())
     assert (b"user-7-end" in stored, b"user-8-end" in stored, theirs.exists()) == (False, True, True)
+
+
+def test_after_a_rollback_the_restored_nights_steps_stay_and_are_used(project):
+    write_events(project, random_events(0), k=3)
+    project.run("run", "--as-of", "1970-01-20")
+    first, steps = project.lists(), set(project.output.glob("_alsolike/[lm]*/*"))
+    project.run("run", "--as-of", "1970-01-22", "--set", "model=popular", "--force")
+    project.run("rollback")
+    project.run("clean", "--now")
+    assert set(project.output.glob("_alsolike/[lm]*/*")) == steps
+    project.run("recommend")
+    assert project.lists() == first
 
 
 def test_a_refresh_counts_again_inside_two_stages():

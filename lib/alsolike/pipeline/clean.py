@@ -3,15 +3,21 @@
 import logging
 from datetime import timedelta
 
-from alsolike import clock
+from pyspark.sql import functions as F
+
 from alsolike.data.columns import USER
 from alsolike.evaluation.report import REPORT_MARK
 from alsolike.pipeline.job import Job
+from alsolike.store.commits import delete_uncommitted
 from alsolike.store.files import Files, literal
+from alsolike.store.history import newest_version
 from alsolike.store.tables import Table, of_users, our_tables
+from alsolike.store.vacuum import LONGEST_WRITE, data_files, moment_before
 from alsolike.store.workspace import Kind, new_run_id
 
 logger = logging.getLogger(__name__)
+
+_USER_TABLES = ("recommendations", "recommendations_wide", "predicted_ratings")
 
 
 def clean(job: Job, now: bool = False) -> None:
@@ -33,28 +39,38 @@ def clean(job: Job, now: bool = False) -> None:
     with job.writing():
         for kind, duration in durations.items():
             job.workspace.clean_up(kind, kept_for(duration))
-        for name in our_tables(job.spark, job.config.output):
-            _drop_departed_users(job, name)
-            delete_versions(job, name, kept_for(keep.versions))
+        for name, rows in our_tables(job.spark, job.config.output).items():
+            table = Table.under(job.spark, job.config.output, name)
+            if USER in rows.columns and name != "recommendations":
+                _drop_departed_users(job, table, name)
+            if table.delete_versions(kept_for(keep.versions)):
+                logger.info("Deleted the files of earlier versions of %s", name)
+        delete_first_writes(job, max(kept_for(keep.versions), LONGEST_WRITE))
         delete_report(job, kept_for(keep.report))
 
 
-def _drop_departed_users(job: Job, name: str) -> None:
+def _drop_departed_users(job: Job, table: Table, name: str) -> None:
     """A table that is no longer written would otherwise keep them for ever."""
-    table, current = (Table.under(job.spark, job.config.output, each) for each in (name, "recommendations"))
-    note = table.note()
-    if note["run"] >= min(new_run_id(_before(job.config.keep.lists)), current.note().get("run", "")):
+    current, files = Table.under(job.spark, job.config.output, "recommendations"), Files(job.spark)
+    note = {"run": "", **table.note()}
+    # If our commit has expired, the rows are at least as old as their files.
+    run = note["run"] or new_run_id(min((file.changed_at for file in data_files(files, table.path)), default=0))
+    if run >= new_run_id(moment_before(job.config.keep.lists or timedelta.resolution)) or table.is_copy():
         return
-    if (rows := table.read()) is None or USER not in rows.columns or (lists := current.read()) is None:
+    if run >= current.note().get("run", "") or (lists := current.read()) is None or current.span() is None:
         return
-    if departed := of_users(rows, lists, wanted=False).count():
-        job.table(name).rewrite(of_users(rows, lists), {"run": note["run"], "as_of": note["as_of"]})
-        logger.info("Removed %s rows from %s, which is old, as their users have no list", f"{departed:,}", name)
+    for (departed,) in table.query(lambda rows: of_users(rows, lists, wanted=False).select(F.count("*"))):
+        if departed and (rows := table.read()) is not None:
+            job.table(name).rewrite(of_users(rows, lists), {"run": run, "as_of": note.get("as_of") or table.as_of()})
+            logger.info("Removed %s rows from %s, which is old, as their users have no list", f"{departed:,}", name)
 
 
-def delete_versions(job: Job, table: str, after: timedelta) -> None:
-    if files := Table.under(job.spark, job.config.output, table).delete_versions(_before(after)):
-        logger.info("Deleted %s files of earlier versions of %s", f"{files:,}", table)
+def delete_first_writes(job: Job, after: timedelta) -> None:
+    """The files of tables with users whose first write never committed."""
+    files = Files(job.spark)
+    for log in files.glob(f"{literal(files.absolute(job.config.output))}/{{{','.join(_USER_TABLES)}}}/_delta_log"):
+        if newest_version(files, table := log.rpartition("/")[0]) is None:
+            delete_uncommitted(files, table, moment_before(after))
 
 
 def delete_report(job: Job, after: timedelta) -> None:
@@ -62,11 +78,6 @@ def delete_report(job: Job, after: timedelta) -> None:
     folder = files.absolute(job.config.output)
     for name, written in files.changed_at(f"{literal(folder)}/report.html{{,.partial}}").items():
         path = f"{folder}/{name}"
-        if written < _before(after) and files.is_file(path) and REPORT_MARK in files.head(path, 1000):
+        if written < moment_before(after) and files.is_file(path) and REPORT_MARK in files.head(path, 1000):
             files.delete(path)
             logger.info("Deleted %s, which showed users' histories", path)
-
-
-def _before(age: timedelta) -> int:
-    """No age means everything, even if the file system's clock is ahead of ours."""
-    return clock.now() - clock.micros(age) if age else 2**62

@@ -1,45 +1,80 @@
 """erase: remove some users from all that is stored under `output`, at once."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import functions as F
 
+from alsolike.data.block import Block
 from alsolike.data.columns import USER
 from alsolike.data.ids import Ids
-from alsolike.errors import InputError
-from alsolike.pipeline.clean import delete_report, delete_versions
+from alsolike.errors import InputError, input_error_in
+from alsolike.pipeline.clean import delete_first_writes, delete_report
 from alsolike.pipeline.job import Job
+from alsolike.pipeline.traces import Search, known_users, workspaces
 from alsolike.ranking.reranking import Reranking
 from alsolike.scoring.pooled import PooledFactors
+from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.scorer import Scorer
 from alsolike.scoring.user_lists import UserLists
 from alsolike.store.tables import of_users, our_tables
-from alsolike.store.workspace import Kind, Step, new_run_id
+from alsolike.store.workspace import Damaged, Kind, Step, Workspace, new_run_id
 
 logger = logging.getLogger(__name__)
+
+_MOST_NAMED = 20
 
 
 def erase(job: Job, user: list[str]) -> None:
     """Any part of it can be done again, so a rerun finishes one that was interrupted."""
-    if not len(users := Ids.encode(pa.array(user, pa.string()))[0]):
+    if not len(given := Ids.encode(pa.array(user, pa.string()))[0]):
         raise InputError("--user names nobody. Give one id or more.")
-    with job.writing(), job.stage("erase", f"Erasing {len(users):,} users under {job.config.output}"):
-        _drop_work_in_progress(job)
-        rows = sum(_from_table(job, name, users) for name in our_tables(job.spark, job.config.output))
-        nights = sum(_from_lists(job, step, users) for step in job.workspace.steps("lists"))
-        for step in job.workspace.steps("models"):
-            recommender = step.read_value("recommender")
-            if changed := without_vectors_of(users, recommender.sources):
-                step.replace_value("recommender", replace(recommender, sources=recommender.sources | changed))
+    output, names = job.config.output, sorted(given.text.to_pylist())
+    with job.writing():
+        with job.stage("find", f"Looking for {len(names):,} users under {output}"):
+            unknown = Search(job, given).missing(set(names) - job.workspace.being_erased(names))
+        if found := [name for name in names if name not in unknown]:
+            job.workspace.mark_being_erased(found)
+            _erase(job, Ids.encode(pa.array(found, pa.string()))[0])
+            job.workspace.mark_being_erased(found, ended=True)
+    if unknown:
+        raise InputError(
+            f"Nothing under {output} has the {'user' if len(unknown) == 1 else 'users'} "
+            f"{', '.join(map(repr, sorted(unknown)))}. {'The others are erased' if found else 'Nothing was changed'}. "
+            "Write each id as the log does; a user who was erased before is not found either."
+        )
+
+
+def _erase(job: Job, users: Ids) -> None:
+    with job.stage("erase", f"Erasing {len(users):,} users"):
+        spaces = workspaces(job)
+        for workspace in spaces:
+            _drop_work_in_progress(job, workspace)
         delete_report(job, timedelta(0))
-    if not rows and not nights:
-        logger.warning("No table or stored list had these users. Are the ids written as in the log?")
+        delete_first_writes(job, timedelta(0))
+        for workspace in spaces:
+            for kind, without in _REWRITTEN.items():
+                for step in workspace.steps(kind, rolled_back=True):
+                    _unless_damaged(step, without, workspace, users)
+        tables = our_tables(job.spark, job.config.output)
+        rows = sum(_from_table(job, name, users) for name, frame in tables.items() if USER in frame.columns)
+        for workspace in spaces:  # a job that began meanwhile may have read what was not yet rewritten
+            _drop_work_in_progress(job, workspace)
+    with job.stage("verify", "Checking that they are gone"), job.writing():
+        if places := list(Search(job, users).places()):
+            more = f" and {len(places) - _MOST_NAMED:,} more" * (len(places) > _MOST_NAMED)
+            raise InputError(
+                f"The users are still in {', '.join(places[:_MOST_NAMED])}{more}. alsolike does not change others' "
+                "files, nor a table that has lost files. Remove them there, or publish that table, and erase again."
+            )
     print(
-        f"Erased {rows:,} published rows and the users' part of {nights:,} stored lists. The prepared logs are "
-        "deleted: remove the users from the source before the next `prepare`."
+        f"Erased {len(users):,} users, with {rows:,} published rows, and found them nowhere afterwards. The prepared "
+        "logs are deleted: remove the users from the source before the next `prepare`."
     )
 
 
@@ -56,29 +91,47 @@ def without_vectors_of(users: Ids, sources: dict[str, Scorer]) -> dict[str, Scor
     return changed
 
 
-def _drop_work_in_progress(job: Job) -> None:
+def _drop_work_in_progress(job: Job, workspace: Workspace) -> None:
     """Jobs that are under way would bring the users back, and so would the prepared logs."""
-    erasure = job.workspace.begin_erasure()
-    kinds: list[Kind] = ["logs", "models", "lists"]
+    erasure = workspace.begin_erasure()
+    kinds: list[Kind] = ["logs", "checkpoints", *_REWRITTEN]
     for kind in kinds:
-        staying = [] if kind == "logs" else job.workspace.steps(kind)
-        for step in job.workspace.begun(kind):
-            if step not in staying and step.run < erasure:
+        staying = workspace.steps(kind, rolled_back=True) if kind in _REWRITTEN else []
+        for step in workspace.begun(kind):
+            if step not in staying and step.run < erasure and step.run != job.run:
                 step.delete()
+
+
+def _unless_damaged(step: Step, without: Callable[[Step, Workspace, Ids], None], space: Workspace, users: Ids) -> None:
+    """A damaged step is of no use, and may hold the users."""
+    is_ours = False
+    try:
+        is_ours = bool(step.manifest())
+        without(step, space, users)
+    except Exception as error:
+        if not isinstance(error, Damaged) and not (is_ours and input_error_in(error)):
+            raise
+        logger.warning("Deleting %s, which is damaged", step.folder)
+        step.delete()
 
 
 def _from_table(job: Job, name: str, users: Ids) -> int:
     table = job.table(name)
-    if (rows := table.read()) is None or USER not in rows.columns:
-        return 0
-    found = of_users(rows, users).count()
-    # Even if there are none: rows that another program deleted may still be in the files.
-    table.rewrite(of_users(rows, users, wanted=False), table.note() | {"before": None, "erase": job.run})
-    delete_versions(job, name, timedelta(0))
-    return found
+    counts = table.query(lambda rows: of_users(rows, users).select(F.count("*")))
+    if not counts or (rows := table.read()) is None:
+        return 0  # it has lost files, and the check at the end names it
+    # Even if there are none: earlier versions have them, and rows that another program deleted may still be in files.
+    table.purge(of_users(rows, users, wanted=False), table.note() | {"erase": job.run})
+    return int(counts[0][0])
 
 
-def _from_lists(job: Job, step: Step, users: Ids) -> bool:
+def _from_model(step: Step, _: Workspace, users: Ids) -> None:
+    recommender = step.read_value("recommender")
+    if known_users(recommender.sources):
+        step.replace_value("recommender", _without(users, recommender))
+
+
+def _from_lists(step: Step, workspace: Workspace, users: Ids) -> None:
     """If the stored lists have any of the users, replaces them by a copy without, as old as they were."""
 
     def others(lists: UserLists) -> list[UserLists]:
@@ -88,11 +141,45 @@ def _from_lists(job: Job, step: Step, users: Ids) -> bool:
         return [replace(lists, **kept)] if len(rows) else []
 
     stored = step.read_shards("lists")
-    if not any(stored.map(lambda lists: bool((users.find(lists.users) >= 0).any())).collect()):
-        return False
-    copy = job.workspace.begin("lists", new_run_id(step.started), step.as_of)
-    copy.write_shards("lists", stored.flat_map(others))
-    copy.write_value("popular", step.read_value("popular"))
+    if any(stored.map(lambda lists: bool((users.find(lists.users) >= 0).any())).collect()):
+        copy = workspace.begin("lists", new_run_id(step.started), step.as_of)
+        copy.write_shards("lists", stored.flat_map(others))
+        copy.write_value("popular", step.read_value("popular"))
+        copy.complete_as(step)
+        step.delete()
+
+
+def _from_saved(step: Step, workspace: Workspace, users: Ids) -> None:
+    """Likewise for what `Fitted.save` wrote. Its sums over all users stay."""
+
+    def others(block: Block) -> list[Block]:
+        rows = np.flatnonzero(users.find(block.users) < 0)
+        return [block.take(rows)] if len(rows) else []
+
+    recommender, catalogue, summary, rules, *origins = step.read_value("model")
+    blocks = step.read_shards("blocks").flat_map(others)
+    sizes = dict(blocks.map(lambda block: (block.number, len(block))).collect())
+    left = replace(summary, block_users=[sizes.get(number, 0) for number in range(len(summary.block_users))])
+    copy = workspace.begin("saved", new_run_id(step.started), step.as_of)
+    copy.write_shards("blocks", blocks)
+    origins = [_origin_without(users, origin) for origin in origins]
+    copy.write_value("model", (_without(users, recommender), catalogue, left, rules, *origins))
     copy.complete_as(step)
     step.delete()
-    return True
+
+
+def _without(users: Ids, recommender: Recommender) -> Recommender:
+    return replace(recommender, sources=recommender.sources | without_vectors_of(users, recommender.sources))
+
+
+def _origin_without(users: Ids, origin: Any) -> Any:
+    if origin.users is None:
+        return origin
+    return replace(origin, users=origin.users[np.flatnonzero(users.find(origin.users) < 0)])
+
+
+_REWRITTEN: dict[Kind, Callable[[Step, Workspace, Ids], None]] = {
+    "models": _from_model,
+    "lists": _from_lists,
+    "saved": _from_saved,
+}

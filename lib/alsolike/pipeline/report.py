@@ -33,6 +33,11 @@ def report(job: Job) -> None:
             job.workspace.check_no_erasure(job.run)
             files.delete(path)
             files.write_text(path, html)
+            try:  # this job may have stood still since, and lost its turn to `erase`
+                job.workspace.check_no_erasure(job.run)
+            except InputError:
+                files.delete(path)
+                raise
         job.tracker.texts["report.html"] = html if config.report.histories_in_mlflow else page.html(with_examples=False)
     logger.info("The report is at %s", path)
 

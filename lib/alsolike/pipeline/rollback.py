@@ -1,19 +1,14 @@
 """rollback: put back the tables as they were before the last publishing."""
 
-from typing import Any
-
-from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame
-
 from alsolike import clock
 from alsolike.errors import InputError, suggest
 from alsolike.pipeline.job import Job
-from alsolike.store.files import Files, literal
+from alsolike.store.history import Note
 from alsolike.store.tables import Table, our_tables
-
-Note = dict[str, Any]
+from alsolike.store.workspace import Kind, started_at
 
 _NIGHTLY = {"recommendations", "recommendations_wide", "popular", "related"}
+_MADE_FROM: dict[str, list[Kind]] = {"recommendations": ["logs", "models", "lists"], "related": ["carousels"]}
 
 
 def rollback(job: Job, table: str | None = None) -> None:
@@ -23,42 +18,53 @@ def rollback(job: Job, table: str | None = None) -> None:
     with job.writing():
         names = our_tables(job.spark, job.config.output)
         notes = {name: note for name in names if "as_of" in (note := job.table(name).note())}
-        if not notes:
+        lead = table or ("recommendations" if "recommendations" in names else next(iter(notes or names), None))
+        if lead is None:
             raise InputError(f"Nothing is published under {job.config.output}, so there is nothing to roll back.")
-        lead = table or ("recommendations" if "recommendations" in notes else next(iter(notes)))
         if lead not in notes:
+            if lead in names and job.table(lead).note().get("before") is None:
+                raise _gone(job.table(lead))
             raise InputError(f"No table {lead!r} can be rolled back. {suggest(lead, notes)}")
-        undone = notes.pop(lead)
+        undone = notes[lead]
         earlier, restored = _earlier(job.table(lead), undone), {}
         # One night's tables may come from separate jobs, and a retry may have written some of them twice.
         night = undone["as_of"] if earlier[1]["as_of"] != undone["as_of"] else None
         for name, note in ({} if table else notes).items():
             belongs = note["run"] == undone["run"] or (note["as_of"] == night and {lead, name} <= _NIGHTLY)
-            if belongs and note["before"] is not None:
+            if belongs and name != lead and note["before"] is not None:
                 found = _earlier(job.table(name), note, night)
                 if night is not None or found[1]["as_of"] == undone["as_of"]:
                     restored[name] = found
         # The lead goes last, so that a rerun finishes the same work.
-        for name, (rows, note) in (restored | {lead: earlier}).items():
-            job.tracker.metrics[f"delta_version.{name}"] = job.table(name).rewrite(rows, note | {"rollback": job.run})
-            print(f"{name} is back at the run {note['run']}, as of {clock.show(note['as_of'])}.")
+        for name, (version, note) in (restored | {lead: earlier}).items():
+            _set_steps_aside(job, _MADE_FROM.get(name, []), notes[name], note)
+            version = job.table(name).restore(version, note | {"rollback": job.run})
+            job.tracker.metrics[f"delta_version.{name}"] = version
+            run = f"the run {note['run']}" if note["run"] else "its earlier rows"
+            print(f"{name} is back at {run}, as of {clock.show(note['as_of'])}.")
 
 
-def _earlier(table: Table, note: Note, passing: int | None = None) -> tuple[DataFrame, Note]:
-    """The rows that the commit with this note replaced, and their own note. Those as of `passing` are passed over."""
-    gone = InputError(
-        f"{table.path} has no earlier version: it is the first, or those before were erased or are older than "
-        "`keep.versions`. Nothing was changed."
+def _earlier(table: Table, note: Note, passing: int | None = None) -> tuple[int, Note]:
+    """The version that the commit with this note replaced, and its own note. Those as of `passing` are passed over."""
+    if note["before"] is None or not (earlier := table.note_of(note["before"])):
+        raise _gone(table)
+    if earlier["as_of"] == passing and earlier["before"] is not None:
+        return _earlier(table, earlier, passing)
+    return note["before"], earlier
+
+
+def _gone(table: Table) -> InputError:
+    return InputError(
+        f"{table.path} has no earlier version: it is the first, or those before were erased, vacuumed, or are older "
+        "than `keep.versions` or Delta's log. Nothing was changed."
     )
-    if note["before"] is None or not (commit := table.last_commit(up_to=note["before"])):
-        raise gone
-    if commit.note["as_of"] == passing and commit.note["before"] is not None:
-        return _earlier(table, commit.note, passing)
-    try:
-        rows = table.version(note["before"])
-        needed = {path.rpartition("/")[2] for path in rows.inputFiles()}
-    except AnalysisException:
-        raise gone from None
-    if not needed <= Files(table.spark).changed_at(f"{literal(table.path)}/part-*").keys():
-        raise gone
-    return rows, commit.note
+
+
+def _set_steps_aside(job: Job, kinds: list[Kind], undone: Note, restored: Note) -> None:
+    """What was made between the two publishings is no longer the newest, for later jobs and for `clean`."""
+    for kind in kinds if undone["run"] else []:
+        for step in job.workspace.steps(kind):
+            is_later = step.started > started_at(restored["run"]) if restored["run"] else step.as_of > restored["as_of"]
+            is_backfill = step.as_of < min(undone["as_of"], restored["as_of"])
+            if is_later and not is_backfill and step.started <= started_at(undone["run"]):
+                step.mark_rolled_back()

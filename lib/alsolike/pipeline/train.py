@@ -88,7 +88,7 @@ def _newest(job: Job, as_of: int) -> Step | None:
 
 
 def _named(job: Job, reference: str) -> Step:
-    steps = {step.name: step for step in job.workspace.steps("models")}
+    steps = {step.name: step for step in job.workspace.steps("models", rolled_back=True)}
     try:
         folder = job.tracker.model_of(reference)
     except Unreachable as error:

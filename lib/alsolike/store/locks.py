@@ -29,24 +29,34 @@ _RENEWAL_SECONDS = 5
 _LONGEST_WAIT_SECONDS = 3600
 _CLAIM = re.compile(r"claim-(?P<machine>[0-9a-f]{12})-(?P<process>\d+)-[0-9a-f]{8}")
 _held: dict[tuple[str, int], str] = {}
+_renewing = threading.Lock()
 
 
 @contextmanager
 def writing(files: Files, output: str) -> Iterator[None]:
     """Waits its turn. Entering again inside checks that the turn has not been lost."""
-    folder = f"{files.absolute(output)}/_alsolike/claims"
-    if held := _held.get(key := (folder, threading.get_ident())):
-        if not files.exists(held):
-            raise InputError(f"This job stood still for so long that another took over {output}. Run it again.")
+    if _key(files, output) in _held:
+        check_claim(files, output)
         yield
-        return
-    claim, done = f"{folder}/claim-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}", threading.Event()
+    else:
+        with claiming(files, output):
+            yield
+
+
+@contextmanager
+def claiming(files: Files, output: str) -> Iterator[None]:
+    """Waits for a new turn. One that was lost is still lost afterwards."""
+    key, done = _key(files, output), threading.Event()
+    claim, earlier = f"{key[0]}/claim-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}", _held.get(key)
 
     def renew() -> None:
         while not done.wait(_RENEWAL_SECONDS):
-            with suppress(Exception):  # the next renewal may succeed
+            with _renewing, suppress(Exception):  # the next renewal may succeed
+                start = time.time()
                 if files.exists(claim):
                     files.touch(claim)
+                if time.time() - start > LEASE_SECONDS / 2:  # it may have been taken away between the two
+                    files.delete(claim)
 
     renewal = threading.Thread(target=renew, daemon=True)
     try:
@@ -56,11 +66,31 @@ def writing(files: Files, output: str) -> Iterator[None]:
         yield
     finally:
         _held.pop(key, None)
+        if earlier:
+            _held[key] = earlier
         done.set()
         if renewal.is_alive():
             renewal.join()
         with suppress(Exception):  # it lapses, and the job's own error matters more
             files.delete(claim)
+
+
+def has_claim(files: Files, output: str) -> bool:
+    with _renewing:
+        return files.exists(_held[_key(files, output)])
+
+
+def check_claim(files: Files, output: str) -> None:
+    if not has_claim(files, output):
+        raise lost(output)
+
+
+def lost(output: str) -> InputError:
+    return InputError(f"This job stood still for so long that another took over {output}. Run it again.")
+
+
+def _key(files: Files, output: str) -> tuple[str, int]:
+    return f"{files.absolute(output)}/_alsolike/claims", threading.get_ident()
 
 
 def _wait_for_turn(files: Files, claim: str, output: str) -> None:

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +104,23 @@ def open_session(settings: dict[str, str]) -> SparkSession:
     except Py4JJavaError:
         raise InputError(f"Spark was started without Delta. Add `--packages {delta_package()}`.") from None
     return spark
+
+
+@contextmanager
+def overriding(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    """For commands that take no options. Their SQL may quote a path, in which ${x} is no variable."""
+    settings = {**settings, "spark.sql.variable.substitute": "false"}
+    earlier = {key: spark.conf.get(key, None) for key in settings}
+    try:
+        for key, value in settings.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, old in earlier.items():
+            if old is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, old)
 
 
 def check_java() -> None:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import re
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
@@ -25,10 +26,13 @@ FORMAT = 2
 Kind = Literal["logs", "models", "lists", "carousels", "choices", "trials", "saved", "checkpoints"]
 
 _MANIFEST = "manifest.json"
+_ROLLED_BACK = "rolled-back"
 _ERASURES = "erasures"
+_UNFINISHED = "erasing"
 _LONGEST_JOB = timedelta(days=1)
 _RUN = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
 _FOLDER_NAME = re.compile(rf"(?P<run>{_RUN.pattern})_(?P<as_of>-?\d+)")
+_PARCELS = "key long, parcel binary"
 _ONE_PARCEL_A_FILE = {"maxRecordsPerFile": "1", "compression": "none", "parquet.enable.dictionary": "false"}
 
 
@@ -43,9 +47,22 @@ class Retention(Settings):
     logs: Duration = timedelta(days=2)
     """How long earlier prepared logs stay."""
     versions: Duration = timedelta(days=7)
-    """How long a table's version stays after it is replaced, for `rollback` and for readers that are under way."""
+    """How long a table's version stays after it is replaced, for `rollback` and for readers that are under way.
+    Delta counts it in whole hours."""
     report: Duration = timedelta(days=30)
     """How long `report.html` stays, which shows some users' histories."""
+
+
+class Damaged(InputError):
+    def __init__(self, path: str, fault: str = "is damaged or cut short") -> None:
+        super().__init__(f"{path} {fault}. Delete the folder of that step, and run the job that wrote it again.")
+
+
+class _Manifest(dict[str, Any]):
+    path = ""
+
+    def __missing__(self, key: str) -> Any:
+        raise Damaged(self.path, f"is damaged: it has no {key!r}")
 
 
 def check_format(found: int, place: str) -> None:
@@ -58,8 +75,16 @@ def new_run_id(started: int | None = None) -> str:
     return f"{clock.to_datetime(started or clock.now()):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(3)}"
 
 
+def started_at(run: str) -> int:
+    return clock.parse(run.partition("-")[0])
+
+
 def _erasures(files: Files, root: str) -> list[str]:
     return list(filter(_RUN.fullmatch, files.changed_at(f"{literal(root)}/{_ERASURES}/*")))
+
+
+def last_erasure(files: Files, output: str) -> str:
+    return max(_erasures(files, f"{output}/_alsolike"), default="")
 
 
 def _check_no_erasure(files: Files, root: str, run: str) -> None:
@@ -96,15 +121,40 @@ class Step:
         return list(self.files.glob(f"{literal(self.folder)}/{name}.bin*"))
 
     def write_shards(self, name: str, shards: Shards[Any]) -> None:
-        on_spark(shards).parcels().write.options(**_ONE_PARCEL_A_FILE).parquet(f"{self.folder}/{name}")
+        try:
+            on_spark(shards).parcels().write.options(**_ONE_PARCEL_A_FILE).parquet(f"{self.folder}/{name}")
+        except Exception:
+            with suppress(Exception):  # an erasure may have taken the folder away, and tasks have written on
+                self.delete()
+            raise
 
     def read_shards(self, name: str, count: int | None = None) -> Shards[Any]:
-        parcels = self.spark.read.schema("key long, parcel binary").parquet(literal(f"{self.folder}/{name}"))
-        return OnSpark.of_parcels(parcels, count)
+        """Refuses them unless they are all there, as the manifest lists them."""
+        found = self._parcel_sizes(name)
+        listed = self.manifest().get("parcels") or found  # earlier releases listed none
+        if not isinstance(listed, dict):
+            raise Damaged(f"{self.folder}/{_MANIFEST}")
+        for path in sorted({*found, *(path for path in listed if path.startswith(f"{name}/"))}) or [name]:
+            if path not in found:
+                raise Damaged(f"{self.folder}/{path}", "is missing")
+            if not found[path] or found[path] != listed.get(path):
+                raise Damaged(f"{self.folder}/{path}")
+        return OnSpark.of_parcels(self.spark.read.schema(_PARCELS).parquet(literal(f"{self.folder}/{name}")), count)
+
+    def readable_shards(self) -> Shards[Any]:
+        """Whatever it holds, even if it is incomplete or damaged."""
+        paths = [literal(file.path) for file in self.files.walk(self.folder) if file.path.endswith(".parquet")]
+        reader = self.spark.read.schema(_PARCELS).options(ignoreCorruptFiles=True, ignoreMissingFiles=True)
+        return OnSpark.of_parcels(reader.parquet(*paths), None)
+
+    def _parcel_sizes(self, name: str = "*") -> dict[str, int]:
+        folders = self.files.glob(f"{literal(self.folder)}/{name}")
+        found = (file for folder in folders for file in self.files.walk(folder))
+        sizes = {file.path.removeprefix(f"{self.folder}/"): file.size for file in found}
+        return {path: size for path, size in sizes.items() if re.fullmatch(r"[^/]+/part-[^/]+", path)}
 
     def complete(self, manifest: dict[str, Any]) -> None:
-        text = json.dumps({"format": FORMAT, "as_of": clock.show(self.as_of), **manifest}, indent=1)
-        self.files.write_text(f"{self.folder}/{_MANIFEST}", text)
+        self._write_manifest({"format": FORMAT, "as_of": clock.show(self.as_of), **manifest})
         try:  # only now, as an erasure that begins later finds a complete step
             _check_no_erasure(self.files, self.folder.rsplit("/", 2)[0], self.run)
         except InputError:
@@ -112,10 +162,25 @@ class Step:
             raise
 
     def complete_as(self, original: "Step") -> None:
-        self.files.write_text(f"{self.folder}/{_MANIFEST}", json.dumps(original.manifest(), indent=1))
+        if self.files.exists(f"{original.folder}/{_ROLLED_BACK}"):
+            self.mark_rolled_back()
+        self._write_manifest(original.manifest())
+
+    def _write_manifest(self, manifest: dict[str, Any]) -> None:
+        listed = {"parcels": sizes} if (sizes := self._parcel_sizes()) else {}
+        self.files.write_text(f"{self.folder}/{_MANIFEST}", json.dumps({**manifest, **listed}, indent=1))
 
     def manifest(self) -> dict[str, Any]:
-        manifest: dict[str, Any] = json.loads(self.files.read_text(f"{self.folder}/{_MANIFEST}"))
+        path = f"{self.folder}/{_MANIFEST}"
+        try:
+            manifest = _Manifest(json.loads(self.files.read_text(path)))
+        except Exception as error:
+            if isinstance(error, ValueError | TypeError) or re.search("ChecksumException|EOFException", str(error)):
+                raise Damaged(path) from None
+            raise
+        manifest.path = path
+        if not isinstance(manifest["format"], int):
+            raise Damaged(path)
         check_format(manifest["format"], self.folder)
         return manifest
 
@@ -125,7 +190,10 @@ class Step:
 
     @property
     def started(self) -> int:
-        return clock.parse(self.run.partition("-")[0])
+        return started_at(self.run)
+
+    def mark_rolled_back(self) -> None:
+        self.files.touch(f"{self.folder}/{_ROLLED_BACK}")
 
     def mark_chosen(self, reference: str) -> None:
         self.files.touch(f"{self.folder}/chosen-{_digest(reference)}")
@@ -153,25 +221,28 @@ class Workspace:
     def begin(self, kind: Kind, run: str, as_of: int) -> Step:
         return Step(self._spark, self._files, f"{self._root}/{kind}/{run}_{as_of}", run, as_of)
 
-    def steps(self, kind: Kind) -> list[Step]:
-        """The complete ones, in the order in which they were started."""
-        manifests = self._files.glob(f"{literal(self._root)}/{kind}/*/{_MANIFEST}")
-        return self._parsed(kind, [path.split("/")[-2] for path in manifests])
+    def steps(self, kind: Kind, rolled_back: bool = False) -> list[Step]:
+        """The complete ones, in the order in which they were started. With `rolled_back`, also those of such nights."""
+        marks = self._files.glob(f"{literal(self._root)}/{kind}/*/{{{_MANIFEST},{_ROLLED_BACK}}}")
+        found = {(path.split("/")[-2], path.split("/")[-1]) for path in marks}
+        complete = [name for name, mark in found if mark == _MANIFEST]
+        return self._parsed(kind, [name for name in complete if rolled_back or (name, _ROLLED_BACK) not in found])
 
     def begun(self, kind: Kind) -> list[Step]:
         """Complete or not."""
         return self._parsed(kind, list(self._files.changed_at(f"{literal(self._root)}/{kind}/*")))
 
-    def clean_up(self, kind: Kind, after: timedelta) -> None:
-        """Deletes steps that were started and chosen longer ago. The last one and the one newest in time stay.
+    def clean_up(self, kind: Kind, after: timedelta, current: list[Step] | None = None) -> None:
+        """Deletes steps that were started and chosen longer ago.
 
+        Of the `current` ones, by default all that were not rolled back, the last and the one newest in time stay.
         An incomplete one may be a running job's, and stays for at least a day.
         """
-        complete = self.steps(kind)
-        needed = complete[-1:] + sorted(complete, key=lambda step: step.as_of)[-1:]
+        complete, current = self.steps(kind, rolled_back=True), self.steps(kind) if current is None else current
+        needed = {step.name for step in current[-1:] + sorted(current, key=lambda step: step.as_of)[-1:]}
         for step in self.begun(kind):
             before = clock.now() - clock.micros(after if step in complete else max(after, _LONGEST_JOB))
-            if step not in needed and step.started < before and step.last_chosen() < before:
+            if step.name not in needed and step.started < before and step.last_chosen() < before:
                 step.delete()
 
     def begin_erasure(self) -> str:
@@ -181,6 +252,15 @@ class Workspace:
         for name in earlier:
             self._files.delete(f"{self._root}/{_ERASURES}/{name}")
         return erasure
+
+    def being_erased(self, users: list[str]) -> set[str]:
+        """Those of the users whose erasure began and did not end."""
+        marks = self._files.changed_at(f"{literal(self._root)}/{_UNFINISHED}/*")
+        return {user for user in users if _digest(user) in marks}
+
+    def mark_being_erased(self, users: list[str], ended: bool = False) -> None:
+        for user in users:
+            (self._files.delete if ended else self._files.touch)(f"{self._root}/{_UNFINISHED}/{_digest(user)}")
 
     def check_no_erasure(self, run: str) -> None:
         _check_no_erasure(self._files, self._root, run)

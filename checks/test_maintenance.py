@@ -1,0 +1,189 @@
+"""Every job on tables that others maintain, and erasures of several kinds."""
+
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from pyspark.sql import functions as F
+
+import alsolike
+from alsolike.pipeline import erase
+from alsolike.store.tables import Table
+from maintenance import (
+    ALL_FEATURES,
+    FIRST,
+    SECOND,
+    THIRD,
+    detail,
+    expire_log,
+    holding,
+    rows_of,
+    set_properties,
+    sql,
+    write_named_events,
+)
+
+
+def all_features(spark, folder):
+    set_properties(spark, folder, ALL_FEATURES | {"delta.checkpointPolicy": "v2", "delta.checkpointInterval": 3})
+
+
+def clustered(spark, folder):
+    set_properties(spark, folder, {"delta.dataSkippingNumIndexedCols": 32})
+    sql(spark, folder, "ALTER TABLE TABLE_ CLUSTER BY (user_id)")
+    sql(spark, folder, "OPTIMIZE TABLE_")
+
+
+def partitioned(spark, folder):
+    rows = spark.read.load(str(folder), "delta")
+    rows.write.save(str(folder), "delta", "overwrite", ["rank"], overwriteSchema=True)
+
+
+def expired(spark, folder):
+    expire_log(spark, folder)
+
+
+def set_up(spark, folder):
+    found = detail(spark, folder)
+    return found["properties"], found["partitionColumns"], found["clusteringColumns"]
+
+
+@pytest.mark.parametrize("maintain", [all_features, clustered, partitioned, expired])
+def test_every_job_on_a_maintained_table(project, spark, maintain):
+    project.output = project.folder / "o u%20t`${x}"
+    write_named_events(project)
+    folder = project.output / "recommendations"
+    project.run("run", *FIRST)
+    first = rows_of(spark, folder)
+    maintain(spark, folder)
+    theirs = set_up(spark, folder)
+    project.run("run", *SECOND)
+    sql(spark, folder, "DELETE FROM TABLE_ WHERE user_id = 'user-9-end'")
+    project.run("rollback")
+    assert rows_of(spark, folder) == first
+    project.run("clean", "--now")
+    live = {path.rpartition("/")[2] for path in spark.read.load(str(folder), "delta").inputFiles()}
+    assert {path.name for path in folder.rglob("part-*.parquet")} == live
+    assert "1970-01-20" in project.run("evaluate")
+
+    project.run("erase", "--user", "user-0-end", "user-9-end")
+    assert holding(project.output, "user-0-end") == holding(project.output, "user-9-end") == []
+    assert rows_of(spark, folder) == [row for row in first if row[0] not in ("user-0-end", "user-9-end")]
+    project.run("run", *THIRD, "--set", "explain=true")
+    assert set_up(spark, folder)[1:] == theirs[1:]
+    changed = dict(theirs[0].items() - set_up(spark, folder)[0].items())
+    assert changed.keys() <= {"delta.columnMapping.maxColumnId"}
+
+
+def test_rollback_keeps_later_properties_and_erase_needs_no_commit_of_ours(project, spark):
+    write_named_events(project, wide=True)
+    folder = project.output / "recommendations"
+    project.run("run", *FIRST)
+    first = rows_of(spark, folder)
+    project.run("run", *SECOND)
+    set_properties(spark, folder, ALL_FEATURES)
+    project.run("rollback")
+    assert rows_of(spark, folder) == first
+    assert ALL_FEATURES.items() <= detail(spark, folder)["properties"].items()
+
+    for name in ("recommendations", "recommendations_wide"):
+        expire_log(spark, project.output / name)
+    assert "no earlier version" in project.refusal("rollback")
+    project.run("erase", "--user", "user-7-end", "--set", "wide=false")
+    assert holding(project.output, "user-7-end") == []
+
+
+@pytest.mark.parametrize(("job", "commits"), [(["clean", "--now"], True), (["erase", "--user", "user-7-end"], False)])
+def test_somebodys_write_that_is_under_way_commits_whole_or_fails(project, spark, job, commits):
+    write_named_events(project)
+    project.run("run", *FIRST)
+    project.run("run", *SECOND)
+    folder, go_on = project.output / "recommendations", project.folder / "go on"
+    before, files = rows_of(spark, folder), set(folder.glob("*.parquet"))
+
+    def held_up(batches):
+        for batch in batches:
+            while batch["rank"][0].as_py() == 102 and not go_on.exists():
+                time.sleep(0.1)
+            yield batch
+
+    one = spark.createDataFrame([before[0]], spark.read.load(str(folder), "delta").schema).drop("rank").first()
+    rows = spark.range(2, numPartitions=2).select(
+        *(F.lit(value).alias(key) for key, value in one.asDict().items()), "id"
+    )
+    rows = rows.withColumn("rank", (F.col("id") + 101).cast("int")).drop("id")
+    with ThreadPoolExecutor() as pool:
+        append = pool.submit(rows.mapInArrow(held_up, rows.schema).write.save, str(folder), "delta", "append")
+        try:
+            while set(folder.glob("*.parquet")) == files and not append.done():
+                time.sleep(0.1)
+            project.run(*job)
+        finally:
+            go_on.touch()
+        assert (append.exception() is None) == commits
+    assert len(rows_of(spark, folder)) == len(before) + (2 if commits else -3)
+
+
+def test_a_publishing_outlasts_somebodys_commit(project, spark, tmp_path):
+    write_named_events(project)
+    project.run("run", *FIRST)
+    table, began, go_on = Table.under(spark, str(project.output), "recommendations"), tmp_path / "a", tmp_path / "b"
+
+    def held_up(batches):
+        began.touch()
+        while not go_on.exists():
+            time.sleep(0.1)
+        yield from batches
+
+    rows = spark.createDataFrame(table.read().limit(5).toArrow()).coalesce(1)
+    writer = threading.Thread(target=table.replace, args=(rows.mapInArrow(held_up, rows.schema), 0, "next"))
+    writer.start()
+    while not began.exists():
+        time.sleep(0.1)
+    set_properties(spark, table.path, {"team": "data"})
+    go_on.touch()
+    writer.join()
+    assert (table.note()["run"], table.read().count()) == ("next", 5)
+
+
+def test_erase_reaches_saved_models_and_names_what_it_may_not_change(project, spark, monkeypatch):
+    write_named_events(project, evaluation={"fit_vectors": False}, report={"examples": 60})
+    project.run("run", *FIRST)
+    project.run("report", *FIRST)
+    events = spark.read.parquet(str(project.folder / "events.parquet"))
+    fitted = alsolike.Dataset(events, repeats=False).fit({"type": "hybrid", "rank": 2, "epochs": 1})
+    fitted.save(saved := project.output / "models/mine")
+    others = sorted(row for row in fitted.recommend().collect() if row["user_id"] != "user-7-end")
+    shutil.copy(project.folder / "events.parquet", export := project.output / "export.parquet")
+    shutil.copy(project.output / "report.html", copy := project.output / "copy.html")
+    (table := project.output / "users.csv").write_text("user_id\nuser-7-end\n")
+
+    message = project.refusal("erase", "--user", "user-7-end", writes=True)
+    assert set(holding(project.output, "user-7-end")) == {export, copy, table}
+    for path in (export, copy, table):
+        assert str(path) in message
+        path.unlink()
+    project.run("erase", "--user", "user-7-end")  # although nothing has the user any more
+    assert sorted(alsolike.load(saved).recommend().collect()) == others
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(erase, "_from_table", interrupted)
+        assert alsolike.cli.main(["erase", "conf.yaml", "--user", "user-8-end"]) == 130
+    project.run("erase", "--user", "user-8-end")
+    assert holding(project.output, "user-8-end") == []
+
+
+def test_a_user_who_is_only_in_an_earlier_version_is_found(project, spark):
+    write_named_events(project)
+    project.run("run", *FIRST)
+    set_properties(spark, project.output / "recommendations", {"delta.columnMapping.mode": "name"})
+    project.run("run", *SECOND)
+    project.run("run", *THIRD, "--set", "events.where=user_id != 'user-7-end'")
+    shutil.rmtree(project.output / "_alsolike")
+    project.run("erase", "--user", "user-7-end")
+    assert holding(project.output, "user-7-end") == []
