@@ -1,14 +1,16 @@
 """Taking turns at an output, between processes that each have their own Spark."""
 
+import os
 import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from processes import environment, running, wait_for
+from processes import BIN, environment, members, running, wait_for
 
 from alsolike.store import locks
 from alsolike.store.files import Files
+from maintenance import FIRST, SECOND, holding, write_named_events
 
 OTHER_JOB = """
 import time
@@ -61,3 +63,25 @@ def test_a_live_writer_is_waited_for_and_a_frozen_or_dead_one_is_not(spark, tmp_
         other.wait()
         pool.submit(take_a_turn).result(30)
     assert list((tmp_path / "out/_alsolike/claims").iterdir()) == []
+
+
+def test_a_run_that_is_frozen_while_it_writes_does_not_bring_an_erased_user_back(project, monkeypatch):
+    write_named_events(project)
+    project.run("run", *FIRST)
+    others, log = (
+        {user: items for user, items in project.lists().items() if user != "user-7-end"},
+        project.folder / "log",
+    )
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 5)
+    with running([BIN / "alsolike", "run", "conf.yaml", *SECOND], log, environment()) as frozen:
+        wait_for(lambda: "Writing " in log.read_text())
+        time.sleep(0.7)
+        for member in members(frozen):
+            os.kill(member, signal.SIGSTOP)
+        project.run("erase", "--user", "user-7-end")
+        for member in members(frozen):
+            os.kill(member, signal.SIGCONT)
+        assert frozen.wait() == 1
+    assert "another took over" in log.read_text()
+    assert project.lists().keys() == others.keys()
+    assert holding(project.output, "user-7-end") == []

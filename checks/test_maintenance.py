@@ -153,7 +153,7 @@ def test_erase_reaches_saved_models_and_names_what_it_may_not_change(project, sp
     project.run("run", *FIRST)
     project.run("report", *FIRST)
     events = spark.read.parquet(str(project.folder / "events.parquet"))
-    fitted = alsolike.Dataset(events, repeats=False).fit({"type": "hybrid", "rank": 2, "epochs": 1})
+    fitted = alsolike.read(events, repeats=False).fit({"type": "hybrid", "rank": 2, "epochs": 1})
     fitted.save(saved := project.output / "models/mine")
     others = sorted(row for row in fitted.recommend().collect() if row["user_id"] != "user-7-end")
     shutil.copy(project.folder / "events.parquet", export := project.output / "export.parquet")

@@ -1,5 +1,6 @@
 """Where some users are to be found under `output`. `erase` looks before it begins, and again when it is done."""
 
+import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,8 @@ from functools import cached_property
 from html import unescape
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -22,7 +25,7 @@ from alsolike.pipeline.job import Job
 from alsolike.ranking.reranking import Reranking
 from alsolike.scoring.pooled import PooledFactors
 from alsolike.scoring.scorer import Scorer
-from alsolike.store.files import Files, literal
+from alsolike.store.files import File, Files, literal
 from alsolike.store.names import quoted
 from alsolike.store.tables import Table, of_users, our_tables
 from alsolike.store.workspace import Kind, Step, Workspace
@@ -126,7 +129,7 @@ class Search:
             if re.search("/(_alsolike|_delta_log)/", relative) or not file.size:
                 continue
             if relative.endswith(".parquet"):
-                if column := self._user_column(file.path, is_first=bool(has_users)):
+                if column := self._user_column(file, is_first=bool(has_users)):
                     alike[column].append(literal(file.path))
             elif relative.endswith((".html", ".html.partial")):
                 if REPORT_MARK in self._files.head(file.path, _HEAD_BYTES):
@@ -137,17 +140,20 @@ class Search:
                 rows = self._spark.read.load(literal(file.path), kind[1], header=True)
                 if USER in rows.columns:
                     yield file.path, [row[0] for row in self._among(rows, USER).collect()]
-        for column, paths in alike.items():
+        for (name, _), paths in alike.items():
             reader = self._spark.read.options(ignoreMissingFiles=True, ignoreCorruptFiles=True)
             rows = reader.parquet(*paths).withColumn("file", F.col("_metadata.file_path"))
-            yield from ((path, [user]) for user, path in self._among(rows, column.split()[2], "file").collect())
+            yield from ((path, [user]) for user, path in self._among(rows, name, "file").collect())
 
-    def _user_column(self, path: str, is_first: bool) -> str | None:
-        """As Parquet declares it, with its type. Column mapping gives it a random name."""
-        with suppress(Py4JJavaError):  # cut short
-            columns = [line.strip(" ;") for line in self._files.parquet_schema(path).splitlines()]
-            named = (column for column in columns if column.split()[2:3] == [USER])
-            return next(named, columns[0] if is_first and " col-" in columns[0] else None)
+    def _user_column(self, file: File, is_first: bool) -> tuple[str, str] | None:
+        """Its name and type. Column mapping gives it a random name."""
+        with suppress(Py4JJavaError, pa.ArrowInvalid, OSError):  # cut short, or gone
+            length = int.from_bytes(self._files.part(file.path, max(0, file.size - 8), 4), "little") + 8
+            if length <= file.size:
+                fields = pq.read_schema(io.BytesIO(self._files.part(file.path, file.size - length, length)))
+                mapped = [field for field in list(fields)[:1] if is_first and field.name.startswith("col-")]
+                for field in [field for field in fields if field.name == USER] or mapped:
+                    return field.name, str(field.type)
         return None
 
     def _in_log(self, table: Table) -> Traces:

@@ -57,6 +57,10 @@ class Committer:
     def restore(self, version: int, note: Note) -> int:
         return self._command(lambda: DeltaTable.forPath(self.spark, self.table).restoreToVersion(version), note)
 
+    def cluster_by(self, columns: list[str], note: Note) -> None:
+        names = ", ".join(f"`{column}`" for column in columns)
+        self._command(partial(self.spark.sql, f"ALTER TABLE {vacuum.in_sql(self.table)} CLUSTER BY ({names})"), note)
+
     def purge(self, note: Note) -> None:
         """Leaves nothing on disk but the current rows. Writes that are under way fail, whoever makes them."""
         found = vacuum.unneeded(self.spark, self.files, self.table, timedelta(0))

@@ -115,11 +115,21 @@ class Table:
     def rewrite(self, rows: DataFrame, note: Note) -> int:
         """The whole table, from rows that have their `as_of`. What others have set up on it stays."""
         rows, old = rows.withMetadata(AS_OF, {_MARK: FORMAT}), self.read()
-        if old is None or (old.dtypes, old.schema[AS_OF].metadata[_MARK]) == (rows.dtypes, FORMAT):
+        if old is None:
             return self._registered(self._committer.write(rows, note, {}, []))
-        partitions = DeltaTable.forPath(self.spark, self.path).detail().collect()[0]["partitionColumns"]
-        partitions = [column for column in partitions if column in rows.columns]
-        return self._registered(self._committer.write(rows, note, {"overwriteSchema": "true"}, partitions))
+        if (old.dtypes, old.schema[AS_OF].metadata[_MARK]) == (rows.dtypes, FORMAT):
+            # A plain overwrite would end the table's clustering.
+            return self._registered(self._committer.write(rows, note, {"replaceWhere": "true"}, []))
+        detail = DeltaTable.forPath(self.spark, self.path).detail().collect()[0]
+        partitions, clusters = (
+            [column for column in detail[key] if column in rows.columns]
+            for key in ("partitionColumns", "clusteringColumns")
+        )
+        before = history.newest_version(self._files, self.path)
+        version = self._committer.write(rows, note, {"overwriteSchema": "true"}, partitions)
+        if clusters:
+            self._committer.cluster_by(clusters, {"before": before} | note)
+        return self._registered(version)
 
     def replace_where(self, rows: DataFrame, among: Mapping[str, Collection[Any]], run: str) -> int:
         """Only the rows whose columns have these values. `as_of` is in microseconds. Returns the new version."""
