@@ -1,12 +1,10 @@
 """Every job on tables that others maintain, and erasures of several kinds."""
 
 import shutil
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pyspark.sql import functions as F
 
 import alsolike
 from alsolike.pipeline import erase
@@ -109,11 +107,8 @@ def test_somebodys_write_that_is_under_way_commits_whole_or_fails(project, spark
                 time.sleep(0.1)
             yield batch
 
-    one = spark.createDataFrame([before[0]], spark.read.load(str(folder), "delta").schema).drop("rank").first()
-    rows = spark.range(2, numPartitions=2).select(
-        *(F.lit(value).alias(key) for key, value in one.asDict().items()), "id"
-    )
-    rows = rows.withColumn("rank", (F.col("id") + 101).cast("int")).drop("id")
+    schema = spark.read.load(str(folder), "delta").schema
+    rows = spark.createDataFrame([(before[0][0], rank, *before[0][2:]) for rank in (101, 102)], schema)
     with ThreadPoolExecutor() as pool:
         append = pool.submit(rows.mapInArrow(held_up, rows.schema).write.save, str(folder), "delta", "append")
         try:
@@ -138,13 +133,13 @@ def test_a_publishing_outlasts_somebodys_commit(project, spark, tmp_path):
         yield from batches
 
     rows = spark.createDataFrame(table.read().limit(5).toArrow()).coalesce(1)
-    writer = threading.Thread(target=table.replace, args=(rows.mapInArrow(held_up, rows.schema), 0, "next"))
-    writer.start()
-    while not began.exists():
-        time.sleep(0.1)
-    set_properties(spark, table.path, {"team": "data"})
-    go_on.touch()
-    writer.join()
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(table.replace, rows.mapInArrow(held_up, rows.schema), 0, "next")
+        while not began.exists() and not writer.done():
+            time.sleep(0.1)
+        set_properties(spark, table.path, {"team": "data"})
+        go_on.touch()
+        writer.result()
     assert (table.note()["run"], table.read().count()) == ("next", 5)
 
 

@@ -19,11 +19,14 @@ def test_the_stored_log_and_model_give_the_stored_lists(project, version):
     assert "cosine" in project.run("search", "--item", "0")
     project.run("recommend")
     assert project.lists() == published != {}
+
+    (manifest,) = project.output.glob("_alsolike/models/*/manifest.json")
+    text = manifest.read_text()
+    manifest.write_text(text.replace(f'"format": {version}', f'"format": {FORMAT + 1}'))
+    assert "newer alsolike" in project.refusal("recommend")
+    manifest.write_text(text)
+
     assert "recommendations is back at" in project.run("rollback")
     project.run("erase", "--user", "u17")
     assert project.lists() == {user: items for user, items in published.items() if user != "u17"} != published
     assert holding(project.output, "u17") == []
-
-    (manifest,) = project.output.glob("_alsolike/models/*/manifest.json")
-    manifest.write_text(manifest.read_text().replace(f'"format": {version}', f'"format": {FORMAT + 1}'))
-    assert "newer alsolike" in project.refusal("recommend")

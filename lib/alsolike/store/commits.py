@@ -16,6 +16,7 @@ from functools import partial
 from delta import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
 
+from alsolike import clock
 from alsolike.data.columns import USER
 from alsolike.errors import InputError
 from alsolike.store import history, locks, vacuum
@@ -30,6 +31,7 @@ NO_STATISTICS = {"delta.dataSkippingNumIndexedCols": "0"}
 """They would copy user ids into Delta's log. Rows lie in hash order, so none helps."""
 
 _ATTEMPTS = 4
+_PURGING = "alsolike.purging"
 _LAST_COMMIT = "spark.databricks.delta.lastCommitVersionInSession"
 _USER_METADATA = "spark.databricks.delta.commitInfo.userMetadata"
 _CONFLICT = re.compile(r"Concurrent\w+Exception|(Metadata|Protocol)ChangedException|DELTA_CONCURRENT|DELTA_PATH_EXISTS")
@@ -66,8 +68,9 @@ class Committer:
         found = vacuum.unneeded(self.spark, self.files, self.table, timedelta(0))
         commits = history.commits(self.spark, self.files, self.table)
         before = vacuum.properties(self.spark, self.table)
-        # Any change of properties makes Delta refuse the writes that began earlier, so their files can go.
-        self._alter({"alsolike.none": None}, note)
+        # A real change of properties makes Delta refuse the writes that began earlier, so their files can go.
+        self._alter({_PURGING: str(clock.now())}, note)
+        self._alter({_PURGING: None}, note)
         if found:
             vacuum.vacuum(self.spark, self.files, self.table, found, timedelta(0), writes_ended=True)
         for folder in self.files.glob(f"{literal(self.table)}/{USER}=*"):
@@ -110,13 +113,14 @@ class Committer:
                 newest, erasure = history.newest_version(self.files, self.table), last_erasure(self.files, output)
                 locks.check_claim(self.files, output)
                 self.spark.conf.unset(_LAST_COMMIT)
+                version = None
                 try:
                     change(newest)
+                    if committed := self.spark.conf.get(_LAST_COMMIT, None):  # else Delta skipped it
+                        version = int(committed)
                 except Exception as error:
                     if locks.has_claim(self.files, output) and not _CONFLICT.search(f"{error!r} {error}"):
                         raise
-                committed = self.spark.conf.get(_LAST_COMMIT, None)
-                version = None if committed is None else int(committed)
                 if not locks.has_claim(self.files, output):
                     with locks.claiming(self.files, output):
                         self._take_back(version, newest, erased=last_erasure(self.files, output) != erasure)
