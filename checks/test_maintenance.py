@@ -182,3 +182,16 @@ def test_a_user_who_is_only_in_an_earlier_version_is_found(project, spark):
     shutil.rmtree(project.output / "_alsolike")
     project.run("erase", "--user", "user-7-end")
     assert holding(project.output, "user-7-end") == []
+
+
+def test_the_next_jobs_repair_tables_that_have_lost_files(project, spark):
+    write_named_events(project)
+    names = "recommendations", "popular", "metrics"
+    for job in ("run", "evaluate"):
+        project.run(job, *FIRST)
+    before = [rows_of(spark, project.output / name) for name in names]
+    for name in names:
+        next((project.output / name).glob("*.parquet")).unlink()
+    for job in ("run", "evaluate"):
+        project.run(job, *FIRST)
+    assert [rows_of(spark, project.output / name) for name in names] == before
