@@ -147,7 +147,7 @@ def test_erase_reaches_predicted_ratings_and_the_report_and_spares_evaluate(proj
     write_events(project, table, model="popular", explain=True, ratings={"pairs": {"path": "pairs.csv"}})
     for job in ("run", "report", "ratings"):
         project.run(job, "--as-of", CUT)
-    project.run("erase", "--user", "7", "008")
+    assert "the user '008'. The others are erased" in project.refusal("erase", "--user", "7", "008", writes=True)
     assert [str(user) for user in project.table("predicted_ratings")["user_id"].to_pylist()] == ["8"]
     assert (7 in project.lists(), 8 in project.lists()) == (False, True)
     assert not (project.output / "report.html").exists()

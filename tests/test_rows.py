@@ -182,7 +182,7 @@ def test_init_writes_a_config_that_check_accepts(project, capsys):
 
 @pytest.mark.parametrize(("users_a_day", "horizon"), [(120, "1d"), (10, "14d"), (2, "90d")])
 def test_init_proposes_a_horizon_with_enough_users_to_judge_by(users_a_day, horizon):
-    days = [0, *range(700, 800)]
+    days = range(800)
     rows = [(f"{day}.{user}", 1, day + again) for day in days for user in range(users_a_day) for again in (0, 1)]
     assert init._horizon(log_of(events_table(rows)))[0] == horizon
 

@@ -80,13 +80,8 @@ def shown(row: str | Mapping[str, Any]) -> str:
 
 
 def oddities(block: Block, items: Ids) -> list[Finding]:
-    """Duplicates and returns. A block's events of one user and time are sorted by their content."""
-    same = np.flatnonzero((block.time[1:] == block.time[:-1]) & (block.item[1:] == block.item[:-1])) + 1
-    same = same[~np.isin(same, block.offsets)]
-    for column in (block.kind, *block.extras.values()):
-        bits = column.view(f"u{column.itemsize}")
-        same = same[bits[same] == bits[same - 1]]
-    rows = {DUPLICATE: same}
+    """Duplicates and returns."""
+    rows = {DUPLICATE: block.duplicates()}
     if VALUE in block.extras:
         rows[RETURN] = np.flatnonzero(block.extras[VALUE] < 0)
     return [Finding(reason, len(found), _examples(block, items, found)) for reason, found in rows.items() if len(found)]

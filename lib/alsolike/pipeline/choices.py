@@ -52,7 +52,7 @@ def record(job: Job, recipe: Recipe, recommender: Recommender, as_of: int) -> No
             job.workspace.begin("choices", job.run, as_of).complete(
                 {"config": _fingerprint(job), "model": scorer.settings}
             )
-            job.workspace.clean_up("choices", job.config.keep.choice)
+            job.clean_up("choices", job.config.keep.choice)
 
 
 def findings_of(recommender: Recommender) -> Findings:

@@ -38,7 +38,7 @@ def clean(job: Job, now: bool = False) -> None:
     }
     with job.writing():
         for kind, duration in durations.items():
-            job.workspace.clean_up(kind, kept_for(duration))
+            job.clean_up(kind, kept_for(duration))
         for name, rows in our_tables(job.spark, job.config.output).items():
             table = Table.under(job.spark, job.config.output, name)
             if USER in rows.columns and name != "recommendations":

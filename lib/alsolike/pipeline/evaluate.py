@@ -26,7 +26,7 @@ from alsolike.pipeline.work import Work
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.user_lists import IdTypes, long_form
 from alsolike.store.inputs import Prepared
-from alsolike.store.workspace import Step
+from alsolike.store.workspace import Kind, Step
 
 
 def evaluate(job: Job) -> None:
@@ -40,7 +40,7 @@ def evaluate(job: Job) -> None:
 
 def has_lists(job: Job) -> bool:
     """Whether the config or `--as-of` names some."""
-    return bool(job.config.evaluation.lists) or any(step.as_of == job.as_of for step in job.workspace.steps("lists"))
+    return bool(job.config.evaluation.lists) or (job.as_of is not None and bool(job.steps_as_of("lists", job.as_of)))
 
 
 def judge_lists(job: Job, fit_vectors: bool) -> judging.Judged:
@@ -107,7 +107,7 @@ def _with_others(
 def _with_carousels(job: Job, judged: judging.Judged, log: Log) -> judging.Judged:
     """Those that were stored for this time and are still in the config."""
     as_of, goal, verdicts, importance = judged.past.summary.as_of, judged.goal, [], dict(judged.importance)
-    for step in [step for step in job.workspace.steps("carousels") if step.as_of == as_of][-1:]:
+    for step in job.steps_as_of("carousels", as_of)[-1:]:
         plans, items = {plan.name: plan for plan in related.plans(job, judged.past, goal)}, step.read_value("items")
         for number, stored in enumerate(step.manifest()["carousels"]):
             if plan := plans.get(stored["name"]):
@@ -120,22 +120,23 @@ def _with_carousels(job: Job, judged: judging.Judged, log: Log) -> judging.Judge
 
 def _time_and_lists(job: Job) -> tuple[int, Step | None]:
     """The job's `as_of`, or else that of our newest lists whose horizon has ended; and our lists for it, if any."""
-    stored_steps = job.current_steps if job.as_of is None else job.workspace.steps
-    steps = sorted(stored_steps("lists"), key=lambda step: step.as_of)
-    found: dict[int, Step | None] = {step.as_of: None for step in stored_steps("carousels")}
-    found |= {step.as_of: step for step in steps}
-    found = {as_of: found[as_of] for as_of in sorted(found) if job.as_of in (None, as_of)}
+    kinds: list[Kind] = ["carousels", "lists"]
+    carousels, lists = (
+        job.current_steps(kind) if job.as_of is None else job.steps_as_of(kind, job.as_of) for kind in kinds
+    )
+    found: dict[int, Step | None] = {step.as_of: None for step in carousels}
+    found |= {step.as_of: step for step in lists}
     if job.config.evaluation.lists:
         if job.as_of is None:
             raise InputError("Give --as-of: the time at which the tables in `evaluation.lists` were made.")
         found.setdefault(job.as_of, None)
     if not found:
-        stored = ", ".join(list(dict.fromkeys(clock.show(step.as_of) for step in steps))[-5:])
+        stored = ", ".join(map(clock.show, sorted({step.as_of for step in job.current_steps("lists")})[-5:]))
         when = "" if job.as_of is None else f" for {clock.show(job.as_of)}"
-        remedy = f"The latest are for {stored}." if steps else "Run `alsolike run` first."
+        remedy = f"The latest are for {stored}." if stored else "Run `alsolike run` first."
         raise InputError(f"No lists are stored{when} under {job.config.output}. {remedy}")
     horizon = clock.micros(job.config.horizon)
-    if not (ended := [as_of for as_of in found if as_of + horizon <= clock.now()]):
+    if not (ended := [as_of for as_of in sorted(found) if as_of + horizon <= clock.now()]):
         raise InputError(
             f"The horizon of the lists for {clock.show(min(found))} has not passed. "
             f"Evaluate them after {clock.show(min(found) + horizon)}, or shorten `horizon`."

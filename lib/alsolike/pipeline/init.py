@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from alsolike.data.log import Log
 from alsolike.data.names import folded
 from alsolike.data.signal_names import is_purchase
 from alsolike.data.signals import Signals
+from alsolike.data.timeline import DAY
 from alsolike.engine.checkpoints import FOLDER_SETTING
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
@@ -57,7 +58,6 @@ _MEANINGS = {
     "value": "how much, or a rating",
     "basket": "what was bought together",
 }
-_DAY = clock.micros(timedelta(days=1))
 _EARLIEST_LOG = clock.parse("1972-01-01")
 _HORIZON_DAYS = (1, 7, 14, 30, 90, 365)
 _HORIZONS_IN_A_LOG = 8
@@ -182,9 +182,9 @@ def _choices(log: Log, config: Config) -> dict[str, tuple[Any, str]]:
 
 def _horizon(log: Log) -> tuple[str, str]:
     """Long enough for most users to come back and for enough of them to judge by, and short enough to be tested."""
-    gaps = np.cumsum(np.sum(log.blocks.map(_days_between_visits).collect(), axis=0))
+    gaps = np.cumsum(np.sum(log.blocks.map(partial(_days_between_visits, oldest=log.summary.oldest)).collect(), axis=0))
     median = int(np.searchsorted(gaps, gaps[-1] / 2))
-    span = (log.summary.newest - log.summary.oldest) // _DAY
+    span = (log.summary.newest - log.summary.oldest) // DAY
     active = dict(zip(_HORIZON_DAYS, np.sum(log.blocks.map(_lately_active).collect(), axis=0), strict=True))
     testable = [days for days in _HORIZON_DAYS if days * _HORIZONS_IN_A_LOG <= span] or [1]
     enough = min(_USERS_TO_JUDGE_BY, active[testable[-1]])
@@ -199,12 +199,12 @@ def _horizon(log: Log) -> tuple[str, str]:
 def _lately_active(block: Block) -> Array:
     """How many users have an event in the last stretch of each of _HORIZON_DAYS."""
     idle = block.newest - block.time[block.offsets[1:] - 1]
-    return (idle[:, None] < np.array(_HORIZON_DAYS) * _DAY).sum(axis=0)
+    return (idle[:, None] < np.array(_HORIZON_DAYS) * DAY).sum(axis=0)
 
 
-def _days_between_visits(block: Block) -> Array:
+def _days_between_visits(block: Block, oldest: int) -> Array:
     """int64[367]: how often a user came back after so many days. The last stands for any more."""
-    days = np.diff(block.time // _DAY)[np.diff(row_numbers(block.offsets)) == 0]
+    days = np.diff(block.time // DAY)[(np.diff(row_numbers(block.offsets)) == 0) & (block.time[:-1] >= oldest)]
     return np.bincount(np.minimum(days[days > 0], 366), minlength=367)
 
 

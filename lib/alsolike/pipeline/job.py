@@ -3,10 +3,11 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from datetime import timedelta
+from functools import cached_property
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -26,6 +27,8 @@ from alsolike.store.tracking import Tracker, Tracking
 from alsolike.store.workspace import Kind, Retention, Step, Workspace, new_run_id
 
 logger = logging.getLogger(__name__)
+
+_WITHOUT_SOURCES = ("rollback", "clean", "erase")
 
 SparkValue = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
 
@@ -87,25 +90,35 @@ class Job(Work):
     def published(self, name: str) -> Publication | None:
         """That table, as this job first found it."""
         if name not in self._published:
-            self._published[name] = self._recorded(name) or counted(self.table(name), self.workspace)
+            self._published[name] = recorded(self.table(name)) or counted(self.table(name), self.workspace)
         return self._published[name]
-
-    @cached_property
-    def _recorded(self) -> Callable[[str], Publication | None]:
-        return cache(lambda name: recorded(self.table(name)))
 
     @cached_property
     def last_published(self) -> str:
         """The name of the lists' table or of the carousels', whichever was written later."""
-        runs = {name: found.run for name in (RECOMMENDATIONS, RELATED_TABLE) if (found := self._recorded(name))}
-        if not runs:
-            return RELATED_TABLE if self.table(RECOMMENDATIONS).read() is None else RECOMMENDATIONS
-        return max(runs, key=runs.__getitem__)
+        if newest := self._newest_record():
+            return newest[0]
+        return RELATED_TABLE if self.table(RECOMMENDATIONS).read() is None else RECOMMENDATIONS
+
+    def _newest_record(self) -> tuple[str, Publication] | None:
+        records = ((name, found) for name in (RECOMMENDATIONS, RELATED_TABLE) if (found := recorded(self.table(name))))
+        return max(records, key=lambda named: named[1].run, default=None)
 
     def current_steps(self, kind: Kind) -> list[Step]:
         """Without those of a later `as_of` that the published tables have since gone back on."""
-        published = self._recorded(self.last_published)
-        return [step for step in self.workspace.steps(kind) if not (published and published.supersedes(step))]
+        steps = self.workspace.steps(kind)
+        newest = self._newest_record() if steps else None
+        return [step for step in steps if not (newest and newest[1].supersedes(step))]
+
+    def steps_as_of(self, kind: Kind, as_of: int) -> list[Step]:
+        """A night that was rolled back is found only if no other has that `as_of`."""
+        found = (
+            [step for step in self.workspace.steps(kind, undone) if step.as_of == as_of] for undone in (False, True)
+        )
+        return next(filter(None, found), [])
+
+    def clean_up(self, kind: Kind, after: timedelta) -> None:
+        self.workspace.clean_up(kind, after, lambda: self.current_steps(kind))
 
     def writing(self) -> AbstractContextManager[None]:
         """Inside, no other job changes the tables."""
@@ -123,7 +136,7 @@ def started(name: str, config: Config, as_of: int | None, verbose: bool = False)
         spark = open_session(settings)
         if Files(spark).is_file(config.output):
             raise InputError(f"`output` names the file {config.output}. It must be a folder.")
-        for source in filter(None, config.sources):
+        for source in filter(None, [] if name in _WITHOUT_SOURCES else config.sources):
             source.check_apart_from(spark, config.output)
         job = Job(config, spark, as_of, tracker, run)
         checkpoints = job.workspace.begin("checkpoints", run, 0)

@@ -49,12 +49,12 @@ def store(job: Job, prepared: Prepared) -> None:
         counts = {"events": log.summary.events, "dropped": prepared.dropped, "source": asdict(prepared.source)}
         inputs = {"inputs": job.config.inputs_hash, "as_of_given": prepared.as_of_given}
         step.complete({**inputs, "id_types": prepared.id_types.names(), **counts})
-        job.workspace.clean_up("logs", job.config.keep.logs)
+        job.clean_up("logs", job.config.keep.logs)
 
 
 def load(job: Job) -> tuple[Prepared, Goal]:
     """The log that was prepared last, or last for the job's `as_of`."""
-    steps = [step for step in job.workspace.steps("logs") if job.as_of in (None, step.as_of)]
+    steps = job.workspace.steps("logs") if job.as_of is None else job.steps_as_of("logs", job.as_of)
     if not steps:
         when = "" if job.as_of is None else f" for {clock.show(job.as_of)}"
         raise InputError(f"No log has been prepared{when} under {job.config.output}. Run `alsolike prepare` first.")

@@ -9,6 +9,7 @@ from datetime import timedelta
 from itertools import pairwise
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import functions as F
 
 from alsolike import clock
@@ -64,10 +65,13 @@ def recorded(table: Table) -> Publication | None:
     files, run = Files(table.spark), table.note().get("run")
     if not run or not files.exists(path := f"{_folder(table)}/{run}.json"):
         return None
-    found: dict[str, Any] = json.loads(files.read_text(path))
-    found["source"] = found["source"] and SourceStats(**found["source"])
-    found["lists"] = {name: ListStats(**stats) for name, stats in found["lists"].items()}
-    return Publication(**found)
+    try:
+        found: dict[str, Any] = json.loads(files.read_text(path))
+        found["source"] = found["source"] and SourceStats(**found["source"])
+        found["lists"] = {name: ListStats(**stats) for name, stats in found["lists"].items()}
+        return Publication(**found)
+    except (ValueError, KeyError, TypeError, Py4JJavaError):
+        return None  # it is damaged, so the table is counted instead
 
 
 def counted(table: Table, workspace: Workspace) -> Publication | None:
@@ -79,10 +83,8 @@ def counted(table: Table, workspace: Workspace) -> Publication | None:
         lists = ListStats.of_table(rows, F.lit(name), ITEM)
     elif name == RELATED_TABLE:
         lists = ListStats.of_table(rows, F.col(CAROUSEL), RELATED)
-    for step in [step for step in workspace.steps("logs") if step.as_of == as_of and step.run <= (run or step.run)][
-        -1:
-    ]:
-        return Publication(as_of, run, SourceStats.of(stored_log(step)), step.manifest()["inputs"], lists)
+    if logs := [step for step in workspace.steps("logs") if step.as_of == as_of and step.run <= (run or step.run)]:
+        return Publication(as_of, run, SourceStats.of(stored_log(logs[-1])), logs[-1].manifest()["inputs"], lists)
     return Publication(as_of, run, lists=lists)
 
 

@@ -124,11 +124,11 @@ def _publication(job: Job, prepared: Prepared, name: str, lists: dict[str, ListS
 
 def _merged(job: Job, name: str, rows: DataFrame, as_of: int, later_stay: bool, only: Ids | None) -> DataFrame:
     """The new rows and the published ones that stay: those refreshed at a later time, and those of other users."""
-    published, rows = job.table(name).read(), stamped(rows, as_of)
+    published, rows = job.table(name).read() if job.table(name).span() else None, stamped(rows, as_of)
     if published is None or published.dtypes != rows.dtypes or USER not in rows.columns:
         if only is None:
             return rows
-        raise InputError(f"No table {name} with these columns is published. Run once without `refresh.users`.")
+        raise InputError(f"No whole table {name} with these columns is published. Run once without `refresh.users`.")
     if later_stay:
         staying = published.where(F.unix_micros(AS_OF) > as_of)
         rows = rows.join(staying.select(USER), USER, "left_anti").unionByName(staying)

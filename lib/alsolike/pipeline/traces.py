@@ -1,6 +1,5 @@
 """Where some users are to be found under `output`. `erase` looks before it begins, and again when it is done."""
 
-import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,7 +9,6 @@ from html import unescape
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -27,6 +25,7 @@ from alsolike.scoring.pooled import PooledFactors
 from alsolike.scoring.scorer import Scorer
 from alsolike.store.files import File, Files, literal
 from alsolike.store.names import quoted
+from alsolike.store.structured import parquet_footer
 from alsolike.store.tables import Table, of_users, our_tables
 from alsolike.store.workspace import Kind, Step, Workspace
 
@@ -148,12 +147,10 @@ class Search:
     def _user_column(self, file: File, is_first: bool) -> tuple[str, str] | None:
         """Its name and type. Column mapping gives it a random name."""
         with suppress(Py4JJavaError, pa.ArrowInvalid, OSError):  # cut short, or gone
-            length = int.from_bytes(self._files.part(file.path, max(0, file.size - 8), 4), "little") + 8
-            if length <= file.size:
-                fields = pq.read_schema(io.BytesIO(self._files.part(file.path, file.size - length, length)))
-                mapped = [field for field in list(fields)[:1] if is_first and field.name.startswith("col-")]
-                for field in [field for field in fields if field.name == USER] or mapped:
-                    return field.name, str(field.type)
+            fields = parquet_footer(self._files, file.path, file.size).schema_arrow
+            mapped = [field for field in list(fields)[:1] if is_first and field.name.startswith("col-")]
+            for field in [field for field in fields if field.name == USER] or mapped:
+                return field.name, str(field.type)
         return None
 
     def _in_log(self, table: Table) -> Traces:

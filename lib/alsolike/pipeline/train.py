@@ -36,7 +36,7 @@ def fit_and_store(job: Job, log: Log, goal: Goal) -> Recommender:
         step.complete({"models": config.described_models(), "events": log.summary.events})
         if config.mlflow.register_as:
             job.tracker.texts[MODEL_CARD] = redacted(json.dumps({"folder": step.folder, **step.manifest()}, indent=1))
-        job.workspace.clean_up("models", config.keep.models)
+        job.clean_up("models", config.keep.models)
     job.tracker.tags[MODEL_TAG] = step.folder
     return recommender
 
@@ -83,7 +83,7 @@ def stored_for(job: Job, as_of: int) -> Step:
 
 
 def _newest(job: Job, as_of: int) -> Step | None:
-    steps = [step for step in job.workspace.steps("models") if step.as_of <= as_of]
+    steps = [step for step in job.current_steps("models") if step.as_of <= as_of]
     return max(steps, key=lambda step: (step.as_of, step.run), default=None)
 
 

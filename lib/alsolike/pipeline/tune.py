@@ -53,7 +53,7 @@ def tune(job: Job) -> None:
     judging.check_tables(job)
     prepared, goal = prepare.read(job)
     found = searched(job, prepared.log, goal, StoredTrials(job, prepared.log))
-    job.workspace.clean_up("trials", config.keep.models)
+    job.clean_up("trials", config.keep.models)
     _write(found.tuned, best_file)
     job.tracker.tags["alsolike.best"] = json.dumps(found.best)
     judging.write(job, "tune", goal, {found.judged.past.summary.as_of: found.judged.measured})

@@ -48,7 +48,7 @@ class OwnList(Personal):
         own = self.weigher.histories(block)
         if self.intervals is None:
             return own
-        ages = (block.newest + self.horizon - block.time).astype(np.float32)
+        ages = (block.ages + self.horizon).astype(np.float32)
         closeness = np.where(self.weigher.events(block) > 0, 1 / ages, np.float32(0))
         waited = 1 / latest_items(Rows(block.offsets, block.item, closeness), block.item_count, ALL, True).values
         due = np.nan_to_num(-np.expm1(-waited / self.intervals[own.columns]), nan=1)

@@ -104,15 +104,6 @@ class Files:
         system, hadoop_path = self._locate(path)
         system.create(hadoop_path).close()
 
-    def first_data_file(self, pattern: str) -> str | None:
-        """At or below what the pattern matches. Like Spark, it skips names that start with _ or a dot."""
-        for path in self.glob(pattern):
-            if self.is_file(path):
-                return path
-            if found := self.first_data_file(f"{literal(path)}/[^_.]*"):
-                return found
-        return None
-
     def delete(self, path: str) -> None:
         system, hadoop_path = self._locate(path)
         system.delete(hadoop_path, True)

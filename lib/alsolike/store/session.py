@@ -33,6 +33,7 @@ _SESSION_DEFAULTS = {
     "spark.driver.maxResultSize": "0",  # limits.model_size bounds what is collected
     "spark.sql.execution.arrow.maxRecordsPerBatch": "30000",
     "spark.sql.execution.arrow.maxBytesPerBatch": "32m",
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism": "16",  # or a source's every file costs a task
     "spark.broadcast.compress": "false",  # vectors do not compress, and the driver would try on one core
     "spark.ui.showConsoleProgress": "false",
 }

@@ -20,6 +20,7 @@ from alsolike.data.columns import FAULT, ROW
 from alsolike.data.faults import NO_OBJECT
 from alsolike.data.names import folded
 from alsolike.errors import InputError
+from alsolike.store.files import Files
 from alsolike.store.folders import Folder, Frames, as_text, reading
 from alsolike.store.listing import DataFile
 from alsolike.store.names import own_columns, quoted
@@ -29,13 +30,18 @@ logger = logging.getLogger(__name__)
 _UNKNOWN_TO_SPARK = re.compile(r"time(32|64)|halffloat|decimal256|extension")
 
 
+def parquet_footer(files: Files, path: str, size: int) -> pq.ParquetFile:
+    """It gives the schema, and no rows."""
+    end = files.part(path, max(0, size - 8), 8)
+    length = min(size, 8 + int.from_bytes(end[:4], "little")) if end.endswith(b"PAR1") else len(end)
+    return pq.ParquetFile(io.BytesIO(files.part(path, size - length, length)))
+
+
 def read_parquet(folder: Folder, members: Sequence[DataFile]) -> Frames:
     def look(file: DataFile) -> tuple[str, pq.ParquetFile] | None:
         if not file.size:
             return None
-        end = folder.files.part(file.path, max(0, file.size - 8), 8)
-        size = min(file.size, 8 + int.from_bytes(end[:4], "little")) if end.endswith(b"PAR1") else 0
-        footer = pq.ParquetFile(io.BytesIO(folder.files.part(file.path, file.size - size, size) or end))
+        footer = parquet_footer(folder.files, file.path, file.size)
         return str(footer.schema).split("\n", 2)[2], footer
 
     frames = []

@@ -53,11 +53,15 @@ class Table:
             if AS_OF in frame.columns and _MARK in frame.schema[AS_OF].metadata:
                 check_format(frame.schema[AS_OF].metadata[_MARK], self.path)
                 return frame
-        elif not self._files.first_data_file(literal(self.path)):
+        elif not self._holds_files():
             return None
         raise InputError(
             f"{self.path} holds something that alsolike did not write. Move it, or choose another `output`."
         )
+
+    def _holds_files(self) -> bool:
+        found = self._files.walk(self.path) if self._files.exists(self.path) else ()
+        return any(not re.search("/[_.]", file.path.removeprefix(self.path)) for file in found)
 
     def query(self, question: Callable[[DataFrame], DataFrame]) -> list[Row]:
         """The answer from the current rows. It is empty if there is no table, or if files of it are lost."""

@@ -8,6 +8,7 @@ import hashlib
 import json
 import re
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -232,18 +233,24 @@ class Workspace:
         """Complete or not."""
         return self._parsed(kind, list(self._files.changed_at(f"{literal(self._root)}/{kind}/*")))
 
-    def clean_up(self, kind: Kind, after: timedelta, current: list[Step] | None = None) -> None:
+    def clean_up(self, kind: Kind, after: timedelta, current: Callable[[], list[Step]]) -> None:
         """Deletes steps that were started and chosen longer ago.
 
-        Of the `current` ones, by default all that were not rolled back, the last and the one newest in time stay.
-        An incomplete one may be a running job's, and stays for at least a day.
+        Of the `current` ones, which cost a look at the tables, the last and the one newest in time stay. An incomplete
+        one may be a running job's, and stays for at least a day.
         """
-        complete, current = self.steps(kind, rolled_back=True), self.steps(kind) if current is None else current
-        needed = {step.name for step in current[-1:] + sorted(current, key=lambda step: step.as_of)[-1:]}
-        for step in self.begun(kind):
+        complete = self.steps(kind, rolled_back=True)
+
+        def is_old(step: Step) -> bool:
             before = clock.now() - clock.micros(after if step in complete else max(after, _LONGEST_JOB))
-            if step.name not in needed and step.started < before and step.last_chosen() < before:
-                step.delete()
+            return step.started < before and step.last_chosen() < before
+
+        if old := list(filter(is_old, self.begun(kind))):
+            steps = current()
+            needed = {step.name for step in steps[-1:] + sorted(steps, key=lambda step: step.as_of)[-1:]}
+            for step in old:
+                if step.name not in needed:
+                    step.delete()
 
     def begin_erasure(self) -> str:
         """From now on, runs that started before the returned id can neither complete a step nor publish."""
