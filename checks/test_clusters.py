@@ -8,7 +8,9 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pyarrow.csv
 import pyarrow.fs
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 from processes import ROOT, environment, finished, free_port, is_open, running, wait_for
@@ -55,10 +57,13 @@ def master(tmp_path):
 
 
 def test_workers_that_have_nothing_installed(project, local_rows, master):
+    shutil.make_archive("events", "zip", base_dir="events.parquet")  # workers must see what the driver unpacks
+    project.configure(events={"path": "events.zip"}, **SETTINGS, repeats=False)
     options = ["--master", master, "--ship-environment", "--conf", "spark.driver.host=127.0.0.1"]
     options += ["--conf", "spark.scheduler.minRegisteredResourcesRatio=1", "--total-executor-cores", 2]
     finished([ROOT / "spark-submit.sh", "run", "conf.yaml", *options], project.folder / "run.log", environment())
     assert rows_of(project.table("recommendations")) == local_rows
+    assert not list(project.output.rglob("unpacked-*"))
     for worker in ("worker-1", "worker-2"):
         assert "Finished task" in next(project.folder.glob(f"{worker}/app-*/*/stderr")).read_text()
 
@@ -91,15 +96,17 @@ def test_the_log_and_the_output_on_s3(project, local_rows, endpoint, monkeypatch
         allow_bucket_creation=True,
     )
     store.create_dir("shop")
-    with store.open_output_stream("shop/events.parquet") as file:
-        file.write((project.folder / "events.parquet").read_bytes())
+    events = pq.read_table(project.folder / "events.parquet")
+    pq.write_table(events[:5000], "shop/events/day=1/a.parquet", filesystem=store)
+    with store.open_output_stream("shop/events/late 12:00.csv.gz") as file:
+        pyarrow.csv.write_csv(events[5000:], file)
     s3a = {"endpoint": endpoint, "endpoint.region": "us-east-1", "path.style.access": True}
     s3a |= {"access.key": "checks", "secret.key": SECRET}
     s3a["aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider"
     spark = {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3a.items()}
     spark["spark.driver.extraClassPath"] = f"{os.environ['ALSOLIKE_S3A_JARS']}/*"
-    places = {"events": {"path": "s3a://shop/events.parquet"}, "output": "s3a://shop/out"}
-    project.configure(**places, **SETTINGS, repeats=False, spark=spark)
+    places = {"events": {"path": "s3a://shop/events/*"}, "output": "s3a://shop/out"}
+    project.configure(**places, **SETTINGS, repeats=False, spark=spark, id_types={"user": "long", "item": "long"})
 
     def published():
         options = {"endpoint_url": endpoint, "access_key_id": "checks", "secret_access_key": SECRET}
@@ -113,8 +120,11 @@ def test_the_log_and_the_output_on_s3(project, local_rows, endpoint, monkeypatch
 
     job("run", "--verbose")
     assert published() == local_rows
+    job("run", "--set", "k=2")
+    job("rollback")
     job("erase", "--user", "7")
     assert published() == [row for row in local_rows if row[0] != 7]
     stored = store.get_file_info(pyarrow.fs.FileSelector("shop/out/_alsolike", recursive=True))
-    assert {entry.path.split("/")[3] for entry in stored if entry.is_file} == {"erasures", "lists", "models"}
+    kinds = {entry.path.split("/")[3] for entry in stored if entry.is_file}
+    assert kinds == {"erasures", "lists", "models", "published"}
     assert SECRET.encode() not in (project.folder / "mlflow.db").read_bytes()
