@@ -14,7 +14,7 @@ setup(
     package_data={"alsolike": ["py.typed", "store/*.properties", "evaluation/*.html"]},
     entry_points={"console_scripts": ["alsolike = alsolike.cli:main"]},
     install_requires=[
-        "delta-spark>=4.1,<5",
+        "delta-spark>=4.1,<4.5",  # it needs JARs of its own version, so only tested ones
         "faiss-cpu>=1.9",
         "jinja2>=3.1",
         "lightgbm>=4.5",
