@@ -1,5 +1,7 @@
 """`where` and rules compare what a column means, however it is written."""
 
+import re
+
 import pytest
 
 from alsolike.errors import InputError, input_error_in
@@ -34,12 +36,48 @@ def log(tmp_path):
         ("month(timestamp) = 2", "b"),
         ("timestamp LIKE '31/%' OR to_date(left(timestamp, 10), 'dd/MM/yyyy') > '2024-03-01'", "ac"),
         ("released > '2020-12-31'", "b"),
+        ("(timestamp) >= '2024-02-01' AND trim(timestamp) < '2024-03-01'", "b"),
+        ("coalesce(released, timestamp) >= '2021-01-01'", "bc"),
+        ("released < timestamp AND NOT (timestamp < released)", "ab"),
+        ("datediff(timestamp, released) > 1100", "a"),
+        ("CAST(released AS date) = '2021-04-02' OR extract(month FROM timestamp) = 3", "bc"),
+        ("to_date(trim(released), 'dd.MM.yyyy') < '2021-01-01' OR trim(timestamp) LIKE '15/%'", "ac"),
         ("stock > 0", "b"),
         ("state = 'sold out' OR state > 1", "ab"),
         ("try_cast(state AS DOUBLE) >= 0 AND user_id != 'state > 1'", "bc"),
     ],
 )
 def test_text_is_compared_as_what_it_means(spark, log, where, users):
+    assert passing(spark, log, where) == users
+
+
+PLAIN = """user_id,item_id,timestamp,day,year,end,dt,until,ends,sku
+a,x,2024-01-31,31,2024,1,2024-01-31-23,never,NULL,1001-22-33
+b,x,2024-02-01,1,2024,2,2024-02-01-13,2024-03-01,never,2020-11-12
+c,x,2023-03-15,15,2023,3,2023-03-15-00,0000-00-00,15/03/2024,AB-1
+"""
+
+
+@pytest.mark.parametrize(
+    ("where", "users"),
+    [
+        ("timestamp >= DATE '2024-02-02' - interval 1 day", "b"),
+        ("timestamp >= DATE '2024-02-02' - interval '1' day AND day < 5", "b"),
+        ("extract(year from timestamp) = 2023 AND year = 2023", "c"),
+        ("dateadd(day, day, timestamp) > '2024-02-10'", "a"),
+        ("date_add(timestamp, int(day)) > '2024-02-10'", "a"),
+        ("CAST(timestamp AS timestamp) < timestamp '2024-01-01'", "c"),
+        ("CASE WHEN day > 20 THEN year ELSE `end` END > 2", "ac"),
+        ("dt >= '2024-02-01'", "b"),
+        ("until >= '2024-02-01'", "ab"),
+        ("until = '0000-00-00' OR until = 'never'", "ac"),
+        ("ends = 'never' OR ends >= '2024-02-01'", "bc"),
+        ("sku IN ('1001-22-33')", "a"),
+        ("sku = '2020-11-12'", "b"),
+    ],
+)
+def test_keywords_codes_and_year_first_text_mean_what_they_do_in_sql(spark, log, where, users):
+    log.write_text(PLAIN)
     assert passing(spark, log, where) == users
 
 
@@ -60,11 +98,13 @@ def test_a_float_that_is_no_number_passes_no_comparison(spark, tmp_path):
         ("stok > 0", "no column 'stok'. Did you mean 'stock'"),
         ("state > 0", "'state' is compared with a number, and 1 of its 3 values are text, such as 'sold out'"),
         ("timestamp >= '01/02/2024'", "would be compared as text"),
+        ("timestamp >= '2024/02/01'", "would be compared as text"),
+        ("(released) < '20240201'", "would be compared as text"),
         ("stock >", "Syntax error"),
     ],
 )
 def test_a_condition_that_cannot_work_is_named_with_its_cause(spark, log, where, message):
-    with pytest.raises(InputError, match=f"`where: {where}` does not work on .*log.csv: .*{message}"):
+    with pytest.raises(InputError, match=f"`where: {re.escape(where)}` does not work on .*log.csv: .*{message}"):
         passing(spark, log, where)
 
 

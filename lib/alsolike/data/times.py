@@ -65,7 +65,7 @@ def event_time(
             digits = F.regexp_replace(text, r"\.0+$", "") if isinstance(time_type, StringType) else _digits(column)
             text = F.when(F.length(digits) == len(pattern) - 1, F.concat(F.lit("0"), digits)).otherwise(digits)
         return _from_text(text, pattern, zone)
-    sample = [row[0] for row in frame.select(text).where(text != "").limit(_SAMPLE_ROWS).collect()]
+    sample = [row[0] for row in frame.select(text).where(text.rlike("[0-9]")).limit(_SAMPLE_ROWS).collect()]
     numbers = [int(Decimal(value)) for value in sample if re.fullmatch(_NUMBER, value)]
     if 2 * len(numbers) > len(sample):
         if pattern is None:

@@ -7,30 +7,36 @@ first 2.55. Each mention of such a column is therefore replaced by the column as
 import logging
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, DoubleType, FloatType, NumericType, StringType
+from pyspark.sql.types import DataType, DoubleType, FloatType, NumericType, StringType, TimestampType
 
 from alsolike.data.faults import NO_DATE, NO_NUMBER, NO_TIME
 from alsolike.data.findings import MOST_UNREADABLE
 from alsolike.data.numbers import Mark, decimal_mark, is_blank, is_unsettled, plain_number, written_number
-from alsolike.data.times import NAMES_A_ZONE
+from alsolike.data.times import LIKE_A_TIME, NAMES_A_ZONE
 from alsolike.errors import InputError
-from alsolike.store.names import quoted
+from alsolike.store.mentions import TEXT, Mention, mentions_in
+from alsolike.store.names import find_column, quoted
 
 logger = logging.getLogger(__name__)
 
 Operand = Literal["text", "number", "other", "local time", "moment"]
 
-_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_TOKEN = re.compile(rf"{_TEXT}|`(?P<quoted>(?:[^`]|``)+)`|(?P<plain>[\w.]+)(?![\w.]|\s*\()")
 _ORDER = r"<=?(?![>=])|>=?|(?:not\s+)?between"
 _ANY = r"[<>=!]+|(?:not\s+)?(?:in\s*\(|[ri]?like|regexp|between)"
-_CLOCK = r"(?:current_date|current_timestamp|now|date_sub|date_add|add_months|date_trunc|to_date|to_timestamp)\b"
-_OF_A_TIME = r"\b(?:year|quarter|month|day|dayofmonth|dayofweek|weekday|hour|date|to_date|to_timestamp)\s*\(\s*$"
+_COMPARED = r"[<>=!]+|(?:not\s+)?(?:in\s*\(|between)"
+_DAY = r"""(?:date|timestamp)?\s*['"](?!0000)\d{4}-(?:0?[1-9]|1[0-2])-(?:0?[1-9]|[12]\d|3[01])(?:[T ]\d[^'"]*)?['"]"""
+_SHIFTED = r"date_?add|date_sub|timestampadd|add_months|date_trunc|to_date|to_timestamp"
+_CLOCK = rf"(?:current_date|current_timestamp|now|make_date|{_SHIFTED})\b(?:\(\))?"
+_TAKES_TIMES = re.compile(
+    rf"year|quarter|month|day\w*|week\w+|hour|minute|date|extract|date_?diff|date_format|months_between|{_SHIFTED}"
+)
+_YEAR_LAST = r"\d\d?[-/. ]\w+[-/. ]\d\d|[A-Za-z]+ \d\d?,? \d{4}"
+_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -54,13 +60,11 @@ class Typing:
     zone: str
     times_of: Callable[[str], Column]
     """A column's times, in microseconds."""
+    _samples: dict[str, list[str]] = field(default_factory=dict, init=False)
 
     def condition(self, sql: str) -> Condition:
-        names = {name.lower(): name for name in self.frame.columns}
-        mentions: dict[tuple[int, int], tuple[str, Operand]] = {}
-        for token in _TOKEN.finditer(sql):
-            if name := names.get((token["plain"] or token["quoted"] or "").replace("``", "`").lower()):
-                mentions[token.span()] = name, self._operand(name, sql[: token.start()], sql[token.end() :])
+        found = mentions_in(sql, self.frame.columns)
+        mentions = {mention.span: (mention.column, self._operand(mention)) for mention in found}
         uses = set(mentions.values())
         rows, numbers, faults = self._numbers(uses)
         typed: dict[tuple[str, Operand], Column] = {}
@@ -68,8 +72,9 @@ class Typing:
             if use in ("local time", "moment"):
                 moment = F.timestamp_micros(self.times_of(name))
                 typed[name, use] = moment if use == "moment" else F.from_utc_timestamp(moment, self.zone)
-                unread = moment.isNull() & ~is_blank(quoted(name).cast("string"))
-                faults.append(F.when(unread, NO_TIME if name == self.time else NO_DATE))
+                if (name, "text") not in uses:
+                    unread = moment.isNull() & ~is_blank(text := quoted(name).cast("string")) & ~text.startswith("0000")
+                    faults.append(F.when(unread, NO_TIME if name == self.time else NO_DATE))
             elif use != "text" and name in numbers:
                 typed[name, use] = numbers[name]
             elif isinstance(self._type(name), FloatType | DoubleType) and "nan" not in sql.lower():
@@ -79,27 +84,48 @@ class Typing:
             sql = sql[:start] + (f"`{aliases[key]}`" if key in typed else sql[start:end]) + sql[end:]
         return Condition(F.expr(sql), {aliases[key]: typed[key] for key in typed}, faults, rows)
 
-    def _operand(self, name: str, before: str, after: str) -> Operand:
-        """What the column is compared with where it stands between these."""
-
-        def beside(operator: str, value: str) -> str | None:
-            found = re.match(rf"\s*(?:{operator})\s*({value})", after, re.IGNORECASE)
-            found = found or re.search(rf"(?<![\w.])({value})\s*(?:{operator})\s*$", before, re.IGNORECASE)
-            return found[1] if found else None
-
-        is_text, is_time = isinstance(self._type(name), StringType), name == self.time
-        if is_text or (is_time and isinstance(self._type(name), NumericType)):
-            compared = r"[<>=!]+|(?:not\s+)?(?:in\s*\(|between)"
-            day = r"""(?:date|timestamp)?\s*['"]\d{4}-\d\d?-\d\d?(?:[T ]\d[^'"]*)?['"]"""
-            time = beside(compared, f"{day}|{_CLOCK}(?:\\(\\))?")
-            time = time or (is_time and beside(_ORDER, r"""['"](?:19|20)\d\d(?:-\d\d)?['"]""")) or None
-            if time or (re.search(_OF_A_TIME, before, re.IGNORECASE) and re.match(r"\s*\)", after)):
-                return "moment" if re.search(f"{NAMES_A_ZONE}|now|current_timestamp", time or "") else "local time"
-        if is_text and (unclear := beside(_ORDER, r"""['"]\d\d?[-/.]\d\d?[-/.]\d{2,4}[^'"]*['"]""")):
-            raise InputError(f"{unclear} would be compared as text. Write a date like '2024-01-31'.")
-        if beside(_ANY, _TEXT):
+    def _operand(self, mention: Mention) -> Operand:
+        """What the column is compared with there."""
+        found = self._type(mention.column)
+        may_be_times = found == StringType() or (mention.column == self.time and isinstance(found, NumericType))
+        if may_be_times and (time := self._as_time(mention)):
+            return time
+        text = mention.beside(_ORDER, r"""['"]\d[^'"]*['"]""") if found == StringType() else None
+        if text and (re.match(r".\d\d?[-/.]\d\d?[-/.]\d\d", text) or self._mostly(mention.column, _YEAR_LAST)):
+            raise InputError(f"{text} would be compared as text. Write a date like '2024-01-31'.")
+        if mention.beside(_ANY, TEXT):
             return "text"
-        return "number" if beside(_ANY, r"-?\.?\d[\d.]*") else "other"
+        return "number" if mention.beside(_ANY, r"-?\.?\d[\d.]*") else "other"
+
+    def _as_time(self, mention: Mention) -> Operand | None:
+        name, call, is_time = mention.column, mention.call, mention.column == self.time
+        if day := mention.beside(_COMPARED, _DAY):
+            if not is_time and re.fullmatch(r".\d{4}-\d\d-\d\d.", day):
+                is_code = not mention.beside(_ORDER, _DAY) and not self._mostly(name, LIKE_A_TIME)
+                if is_code or self._mostly(name, r"\d{4}-\d\d-\d\d(?![T ]\d)"):
+                    return None  # as text it compares rightly, and so do `never` and `2024-02-01-13`
+            return "moment" if re.search(NAMES_A_ZONE, day) else "local time"
+        if clock := mention.beside(_COMPARED, _CLOCK):
+            return "moment" if re.match("now|current_timestamp", clock, re.IGNORECASE) else "local time"
+        if is_time and mention.beside(_ORDER, r"""['"](?:19|20)\d\d(?:-\d\d)?['"]"""):
+            return "local time"
+        if call:
+            has_pattern = call.name.startswith("to_") and call.arguments > 1
+            is_cast = re.match(r"\s*as\s+(date|timestamp)", mention.after, re.IGNORECASE)
+            takes_times = is_cast or (_TAKES_TIMES.fullmatch(call.name) and not has_pattern)
+            if takes_times and ((is_time and not is_cast) or self._mostly(name, _YEAR_LAST)):
+                return "local time"
+        elif (other := mention.beside(_ORDER, r"`[^`]+`|[A-Za-z_(][\w.]*|\)")) and self._mostly(name, _YEAR_LAST):
+            column = find_column(self.frame, other.strip("`"))
+            return "moment" if column and self._type(column) == TimestampType() else "local time"
+        return None
+
+    def _mostly(self, name: str, pattern: str) -> bool:
+        """Whether most of the column's first values with a digit start so."""
+        if name not in self._samples:
+            texts = self.frame.select(F.trim(quoted(name).cast("string")).alias("text"))
+            self._samples[name] = [row[0] for row in texts.where(F.col("text").rlike("[1-9]")).take(_SAMPLE_ROWS)]
+        return 2 * sum(bool(re.match(pattern, text)) for text in self._samples[name]) > len(self._samples[name])
 
     def _numbers(self, uses: set[tuple[str, Operand]]) -> tuple[int, dict[str, Column], list[Column]]:
         """The number of rows, the text columns that hold numbers as such, and the faults of other values in those.
