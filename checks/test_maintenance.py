@@ -153,11 +153,18 @@ def test_erase_reaches_saved_models_and_names_what_it_may_not_change(project, sp
     others = sorted(row for row in fitted.recommend().collect() if row["user_id"] != "user-7-end")
     shutil.copy(project.folder / "events.parquet", export := project.output / "export.parquet")
     shutil.copy(project.output / "report.html", copy := project.output / "copy.html")
-    (table := project.output / "users.csv").write_text("user_id\nuser-7-end\n")
+    (table := project.output / "USERS.CSV").write_text("Export\nage;User ID\n30;user-7-end\n")
+    (array := project.output / "users.json").write_text('[\n {\n  "user_id": "user-7-end"\n }\n]')
+    (latin := project.output / "latin.csv").write_text("user_id,town\nuser-7-end,Köln\n", "latin-1")
+    (project.output / "notes.json").write_text('{"user_id": ')
+    mapped = events.select("item_id", "user_id").coalesce(1).write.option("delta.columnMapping.mode", "name")
+    mapped.save(str(lake := project.output / "mine/copy"), "delta")
 
     message = project.refusal("erase", "--user", "user-7-end", writes=True)
-    assert set(holding(project.output, "user-7-end")) == {export, copy, table}
-    for path in (export, copy, table):
+    assert str(lake) in message
+    shutil.rmtree(lake)
+    assert set(holding(project.output, "user-7-end")) == {export, copy, table, array, latin}
+    for path in (export, copy, table, array, latin):
         assert str(path) in message
         path.unlink()
     project.run("erase", "--user", "user-7-end")  # although nothing has the user any more
@@ -195,3 +202,14 @@ def test_the_next_jobs_repair_tables_that_have_lost_files(project, spark):
     for job in ("run", "evaluate"):
         project.run(job, *FIRST)
     assert [rows_of(spark, project.output / name) for name in names] == before
+
+
+def test_an_id_that_only_an_unreadable_row_mentions_costs_no_history(project):
+    rows = [f"u{number % 30},i{number % 7},2024-01-{1 + number % 28:02}" for number in range(99)]
+    (project.folder / "log.csv").write_text("\n".join(["user_id,item_id,timestamp", *rows, "stranger,i1,never", ""]))
+    project.configure(events={"path": "log.csv"}, model="popular", repeats=True)
+    project.run("run")
+    project.run("run", "--set", "k=2")
+    assert "Only unreadable rows that mention" in project.refusal("erase", "--user", "stranger", "i1", writes=True)
+    assert holding(project.output, "stranger") == []
+    project.run("rollback")

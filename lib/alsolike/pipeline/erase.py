@@ -22,6 +22,7 @@ from alsolike.scoring.pooled import PooledFactors
 from alsolike.scoring.recommender import Recommender
 from alsolike.scoring.scorer import Scorer
 from alsolike.scoring.user_lists import UserLists
+from alsolike.store.files import Files
 from alsolike.store.tables import of_users, our_tables
 from alsolike.store.workspace import Damaged, Kind, Step, Workspace, new_run_id
 
@@ -37,15 +38,18 @@ def erase(job: Job, user: list[str]) -> None:
     output, names = job.config.output, sorted(given.text.to_pylist())
     with job.writing():
         with job.stage("find", f"Looking for {len(names):,} users under {output}"):
-            unknown = Search(job, given).missing(set(names) - job.workspace.being_erased(names))
+            unknown = (search := Search(job, given)).missing(set(names) - job.workspace.being_erased(names))
+            for path in (mentions := search.unreadable_rows(unknown)):
+                Files(job.spark).delete(path)
         if found := [name for name in names if name not in unknown]:
             job.workspace.mark_being_erased(found)
             _erase(job, Ids.encode(pa.array(found, pa.string()))[0])
             job.workspace.mark_being_erased(found, ended=True)
     if unknown:
+        done = "Only unreadable rows that mention such an id were deleted" if mentions else "Nothing was changed"
         raise InputError(
             f"Nothing under {output} has the {'user' if len(unknown) == 1 else 'users'} "
-            f"{', '.join(map(repr, sorted(unknown)))}. {'The others are erased' if found else 'Nothing was changed'}. "
+            f"{', '.join(map(repr, sorted(unknown)))}. {'The others are erased' if found else done}. "
             "Write each id as the log does; a user who was erased before is not found either."
         )
 

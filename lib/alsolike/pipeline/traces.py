@@ -1,5 +1,6 @@
 """Where some users are to be found under `output`. `erase` looks before it begins, and again when it is done."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,13 +10,16 @@ from html import unescape
 
 import numpy as np
 import pyarrow as pa
+from delta import DeltaTable
 from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from alsolike.data.columns import USER
 from alsolike.data.id_columns import as_id_text
 from alsolike.data.ids import Ids
+from alsolike.data.names import folded, is_among
 from alsolike.errors import input_error_in
 from alsolike.evaluation.report import REPORT_MARK
 from alsolike.kernels.jit import Array
@@ -23,19 +27,23 @@ from alsolike.pipeline.job import Job
 from alsolike.ranking.reranking import Reranking
 from alsolike.scoring.pooled import PooledFactors
 from alsolike.scoring.scorer import Scorer
+from alsolike.store.attributes import UserSource
 from alsolike.store.files import File, Files, literal
+from alsolike.store.listing import format_of, is_hidden
 from alsolike.store.names import quoted
 from alsolike.store.structured import parquet_footer
 from alsolike.store.tables import Table, of_users, our_tables
 from alsolike.store.workspace import Kind, Step, Workspace
+
+logger = logging.getLogger(__name__)
 
 Traces = Iterator[tuple[str, Iterable[str]]]
 """Places, each with ids that it holds."""
 
 _IN_STATISTICS = re.compile(r'm(?:in|ax)Values\\":\{\\"[^"]+\\":(?:\\")?(.*?)(?:\\"|[,}])')
 _IN_REPORT = re.compile(r"<summary><b>(.*?)</b>", re.DOTALL)
-_TEXT_TABLE = re.compile(r".*\.(csv|json)l?(\.gz)?")
 _HEAD_BYTES = 10_000
+_MOST_RAW_BYTES = 100 << 20
 
 
 def workspaces(job: Job) -> list[Workspace]:
@@ -62,6 +70,7 @@ class Search:
     def __init__(self, job: Job, users: Ids) -> None:
         self._job, self._spark, self._files, self._users = job, job.spark, Files(job.spark), users
         self._output, self._names = self._files.absolute(job.config.output), set(users.text.to_pylist())
+        self._columns = [USER, *job.config.conventions.names["user"]]
 
     def missing(self, names: set[str]) -> set[str]:
         """Those that are nowhere. It looks no further than it must."""
@@ -72,6 +81,12 @@ class Search:
 
     def places(self) -> list[str]:
         return list(dict.fromkeys(place for place, found in self._traces() if self._names & set(found)))
+
+    def unreadable_rows(self, names: set[str]) -> list[str]:
+        """The files of rows that were set aside which mention any of these, be it as a user or not."""
+        steps = (step for workspace in workspaces(self._job) for step in workspace.begun("logs"))
+        paths = filter(self._files.exists, (f"{step.folder}/unreadable.csv" for step in steps))
+        return [path for path in paths if names & self._in_text(self._files.read_text(path))]
 
     def _traces(self) -> Traces:
         for table in self._tables_with_users:
@@ -85,14 +100,9 @@ class Search:
             yield from self._in_log(table)
 
     @cached_property
-    def _tables(self) -> dict[str, bool]:
-        """Whether each has users, by its path."""
-        found = our_tables(self._spark, self._output)
-        return {f"{self._output}/{name}": USER in rows.columns for name, rows in found.items()}
-
-    @property
     def _tables_with_users(self) -> list[Table]:
-        return [Table(self._spark, path) for path, has_users in self._tables.items() if has_users]
+        found = our_tables(self._spark, self._output)
+        return [Table(self._spark, f"{self._output}/{name}") for name, rows in found.items() if USER in rows.columns]
 
     def _among(self, rows: DataFrame, column: str, *more: str) -> DataFrame:
         rows = rows.select(as_id_text(rows, quoted(column)).alias(USER), *more)
@@ -108,8 +118,6 @@ class Search:
         try:
             if any("/" in name for name in names):
                 found = found.union(*step.readable_shards().map(lambda part: among(part.users)).collect())
-            if "unreadable" in names and self._files.exists(path := f"{step.folder}/unreadable.csv"):
-                found |= self._in_text(self._files.read_text(path))
             for name in {"recommender", "model"} & names:
                 value = step.read_value(name)
                 for hashes in known_users((value[0] if name == "model" else value).sources):
@@ -121,35 +129,63 @@ class Search:
 
     def _in_files(self) -> Traces:
         """Whoever wrote them. Among them are earlier versions, change data, and rows that a deletion vector hides."""
-        alike = defaultdict(list)
-        for file in self._files.walk(self._output):
-            relative = file.path.removeprefix(self._output)
-            has_users = self._tables.get(f"{self._output}/{relative.split('/')[1]}")
-            if re.search("/(_alsolike|_delta_log)/", relative) or not file.size:
-                continue
-            if relative.endswith(".parquet"):
-                if column := self._user_column(file, is_first=bool(has_users)):
+        found = [file for file in self._files.walk(self._output) if "/_alsolike/" not in self._relative(file)]
+        tables = {file.path.rpartition("/_delta_log/")[0] for file in found if "/_delta_log/" in self._relative(file)}
+        positions, alike = {table: self._position_of_users(table) for table in tables}, defaultdict(list)
+        for file in (file for file in found if file.size and "/_delta_log/" not in self._relative(file)):
+            if (form := format_of(file.path)) == "parquet":
+                position = next((at for table, at in positions.items() if file.path.startswith(f"{table}/")), None)
+                if column := self._user_column(file, position):
                     alike[column].append(literal(file.path))
-            elif relative.endswith((".html", ".html.partial")):
+            elif re.search(r"\.html?(\.partial)?$", file.path, re.IGNORECASE):
                 if REPORT_MARK in self._files.head(file.path, _HEAD_BYTES):
                     yield file.path, map(unescape, _IN_REPORT.findall(self._files.read_text(file.path)))
-            elif (kind := _TEXT_TABLE.fullmatch(relative)) and USER.encode() in self._files.head(
-                file.path, _HEAD_BYTES
-            ):
-                rows = self._spark.read.load(literal(file.path), kind[1], header=True)
-                if USER in rows.columns:
-                    yield file.path, [row[0] for row in self._among(rows, USER).collect()]
+            elif form and not is_hidden(file.path.rpartition("/")[2]):
+                yield file.path, self._in_export(file, is_text=form in ("csv", "json"))
         for (name, _), paths in alike.items():
             reader = self._spark.read.options(ignoreMissingFiles=True, ignoreCorruptFiles=True)
             rows = reader.parquet(*paths).withColumn("file", F.col("_metadata.file_path"))
             yield from ((path, [user]) for user, path in self._among(rows, name, "file").collect())
 
-    def _user_column(self, file: File, is_first: bool) -> tuple[str, str] | None:
-        """Its name and type. Column mapping gives it a random name."""
+    def _relative(self, file: File) -> str:
+        return file.path.removeprefix(self._output)
+
+    def _in_export(self, file: File, is_text: bool) -> Iterable[str]:
+        """It is read as a source would be. If it would be refused, any mention of a user counts."""
+        if is_text and not any(folded(name) in folded(self._start(file, _HEAD_BYTES)) for name in self._columns):
+            return []
+        try:
+            (source := UserSource(path=file.path)).follow(self._job.config.conventions)
+            rows = source.scan(self._spark)
+            columns = [name for name in rows.columns if is_among(name, self._columns)]
+            return [row[0] for column in columns for row in self._among(rows, column).collect()]
+        except Exception as error:
+            if not (message := input_error_in(error)):
+                raise
+            logger.warning("Look for the users in %s yourself. %s", file.path, message)
+            return self._in_text(self._start(file, _MOST_RAW_BYTES))
+
+    def _start(self, file: File, size: int) -> str:
+        """Its ASCII text, in any encoding."""
+        with suppress(Py4JJavaError):  # cut short, or gone
+            return self._files.head(file.path, size).decode(errors="ignore").replace("\0", "")
+        return ""
+
+    def _position_of_users(self, table: str) -> int | None:
+        """In a Delta table's files, where column mapping gives each column a random name."""
+        with suppress(AnalysisException, Py4JJavaError):  # its first commit was never made
+            details = DeltaTable.forPath(self._spark, table)
+            partitions = details.detail().collect()[0]["partitionColumns"]
+            stored = [name for name in details.toDF().columns if name not in partitions]
+            return next((at for at, name in enumerate(stored) if is_among(name, self._columns)), None)
+        return None
+
+    def _user_column(self, file: File, position: int | None) -> tuple[str, str] | None:
+        """Its name and type."""
         with suppress(Py4JJavaError, pa.ArrowInvalid, OSError):  # cut short, or gone
-            fields = parquet_footer(self._files, file.path, file.size).schema_arrow
-            mapped = [field for field in list(fields)[:1] if is_first and field.name.startswith("col-")]
-            for field in [field for field in fields if field.name == USER] or mapped:
+            fields = list(parquet_footer(self._files, file.path, file.size).schema_arrow)
+            mapped = [field for at, field in enumerate(fields) if at == position and field.name.startswith("col-")]
+            for field in [field for field in fields if is_among(field.name, self._columns)] or mapped:
                 return field.name, str(field.type)
         return None
 
