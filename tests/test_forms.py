@@ -15,7 +15,7 @@ import pytest
 from alsolike.data.cleaned import Events
 from alsolike.data.packing import build_log
 from alsolike.engine.shards import InMemory
-from alsolike.errors import input_error_in
+from alsolike.errors import InputError, input_error_in
 from alsolike.store.events import EventSource
 
 NAMES = ["user_id", "item_id", "timestamp", "price"]
@@ -49,6 +49,11 @@ def with_odd_columns():
     for name, kind in odd.items():
         table = table.append_column(name, pa.nulls(2, kind))
     pq.write_table(table, written := io.BytesIO())
+    return written.getvalue()
+
+
+def without_rows():
+    pq.write_table(pa.table({name: pa.array([], pa.float64()) for name in NAMES}), written := io.BytesIO())
     return written.getvalue()
 
 
@@ -133,6 +138,7 @@ FORMS = {
         {"path": "*/*.csv"},
     ),
     "markers and litter": {"a.csv": CLEAN, "_SUCCESS": "", ".DS_Store": "x", "_temporary/a.csv": ONE, "~$a.xlsx": "x"},
+    "a file without rows, of other types": {"a.parquet": parquet(), "b.parquet": without_rows()},
     "a filter for names": ({"a.csv": CLEAN, "b.txt": "x"}, {"options": {"pathGlobFilter": "*.csv"}}),
     "several formats": {"a.csv": ONE, "b.parquet": parquet(EVENTS[1:]), "c.json": "[]"},
     "an array beside lines": {"a.json": f"[{OBJECTS[0]}]", "b.json": OBJECTS[1]},
@@ -190,6 +196,17 @@ REFUSED = {
     "gzip that is cut short": ({"a.csv.gz": gzip.compress(LONG.encode())[:-20]}, "a.csv.gz cannot be read.*cut short"),
     "gzip that is cut at once": ({"a.csv.gz": gzip.compress(CLEAN.encode())[:-20]}, "a.csv.gz cannot be read"),
     "Parquet that is cut short": ({"a.parquet": parquet()[:-9]}, "a.parquet cannot be read"),
+    "Parquet without a byte": ({"a.parquet": parquet(), "b.parquet": b""}, "b.parquet cannot be read"),
+    "CSV that is cut short": (
+        f"{LONG}\n{FIRST[:8]}",
+        "log.csv cannot be read: it ends in the middle of the row '17850,00'",
+    ),
+    "CSV that is cut in a time": ("user_id,item_id,timestamp\na,b,2024-01-31\nc,d,2024-0", "in the middle of the row"),
+    "JSON Lines that are cut short": ({"a.json": f"{OBJECTS[0]}\n" * 999 + OBJECTS[1][:30]}, "a.json cannot be read"),
+    "a Delta table in an archive": (
+        {"a.zip": zipped({"t/a.parquet": parquet(), "t/_delta_log/0.json": "{}"})},
+        "a.zip holds a Delta table",
+    ),
     "a zip that is cut short": ({"a.zip": zipped({"a.csv": CLEAN})[:-9]}, "a.zip cannot be read"),
     "a workbook that is none": ({"a.xlsx": CLEAN}, "a.xlsx cannot be read"),
     "another table in an archive": (
@@ -200,7 +217,7 @@ REFUSED = {
     "a backup": ({"a.csv": CLEAN, "a.csv.bak": CLEAN}, "a.csv.bak is named like a backup"),
     "a packed copy": ({"a.csv": CLEAN, "a.csv.gz": gzip.compress(CLEAN.encode())}, "would count twice"),
     "a file of no known format": ({"a.csv": CLEAN, "b.pdf": "x"}, "b.pdf does not say"),
-    "a rounded barcode": (CLEAN.replace("007", "5.01235E+12"), "'5.01235E.12' is a long number"),
+    "a rounded barcode": (CLEAN.replace("007", "5.01235E+12"), "the id '5.01235E.12' is a long number"),
     "a long number in a workbook": ({"a.xlsx": workbook(a=[NAMES[:2], [1, 10**17 + 1]])}, "is a long number"),
     "months as numbers": ("user_id,item_id,timestamp\na,b,202401\na,c,202402", "time_format` to 'yyyyMM'"),
 }
@@ -230,3 +247,19 @@ def test_what_cannot_be_known_is_refused_with_its_cause(spark, tmp_path, form):
     with pytest.raises(Exception) as refusal:  # Spark wraps what a task raises
         events_in(spark, tmp_path, files, {})
     assert re.search(message, input_error_in(refusal.value) or ""), str(refusal.value)[:1500]
+
+
+def test_a_note_without_a_line_end_is_no_sign_of_a_cut(spark, tmp_path):
+    assert events_in(spark, tmp_path, f"{CLEAN}Total,2", {})[1] == EVENTS
+
+
+def test_json_need_not_have_a_key_that_an_event_may_lack(spark, tmp_path):
+    files = {"a.json": OBJECTS[0], "b.json": OBJECTS[1].replace(', "price": 2.0', "")}
+    fates, events = events_in(spark, tmp_path, files, {"price": "price", "where": "price > 1 OR user_id = '8'"})
+    assert (fates, events[0], events[1][:3]) == ({"kept": 2}, EVENTS[0], EVENTS[1][:3])
+
+
+def test_a_broken_link_is_refused(spark, tmp_path):
+    (tmp_path / "late.csv").symlink_to(tmp_path / "unmounted/late.csv")
+    with pytest.raises(InputError, match=r"late\.csv is a link to something that is not there"):
+        events_in(spark, tmp_path, CLEAN, {})

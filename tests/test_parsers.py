@@ -13,6 +13,7 @@ from alsolike.errors import InputError
 from alsolike.store import delimited, unpacking
 from alsolike.store.folders import Folder, reading
 from alsolike.store.listing import DataFile
+from alsolike.store.mentions import mentions_in
 
 IDS = ["user_id", "item_id"]
 FILE = DataFile("log", 1, "csv", "")
@@ -22,7 +23,8 @@ objects = st.lists(st.dictionaries(words, words | st.integers() | st.lists(words
 
 
 def start_of(content):
-    folder = Folder(None, SimpleNamespace(head=lambda _, size: content[:size]), {}, IDS, IDS, None, None)
+    files = SimpleNamespace(head=lambda _, size: content[:size], is_compressed=lambda _: False)
+    folder = Folder(None, files, {}, IDS, IDS, [], None, None)
     layouts = folder.by_layout([FILE], lambda file: (0, delimited._start_of(folder, file, None)))
     return layouts[0][FILE]
 
@@ -57,3 +59,9 @@ def test_a_json_array_is_read_whole_and_any_start_of_it_is_refused(tmp_path_fact
     path.write_text(text[: data.draw(st.integers(1, len(text) - 1))])
     with pytest.raises(InputError, match="log cannot be read"), reading(FILE):
         unpacking._lines_of(path, FILE, "UTF-8")
+
+
+@given(st.lists(st.sampled_from(["day", "`day`", "'day'", "'", "(", ")", "trim(", "dateadd(", ",", "> 1", "AS"])))
+def test_any_text_has_mentions_only_where_the_column_is_named(words):
+    sql = " ".join(words)
+    assert {sql[slice(*mention.span)] for mention in mentions_in(sql, ["day"])} <= {"day", "`day`"}

@@ -45,6 +45,15 @@ def test_lost_days_are_told_from_a_lost_row_or_stray(same_config):
     assert lost(EVENTS, EVENTS, events_table([(user, 1, 200) for user in range(40)])) == 0
 
 
+def test_days_lost_inside_the_log_are_told_from_events_that_expire():
+    whole, views = stats_of(EVENTS), random_events(1, events=20_000)
+    assert stats_of(days(0, 3), days(5, 29)).lost_inside(whole) == {4: len(days(4, 4))}
+    assert list(stats_of(days(0, 15), days(16, 16)[:5], days(18, 29)).lost_inside(whole)) == [16, 17]
+    for day in range(1, 28):
+        assert stats_of(days(day, day)[:3], days(day + 1, 29)).lost_inside(whole) == {}
+        assert stats_of(EVENTS, days(day + 1, 29, views)).lost_inside(stats_of(EVENTS, days(day, 29, views))) == {}
+
+
 def test_days_that_were_loaded_twice_are_told_from_usual_duplicates():
     usual = stats_of(days(0, 20))
     assert stats_of(EVENTS, days(10, 16)).loaded_twice(usual) == list(range(10, 17))
@@ -91,6 +100,9 @@ def test_only_a_given_as_of_is_a_backfill(project):
 
     write_events(project, days(0, 26), model="popular")
     assert "lost its last days" in project.refusal("run")
+    assert "this is a backfill" in project.run("run", "--as-of", "1970-01-20")
+    project.run("recommend", *filtered, "k=2")
+    assert (published_day(project), len(project.lists()[1])) == (29, 2)
     project.run("prepare", "--as-of", "1970-01-20")
     project.run("train")
     assert "this is a backfill" in project.run("recommend")
@@ -110,6 +122,17 @@ def test_a_stray_as_of_from_an_earlier_version_gives_way(project, monkeypatch):
         project.run("run")
     shutil.rmtree(project.output / "_alsolike/published")
     assert published_day(project) == 760
+    project.run("run", "--as-of", "1970-01-31")
+    assert published_day(project) == 30
+
+
+def test_a_stray_that_is_kept_blocks_no_later_night_but_a_lost_day_does(project):
+    stray = events_table([(1, 999, 88)])
+    write_events(project, pa.concat_tables([days(0, 28), stray]), model="popular")
+    project.run("run")
+    write_events(project, pa.concat_tables([days(0, 9), days(11, 29), stray]), model="popular")
+    assert "on 1 days from 1970-01-11" in project.refusal("prepare", "--as-of", "1970-01-31")
+    write_events(project, pa.concat_tables([EVENTS, stray]), model="popular")
     project.run("run", "--as-of", "1970-01-31")
     assert published_day(project) == 30
 
@@ -142,6 +165,7 @@ def test_side_tables_and_lists_that_shrink_are_refused(project):
     write_tables()
     project.run("recommend", "--set", "k=1", "rules.eligible=item_id < 9")
     assert len(project.table("recommendations")) <= 200
+    project.run("run", "--set", "k=1", "rules.eligible=item_id < 9", "items.where=item_id < 4")
 
 
 def test_a_source_that_stops_growing_or_is_loaded_twice_is_noticed(project, monkeypatch):

@@ -130,11 +130,18 @@ def test_the_replacement_character_is_told_from_bytes_that_are_not_utf8(spark, t
 
 
 def test_totals_and_notes_are_no_items(spark, tmp_path):
-    events = written(tmp_path / "log.csv", "user_id,item_id", "a,x")
-    rows = ["x,1", "total recall,1", "Total,2", "Grand total:,2", "y,", "Exported on 31 January,"]
+    events = written(tmp_path / "log.csv", "user_id,item_id", "a,x", "a,Sum 41")
+    rows = ["x,1", "Sum 41,3", "total recall,1", "Total,2", "Grand total:,2", "y,", "Exported on 31 January,"]
     items = written(tmp_path / "items.csv", "item_id,stock", *rows)
-    ids = Inputs(events=events, items=items).read(spark, None, 1000).log.catalogue.ids
-    assert sorted(ids.text.to_pylist()) == ["total recall", "x", "y"]
+    catalogue = Inputs(events=events, items=items).read(spark, None, 1000).log.catalogue
+    assert sorted(catalogue.ids.text.to_pylist()) == ["Sum 41", "total recall", "x", "y"]
+    assert catalogue.listed.all()
+
+
+def test_a_rounded_id_is_refused_with_its_file(spark, tmp_path):
+    events = written(tmp_path / "log.csv", "user_id,item_id", "a,5.01235E+12")
+    with pytest.raises(Exception, match=r"In /.*log\.csv, the id '5\.01235E\+12' is a long number"):
+        Inputs(events=events).read(spark, None, 1000)
 
 
 def test_where_reads_decimal_commas(spark, tmp_path):

@@ -73,6 +73,13 @@ def test_other_strays_are_kept_and_steer_nothing(days, as_of):
     assert profile(log, goal_of(log).signals).period_events.sum() == log.summary.events
 
 
+@pytest.mark.parametrize("days", [[119], [399, 399.1]])
+def test_a_lookback_is_not_counted_from_strays(days):
+    log, clean = (build_log([Events(InMemory([table]), lookback=20 * DAY)])[0] for table in (with_rows(days), CLEAN))
+    assert log.summary.events == clean.summary.events + len(days) < len(CLEAN)
+    assert histories(log.as_at(40 * DAY)) == histories(clean.as_at(40 * DAY))
+
+
 @pytest.mark.parametrize(
     "days",
     [

@@ -29,7 +29,7 @@ class Attributes:
     def of(table: pa.Table) -> "Attributes":
         """From fingerprinted rows whose first column is the id. Rows without one are dropped."""
         ids, numbers = Ids.encode(table.column(0))
-        ids.check_intact()
+        ids.check_intact("`items` or `users`")
         order = np.lexsort((table[_FINGERPRINT].to_numpy(), numbers))
         return Attributes(ids, table.take(order[np.searchsorted(numbers[order], np.arange(len(ids)))]))
 

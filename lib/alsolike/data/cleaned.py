@@ -12,6 +12,7 @@ import pyarrow as pa
 from alsolike import clock
 from alsolike.data.cleaning import Chunk, clean
 from alsolike.data.findings import Finding, added
+from alsolike.data.ids import Ids
 from alsolike.data.log import ValueColumns
 from alsolike.data.timeline import DAY, Timeline
 from alsolike.engine.shards import Shards
@@ -30,6 +31,7 @@ class Events:
     lookback: int | None = None
     value_column: str | None = None
     """The source's own name for its values."""
+    place: str = "the events"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,9 @@ class Cleaned:
         before = now if as_of is None else as_of
         clock.check_past(before)
         cleaned = [
-            source.tables.map(partial(clean, source=number, before=before, now=now, ignored=ignored))
+            source.tables.map(
+                partial(clean, source=number, before=before, now=now, ignored=ignored, place=source.place)
+            )
             for number, source in enumerate(sources)
         ]
         chunks = reduce(lambda first, second: first.union(second), cleaned).keep()
@@ -90,6 +94,11 @@ class Cleaned:
             kind: [(str(self.sources[source].value_column), value) for source, value in by_source.items()]
             for kind, by_source in highest.items()
         }
+
+    def having_events(self, items: list[str]) -> list[str]:
+        ids, _ = Ids.encode(pa.array(items, pa.string()))
+        found = self.chunks.map(lambda chunk: chunk.items.find(ids) >= 0).collect()
+        return ids.text.filter(np.any(found, axis=0)).to_pylist() if found else []
 
     def dropped_from(self, source: int) -> list[Finding]:
         return added(

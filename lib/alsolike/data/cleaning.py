@@ -81,7 +81,7 @@ class Chunk:
         )
 
 
-def clean(events: pa.Table, source: int, before: int, now: int, ignored: Collection[str] = ()) -> Chunk:
+def clean(events: pa.Table, source: int, before: int, now: int, ignored: Collection[str], place: str) -> Chunk:
     """`events` has the standard columns, with times in microseconds. A row is counted under its first fault."""
     time = events[TIME].fill_null(0).to_numpy()
     kinds, kind = _kinds(events)
@@ -109,8 +109,8 @@ def clean(events: pa.Table, source: int, before: int, now: int, ignored: Collect
     if dropped:
         ids, columns = ids.filter(keep), {name: column[keep] for name, column in columns.items()}
     (users, columns[USER]), (items, columns[ITEM]) = Ids.encode(ids[USER]), Ids.encode(ids[ITEM])
-    users.check_intact()
-    items.check_intact()
+    users.check_intact(place)
+    items.check_intact(place)
     return Chunk(users, items, kinds, columns, dropped, examples, source)
 
 

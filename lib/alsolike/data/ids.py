@@ -85,17 +85,17 @@ class Ids:
             return np.arange(len(self), dtype=np.int32)
         return np.array(pc.index_in(others.text, self.text).fill_null(-1))
 
-    def check_intact(self) -> None:
+    def check_intact(self, place: str) -> None:
         """Refuses what no id is: a text of pages, a rounded number, or one with bytes that Spark could not decode."""
         if len(long := self.text.filter(pc.greater(pc.binary_length(self.text), LONGEST_ID_BYTES))):
             raise InputError(
-                f"An id that starts with {long[0].as_py()[:40]!r} is longer than the limit of {LONGEST_ID_BYTES:,} "
-                "bytes. Check the columns that `user` and `item` name, or leave the row out with `where`."
+                f"In {place}, an id that starts with {long[0].as_py()[:40]!r} is longer than the limit of "
+                f"{LONGEST_ID_BYTES:,} bytes. Check `user` and `item`, or leave the row out with `where`."
             )
         if len(garbled := self.text.filter(pc.match_substring(self.text, "\ufffd"))):
-            raise InputError(f"The id {garbled[0].as_py()!a} is from a file in another encoding. {ENCODING_REMEDY}")
+            raise InputError(f"In {place}, the id {garbled[0].as_py()!a} is in another encoding. {ENCODING_REMEDY}")
         if len(rounded := self.text.filter(pc.match_substring_regex(self.text, ROUNDED_NUMBER))):
-            raise InputError(f"The id {rounded[0].as_py()!r} {ROUNDED_REMEDY}")
+            raise InputError(f"In {place}, the id {rounded[0].as_py()!r} {ROUNDED_REMEDY}")
 
     def typed(self, id_type: pa.DataType) -> pa.Array:
         """The ids as a column of the type, if it can hold them all unchanged."""

@@ -102,9 +102,10 @@ def pack(
     chunks, facts, as_of = cleaned.chunks, cleaned.facts, cleaned.as_of
     if not (events := cleaned.events):
         raise InputError(_why_empty(sum(cleaned.fates, Counter()), cleaned.now if as_of is None else as_of))
+    end = cleaned.timeline.newest + 1 if as_of is None else as_of
     if as_of is None:
-        newest = int(cleaned.timeline.last[-1])
-        as_of = cleaned.now if newest == UNDATED else newest + 1
+        last = int(cleaned.timeline.last[-1])
+        as_of = cleaned.now if last == UNDATED else last + 1
     lookbacks = [source.lookback for source in cleaned.sources]
     kinds = sorted({kind for chunk in facts for kind in chunk["kinds"]})
     check_kinds(kinds)
@@ -112,9 +113,8 @@ def pack(
 
     count = 1 << ((events - 1) // events_per_block).bit_length()
     catalogue = _catalogue(chunks, len(facts), items, max(1, count // _BLOCKS_PER_ITEM_RANGE))
-    packer = _Packer(
-        chunks.share(catalogue.ids), kinds, extras, count, lookbacks, as_of, users.schema if users else None
-    )
+    user_schema = users.schema if users else None
+    packer = _Packer(chunks.share(catalogue.ids), kinds, extras, count, lookbacks, end, as_of, user_schema)
     everything = chunks.union(users.tables) if users else chunks
     packed = everything.exchange(count, packer.split, packer.merge).keep()
     notes: list[_Notes] = packed.map(itemgetter(1)).collect()
@@ -172,6 +172,8 @@ class _Packer:
     count: int
     lookbacks: list[int | None]
     """Of each source."""
+    end: int
+    """Of the lookbacks. It is before `as_of` if stray times set that."""
     as_of: int
     user_schema: pa.Schema | None
 
@@ -191,7 +193,8 @@ class _Packer:
         columns |= {name: np.full(len(columns[TIME]), NO_EXTRA[name]) for name in self.extras if name not in columns}
         if any(self.lookbacks):
             lookback = self.lookbacks[chunk.source]
-            columns[EXPIRY] = columns[TIME] + lookback if lookback else np.full(len(columns[TIME]), _NEVER)
+            expiry = columns[TIME] + lookback if lookback else np.full(len(columns[TIME]), _NEVER)
+            columns[EXPIRY] = np.where(expiry >= self.end, expiry.clip(min=self.as_of), expiry)
         offsets, order = group(chunk.users.range_numbers(self.count)[columns[USER]], self.count)
         for number, users in chunk.users.split(self.count):
             rows = order[offsets[number] : offsets[number + 1]]

@@ -1,5 +1,6 @@
 """Counts of what a run read, small enough to keep beside the tables and to compare the next run's with."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ _RECENT_DAYS = 366
 _USUAL_DAYS = 56
 _FEWEST_LOST, _FEWEST_EXPECTED = 2, 5
 _FEWEST_DOUBLED = 20
+_FEWEST_ON_A_LOST_DAY = 10
 _SPREADS = 4
 
 DayCounts = tuple[Timeline, Timeline, Timeline]
@@ -98,6 +100,19 @@ class SourceStats:
         days = range(self.newest // DAY + (not same_config), min(before.newest // DAY + 1, until // DAY))
         lost = before._events_in(days) - self._events_in(days)
         return lost if lost >= max(_FEWEST_LOST, np.median(self.day_events[-_USUAL_DAYS:]) / 2) else 0
+
+    def lost_inside(self, before: "SourceStats") -> dict[int, int]:
+        """The events that are gone, for each day inside this log that has lost three quarters of them.
+
+        A day that has only fallen to the level of earlier ones has lost what expires, such as views after a month.
+        """
+        now, lost = Counter(dict(zip(self.days, self.day_events, strict=True))), {}
+        for day, events in zip(before.days, before.day_events, strict=True):
+            if self.days[0] < day < self.newest // DAY:
+                earlier = [now[other] for other in (day - 7, day - 14) if other > self.days[0]] or [now[day - 1]]
+                if min(events, *earlier) >= max(4 * now[day], _FEWEST_ON_A_LOST_DAY):
+                    lost[day] = events - now[day]
+        return lost
 
     def loaded_twice(self, before: "SourceStats | None") -> list[int]:
         """The days whose rows have been doubled since, unless those rows are few."""

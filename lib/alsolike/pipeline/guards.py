@@ -42,9 +42,15 @@ def check_source(job: Job, prepared: Prepared, goal: Goal, table: str | None = N
         _check_lists_left("users", source.users, lists.lists, limits)
     elif before.source:
         _check_lists_left("users", source.users, before.source.users, limits)
-    _check_tables(source.table_rows, before, limits)
+    _check_tables(source.table_rows, before, job.config)
     if limits.events and prepared.log.summary.dated:
         _check_end(job, prepared, before)
+        if before.source and before.inputs == job.config.inputs_hash and (lost := source.lost_inside(before.source)):
+            first, last = (_day(day * DAY) for day in (min(lost), max(lost)))
+            raise InputError(
+                f"The source has lost {sum(lost.values()):,} events that the published tables were made from, on "
+                f"{len(lost):,} days from {first} to {last}, as if a file were missing or cut short. {_REMEDY}."
+            )
         _check_days(job, prepared, goal, before)
     if not prepared.as_of_given:
         _check_growth(job, source, before)
@@ -53,7 +59,7 @@ def check_source(job: Job, prepared: Prepared, goal: Goal, table: str | None = N
 def check_tables(job: Job, prepared: Prepared, rows: dict[str, int]) -> None:
     """For side tables that are read after the log was prepared."""
     if before := _displaced(job, prepared, RECOMMENDATIONS):
-        _check_tables(rows, before, job.config.guards)
+        _check_tables(rows, before, job.config)
 
 
 def check_lists(job: Job, prepared: Prepared, table: str, name: str, now: ListStats, limited: bool = False) -> None:
@@ -102,11 +108,14 @@ def may_be_backfill(job: Job, prepared: Prepared, table: str) -> bool:
     return prepared.as_of_given and not (before and before.is_ahead_by_mistake(prepared.log.summary.as_of))
 
 
+def is_backfill(job: Job, prepared: Prepared, table: str) -> bool:
+    before = job.published(table)
+    return bool(before and prepared.log.summary.as_of < before.as_of and may_be_backfill(job, prepared, table))
+
+
 def _displaced(job: Job, prepared: Prepared, table: str) -> Publication | None:
     """What this log would replace. A backfill replaces nothing."""
-    before = job.published(table)
-    is_earlier = before and prepared.log.summary.as_of < before.as_of
-    return None if is_earlier and may_be_backfill(job, prepared, table) else before
+    return None if is_backfill(job, prepared, table) else job.published(table)
 
 
 def _check_lists_left(owners: str, now: int, before: int, limits: Guards) -> None:
@@ -114,10 +123,11 @@ def _check_lists_left(owners: str, now: int, before: int, limits: Guards) -> Non
         raise InputError(f"Only {now:,} {owners} would have a list, where {before:,} have one now. {_REMEDY}.")
 
 
-def _check_tables(rows: dict[str, int], before: Publication, limits: Guards) -> None:
+def _check_tables(rows: dict[str, int], before: Publication, config: Config) -> None:
     for name, now in rows.items():
-        earlier = before.source.table_rows.get(name, 0) if before.source else 0
-        if now < limits.tables * earlier and (not now or earlier - now >= _FEWEST_ROWS_LOST):
+        is_comparable = before.filters.get(name) == config.filters.get(name)
+        earlier = before.source.table_rows.get(name, 0) if before.source and is_comparable else 0
+        if now < config.guards.tables * earlier and (not now or earlier - now >= _FEWEST_ROWS_LOST):
             raise InputError(
                 f"`{name}` looks cut short: it has {now:,} usable rows, and had {earlier:,} for the published tables. "
                 f"{_REMEDY}."

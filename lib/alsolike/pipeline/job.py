@@ -69,6 +69,13 @@ class Config(Task):
         described = self.model_dump_json(exclude={"guards", "spark", "mlflow"}, exclude_unset=True)
         return hashlib.sha256(described.encode()).hexdigest()
 
+    @property
+    def filters(self) -> dict[str, str]:
+        """A hash of each side table's `where`, as that may name users."""
+        tables = {"items": self.items, "users": self.users, "rules.exclude": self.rules.exclude}
+        found = {name: table.where for name, table in tables.items() if table and table.where}
+        return {name: hashlib.sha256(where.encode()).hexdigest() for name, where in found.items()}
+
     def conceal_secrets(self) -> None:
         conceal(os.environ, self.spark, *(source.options for source in self.sources if source))
 

@@ -90,7 +90,8 @@ class ListStats:
 def settings_hash(config: Task, *own: Any) -> str:
     """Of the keys that shape all lists, and of those of some. Where the sources are does not count."""
     shared = config.model_dump(mode="json", include={"k", *GoalSettings.model_fields}, exclude={"rules": {"exclude"}})
-    tables = [source is not None for source in (config.items, config.users, config.rules.exclude)]
+    tables: list[Any] = [source is not None for source in (config.items, config.users, config.rules.exclude)]
+    tables += [config.items.where] if config.items and config.items.where else []
     return hashlib.sha256(json.dumps([shared, tables, own], sort_keys=True).encode()).hexdigest()
 
 

@@ -38,7 +38,8 @@ def read_log(job: Work) -> Prepared:
         return prepared
 
 
-def store(job: Job, prepared: Prepared) -> None:
+def store(job: Job, prepared: Prepared, passed_over: bool = False) -> None:
+    """With `passed_over`, later jobs take it only if they ask for its `as_of`."""
     log = prepared.log
     with job.stage("store_log", f"Storing the log as of {clock.show(log.summary.as_of)}"):
         step = job.workspace.begin("logs", job.run, log.summary.as_of)
@@ -47,7 +48,7 @@ def store(job: Job, prepared: Prepared) -> None:
         if prepared.set_aside:
             _write_unreadable(step, prepared)
         counts = {"events": log.summary.events, "dropped": prepared.dropped, "source": asdict(prepared.source)}
-        inputs = {"inputs": job.config.inputs_hash, "as_of_given": prepared.as_of_given}
+        inputs = {"inputs": job.config.inputs_hash, "as_of_given": prepared.as_of_given, "passed_over": passed_over}
         step.complete({**inputs, "id_types": prepared.id_types.names(), **counts})
         job.clean_up("logs", job.config.keep.logs)
 
@@ -58,7 +59,9 @@ def load(job: Job) -> tuple[Prepared, Goal]:
     if not steps:
         when = "" if job.as_of is None else f" for {clock.show(job.as_of)}"
         raise InputError(f"No log has been prepared{when} under {job.config.output}. Run `alsolike prepare` first.")
-    step, manifest = steps[-1], steps[-1].manifest()
+    wanted = (step for step in reversed(steps) if job.as_of is not None or not step.manifest().get("passed_over"))
+    manifest = (step := next(wanted, steps[-1])).manifest()
+    is_given = job.as_of is not None or (manifest.get("as_of_given", False) and not manifest.get("passed_over"))
     if manifest["inputs"] != job.config.inputs_hash:
         raise InputError("The config's sources have changed since the log was prepared. Run `alsolike prepare` again.")
     with job.stage("load_log", f"Loading the log as of {clock.show(step.as_of)}"):
@@ -67,7 +70,7 @@ def load(job: Job) -> tuple[Prepared, Goal]:
             IdTypes.named(manifest["id_types"]),
             manifest["dropped"],
             stats=SourceStats(**manifest["source"]) if "source" in manifest else None,
-            as_of_given=job.as_of is not None or manifest.get("as_of_given", False),
+            as_of_given=is_given,
             run=step.run if "as_of_given" in manifest else "",
         )
         _track(job, prepared)

@@ -16,7 +16,6 @@ from alsolike import clock
 from alsolike.data.columns import ITEM
 from alsolike.data.log import Log
 from alsolike.data.source_stats import SourceStats
-from alsolike.data.timeline import DAY
 from alsolike.pipeline.list_stats import ListStats
 from alsolike.store.files import Files, literal
 from alsolike.store.tables import Table
@@ -24,8 +23,6 @@ from alsolike.store.workspace import Step, Workspace, new_run_id
 
 RECOMMENDATIONS, RELATED_TABLE = "recommendations", "related"
 CAROUSEL, RELATED = "carousel", "related_id"
-
-_MISTYPED = 300 * DAY
 
 
 @dataclass(frozen=True)
@@ -46,11 +43,13 @@ class Publication:
     """Each `as_of` that has replaced a later one, with the run that read its log."""
     read_by: str = ""
     """The run that read its log."""
+    filters: dict[str, str] = field(default_factory=dict)
+    """A hash of each side table's `where`, if it has one."""
 
     def is_ahead_by_mistake(self, as_of: int) -> bool:
-        """Whether only mistyped times, which earlier versions took for the log's end, put it after that time."""
+        """Whether only stray times, which were taken for the log's end, put it after that time."""
         source = self.source
-        return bool(source and source.newest < as_of and source.newest + _MISTYPED <= source.last == self.as_of - 1)
+        return bool(source and source.newest < as_of and source.newest < source.last == self.as_of - 1)
 
     def supersedes(self, step: Step) -> bool:
         return any(step.as_of > as_of and step.run < run for as_of, run in self.superseded)

@@ -111,6 +111,7 @@ def _publication(job: Job, prepared: Prepared, name: str, lists: dict[str, ListS
     source, config, now, before = prepared.source, job.config, clock.now(), job.published(name)
     read_by = job.run if prepared.run is None else prepared.run
     new = Publication(source.as_of, job.run, source, config.inputs_hash, lists, config.whole_hash, [now], [], read_by)
+    new = replace(new, filters=config.filters)
     if before is None:
         return new
     # --force, which passes a stalled source, starts the count again.

@@ -23,7 +23,7 @@ class Cleared:
 def run(job: Job) -> None:
     prepared, goal = prepare.read(job)
     log, ready = prepared.log, cleared(job, prepared, goal)
-    prepare.store(job, prepared)
+    prepare.store(job, prepared, passed_over=guards.is_backfill(job, prepared, job.last_published))
     recommender = train.fit_and_store(job, log, ready.goal)
     lists = recommend.make_lists(job, ready.to_score, ready.goal, recommender, ready.types)
     publish(job, ready.to_score, lists, related.make_carousels(job, ready.plans, prepared, ready.goal, ready.types))

@@ -1,5 +1,6 @@
 """The tables `items` and `users`."""
 
+from collections.abc import Callable
 from functools import reduce
 
 import pyarrow as pa
@@ -60,16 +61,17 @@ def read_attributes(spark: SparkSession, source: Source, key: str) -> tuple[Data
     return fingerprinted(table.where(F.col(FAULT).isNull()).drop(FAULT, ROW).toDF(*names)), unreadable
 
 
-def without_footers(items: pa.Table, place: str) -> pa.Table:
+def without_footers(items: pa.Table, place: str, having_events: Callable[[list[str]], list[str]]) -> pa.Table:
     """Less the totals and notes that reports put under a table, of what `read_attributes` gave."""
     if not pa.types.is_string((ids := items.column(0)).type) and not pa.types.is_large_string(ids.type):
         return items
     is_footer, is_phrase = pc.match_substring_regex(ids, _TOTAL), pc.match_substring_regex(ids, _NOTE)
     if (attributes := items.columns[1:-1]) and pc.sum(pc.match_substring(ids, " "), min_count=0).as_py() <= _MOST_NOTES:
         is_footer = pc.or_(is_footer, reduce(pc.and_, map(pc.is_null, attributes), is_phrase))
-    if footers := ids.filter(is_footer).to_pylist():
+    footers = ids.filter(is_footer).to_pylist()
+    if footers := sorted(set(footers).difference(having_events(footers) if footers else ())):
         log_finding(f"from {place}, dropped", Finding("a total or a note, and no item", len(footers), footers))
-    return items.filter(pc.invert(is_footer.fill_null(False)))
+    return items.filter(pc.invert(pc.is_in(ids, pa.array(footers, ids.type))))
 
 
 def _is_attribute(kind: DataType) -> bool:

@@ -78,8 +78,28 @@ def _start_of(folder: Folder, file: DataFile, names: list[str] | None) -> _Start
     chosen = "," if file.converted else given.get("delimiter", given.get("sep")) or max(_SEPARATORS, key=fit)
     # Spark would take one kind of line end for the whole file, and join rows at the other. A \r left over is trimmed.
     line_end = "\r" if "\r" in text and "\n" not in text else "\n"
-    large = is_cut and file.size >= SMALLEST_SPLIT_BYTES
-    return _Start(lines[: above or 0], header, rows, str(chosen).replace("\\t", "\t"), line_end, is_cut, large)
+    large, separator = is_cut and file.size >= SMALLEST_SPLIT_BYTES, str(chosen).replace("\\t", "\t")
+    if last := folder.unended_line(file, text, is_cut):
+        _check_last_row(
+            last, rows if is_cut else rows[:-1], separator, names or _cells(header or "", separator), folder
+        )
+    return _Start(lines[: above or 0], header, rows, separator, line_end, is_cut, large)
+
+
+def _check_last_row(last: str, rows: list[str], separator: str, names: list[str], folder: Folder) -> None:
+    """Refuses a line without a line end that is the start of a row like the others, and so no total or note."""
+
+    def is_whole(row: str) -> bool:
+        cells = _cells(row, separator)
+        ends_in_time = len(cells) == len(names) and is_among(names[-1], [folder.time or ""])
+        is_time = re.match(LIKE_A_TIME, cells[-1]) if ends_in_time else True
+        return len(cells) >= len(names) and bool(is_time)
+
+    def shape(row: str) -> str:
+        return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", row))
+
+    if not is_whole(last) and all(map(is_whole, rows)) and any(shape(row).startswith(shape(last)) for row in rows):
+        raise EOFError(f"it ends in the middle of the row {last[:200]!r}")
 
 
 def _read(

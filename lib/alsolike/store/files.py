@@ -127,6 +127,9 @@ class Files:
         with closing(system.open(hadoop_path)) as stream:
             return bytes(stream.readAllBytes()).decode()
 
+    def is_compressed(self, path: str) -> bool:
+        return self._codecs.getCodec(self._locate(path)[1]) is not None
+
     def head(self, path: str, size: int) -> bytes:
         """The first bytes, decompressed if the file's name says so."""
         with closing(self._decompressed(path)) as stream:

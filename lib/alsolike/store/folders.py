@@ -26,6 +26,7 @@ Frames = list[tuple[DataFile, DataFrame]]
 """Each layout's rows, with one of its files."""
 
 SAMPLE_BYTES = 64 << 10
+_END_BYTES = 16 << 10
 
 
 @contextmanager
@@ -51,6 +52,8 @@ class Folder:
     """Columns that every file must have if one does."""
     ids: Sequence[str]
     """Those of them that hold ids."""
+    optional: Sequence[str]
+    """Those of them that an event may be without, so that a file of JSON need not have the key."""
     time: str | None
     where: str | None
 
@@ -67,6 +70,15 @@ class Folder:
         if 4 * text.count("\0") > len(text):  # UTF-16 without a byte-order mark passes for UTF-8
             raise InputError(f"{file.name} is not {encoding} text. {ENCODING_REMEDY}")
         return text.removeprefix("\ufeff"), len(start) == SAMPLE_BYTES
+
+    def unended_line(self, file: DataFile, sample: str, is_cut: bool) -> str:
+        """The last line, if no line end follows it. A compressed file that is cut short is noticed otherwise."""
+        if file.converted or not self.is_utf8(file) or self.files.is_compressed(file.path):
+            return ""
+        if is_cut:
+            sample = self.files.part(file.path, max(0, file.size - _END_BYTES), _END_BYTES).decode(errors="ignore")
+        *earlier, last = re.split(r"[\r\n]", sample)
+        return last.strip() if earlier else ""
 
     def is_utf8(self, file: DataFile) -> bool:
         return codecs.lookup(self.options_for(file).get("encoding", "UTF-8")).name == "utf-8"
@@ -115,7 +127,12 @@ class Folder:
         needed, renamed = [*self.needed, *(name for name in spelling.values() if mentions(where, name))], []
         for file, frame in frames:
             present = set(map(folded, columns := frame.columns))
-            if lacking := [name for name in needed if folded(name) in spelling.keys() - present]:
+            lacking = [name for name in needed if folded(name) in spelling.keys() - present]
+            if file.format == "json":
+                must_pass = "" if re.search(r"\bor\b", where, re.I) else where
+                essential = [name for name in self.needed if name not in self.optional]
+                lacking = [name for name in lacking if name in essential or mentions(must_pass, name)]
+            if lacking:
                 raise InputError(
                     f"{file.name} has no column {lacking[0]!r}, which the source's other files have. {file.remedy}, "
                     "or list it as a source of its own."

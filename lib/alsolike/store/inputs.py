@@ -127,19 +127,21 @@ class Inputs(SignalSettings):
 
     def read(self, spark: SparkSession, as_of: int | None, events_per_block: int, uncut: bool = False) -> Prepared:
         """The log before `as_of`. With `uncut`, the lookbacks are left for the caller to apply at some earlier time."""
-        items = users = None
+        items = item_rows = users = None
         set_aside = []
         if self.items:
             table, unreadable = read_attributes(spark, self.items, "item")
-            items = Attributes.of(rows := without_footers(table.toArrow(), self.items.place))
+            item_rows = table.toArrow()
             set_aside += unreadable
-            if surplus := len(rows) - len(items.ids):
-                logger.info("Left out %s rows of `items` that repeat an id or have none", f"{surplus:,}")
         if self.users:
             table, unreadable = read_attributes(spark, self.users, "user")
             users = Users(OnSpark.of_tables(table), to_arrow_schema(table.schema))
             set_aside += unreadable
         cleaned, id_types, rows_before_where = self._clean(spark, as_of, [set() for _ in self.events])
+        if self.items and item_rows is not None:
+            items = Attributes.of(item_rows := without_footers(item_rows, self.items.place, cleaned.having_events))
+            if surplus := len(item_rows) - len(items.ids):
+                logger.info("Left out %s rows of `items` that repeat an id or have none", f"{surplus:,}")
         findings = []
         for number, (source, fates) in enumerate(zip(self.events, cleaned.fates, strict=True)):
             found, rows = cleaned.dropped_from(number), rows_before_where[number] or fates.total()
@@ -170,6 +172,7 @@ class Inputs(SignalSettings):
                 OnSpark.of_tables(frame),
                 clock.micros(source.lookback) if source.lookback else None,
                 value_column(frame),
+                source.place,
             )
             for source, frame in zip(self.events, frames, strict=True)
         ]

@@ -126,6 +126,11 @@ class Listing:
                     paths = [self.files.absolute(unquote(uri)) for uri in committed]
                     yield from (DataFile(path, self.files.size(path), format_of(path), root) for path in paths)
                     continue
+                for name in _broken_links(folder):
+                    if not is_hidden(name) and (not glob or self.files.matches(name, glob[0])):
+                        raise InputError(
+                            f"{folder[5:]}/{name} is a link to something that is not there. Mend or remove it."
+                        )
                 for name, size in entries.items():
                     if glob and not self.files.matches(name, glob[0]):
                         continue
@@ -153,6 +158,12 @@ class Listing:
                 f"{self.path} reaches into the Delta table {tables[-1]}, whose files include deleted rows. "
                 "Give the table itself as `path`, and choose its rows with `where`."
             )
+
+
+def _broken_links(folder: str) -> list[str]:
+    """Hadoop leaves them out of a listing."""
+    entries = os.scandir(folder[5:]) if folder.startswith("file:") else ()
+    return [entry.name for entry in entries if entry.is_symlink() and not os.path.exists(entry)]
 
 
 def _name(path: str) -> str:

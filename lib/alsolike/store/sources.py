@@ -194,7 +194,9 @@ class Source(Settings):
     def _folder(self, spark: SparkSession) -> Folder:
         options = {key.lower(): value for key, value in self.options.items()}
         files = Files(spark, WITHOUT_CHECKSUMS | self.options)
-        return Folder(spark, files, options, self.key_columns, self.id_columns, getattr(self, "time", None), self.where)
+        optional = [name for key in ("value", "price", "basket") if (name := getattr(self, key, None))]
+        time = getattr(self, "time", None)
+        return Folder(spark, files, options, self.key_columns, self.id_columns, optional, time, self.where)
 
     def select(
         self, frame: DataFrame, columns: dict[str, Column], rule: str | None = None

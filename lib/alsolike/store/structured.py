@@ -22,7 +22,7 @@ from alsolike.data.names import folded
 from alsolike.errors import InputError
 from alsolike.store.files import Files
 from alsolike.store.folders import Folder, Frames, as_text, reading
-from alsolike.store.listing import DataFile
+from alsolike.store.listing import DataFile, format_of
 from alsolike.store.names import own_columns, quoted
 
 logger = logging.getLogger(__name__)
@@ -39,13 +39,14 @@ def parquet_footer(files: Files, path: str, size: int) -> pq.ParquetFile:
 
 def read_parquet(folder: Folder, members: Sequence[DataFile]) -> Frames:
     def look(file: DataFile) -> tuple[str, pq.ParquetFile] | None:
-        if not file.size:
+        if not file.size and not format_of(file.path):  # Hive's empty buckets
             return None
         footer = parquet_footer(folder.files, file.path, file.size)
         return str(footer.schema).split("\n", 2)[2], footer
 
-    frames = []
-    for layout in folder.by_layout(members, look):
+    frames, layouts = [], folder.by_layout(members, look)
+    # Writers guess the types of a file without rows.
+    for layout in [one for one in layouts if any(footer.metadata.num_rows for footer in one.values())] or layouts[:1]:
         file, footer = next(iter(layout.items()))
         physical = {column.path: column.physical_type for column in footer.schema}
         with reading(file):
@@ -75,7 +76,9 @@ def read_json(folder: Folder, members: Sequence[DataFile]) -> Frames:
     needed = set(map(folded, folder.needed))
 
     def look(file: DataFile) -> tuple[frozenset[str], None] | None:
-        text, _ = folder.sample(file)
+        text, is_cut = folder.sample(file)
+        if (last := folder.unended_line(file, text, is_cut)).startswith("{"):
+            json.JSONDecoder(strict=False).raw_decode(last)  # it raises if the file is cut short
         keys = set(re.findall(r'"([^"]+)"\s*:', text))
         return (frozenset(key for key in keys if folded(key) in needed), None) if text.strip() else None
 

@@ -1,6 +1,7 @@
 """Files that Spark cannot read, or would read only in part, as plain ones that all executors see."""
 
 import json
+import logging
 import re
 import shutil
 import tempfile
@@ -18,6 +19,8 @@ from alsolike.store.files import in_parallel
 from alsolike.store.folders import Folder, reading
 from alsolike.store.listing import DataFile, format_of, is_hidden
 from alsolike.store.structured import is_json_lines
+
+logger = logging.getLogger(__name__)
 
 Part = tuple[Path, str | None, str]
 """A local file, its format, and its name in messages."""
@@ -78,11 +81,23 @@ def _files_of(local: Path, file: DataFile, member: str | None) -> Iterator[Part]
 
     with zipfile.ZipFile(local) as archive:
         names = _chosen([name for name in archive.namelist() if name[-1] != "/" and not is_litter(name)], member, file)
+        _check_folders(archive.namelist(), names, file)
         if sum(archive.getinfo(name).file_size for name in names) > shutil.disk_usage(local).free:
             raise InputError(f"Unpacked, {file.name} is larger than the free space in spark.local.dir.")
         for name in names:
             path = Path(archive.extract(name, local.with_name("files")))
             yield path.rename(path.with_name(f"0-{path.name}")), format_of(name), f"{file.name}/{name}"  # never hidden
+
+
+def _check_folders(everything: list[str], chosen: list[str], file: DataFile) -> None:
+    for folder in sorted({found[0] for name in everything if (found := re.match(r"(.*?/)??_[^/=]*/", name))}):
+        if folder.endswith("_delta_log/"):
+            if any(
+                name.startswith(folder.removesuffix("_delta_log/")) and format_of(name) == "parquet" for name in chosen
+            ):
+                raise InputError(f"{file.name} holds a Delta table, whose files include deleted rows. Unpack it.")
+        elif folder != "__MACOSX/":
+            logger.info("Skipping the folder %s/%s, as Spark does for a name with _ first", file.name, folder)
 
 
 def _sheets_of(local: Path, file: DataFile, member: str | None) -> Iterator[Part]:
