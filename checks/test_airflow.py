@@ -1,4 +1,4 @@
-"""The DAG in a real Airflow, whose environment has no alsolike. See docs/airflow.md."""
+"""The DAG in a real Airflow, whose environment has no alsolike. See docs/reference/airflow.md."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A standalone cluster and an S3 server on loopback give the lists of local mode. See docs/clusters.md."""
+"""A standalone cluster and an S3 server on loopback give the lists of local mode. See docs/reference/clusters.md."""
 
 import json
 import os

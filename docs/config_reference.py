@@ -106,4 +106,4 @@ def lines() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("config.md").write_text("\n".join(lines()), encoding="utf-8")
+    Path(__file__).with_name("reference").joinpath("config.md").write_text("\n".join(lines()), encoding="utf-8")

@@ -22,7 +22,7 @@ from alsolike.pipeline.demo_log import demo_shop
 from helpers import events_table, log_of, recommend
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 LEAST = {"events": {"path": "events.csv"}, "output": "out"}
 
 
@@ -32,7 +32,7 @@ def blocks(page, language):
 
 def test_the_config_reference_is_current():
     generated = "\n".join(runpy.run_path(str(ROOT / "docs/config_reference.py"))["lines"]())
-    assert (ROOT / "docs/config.md").read_text(encoding="utf-8") == generated
+    assert (ROOT / "docs/reference/config.md").read_text(encoding="utf-8") == generated
     assert not re.findall(r".*\|  (?:At most.*)?\|$", generated, re.M), "these keys have no docstring"
 
 
@@ -92,7 +92,7 @@ def test_the_readmes_first_steps_run(project, spark):
 
 def test_the_python_page_runs(project, capsys):
     names = {}
-    exec("\n".join(blocks(ROOT / "docs/python.md", "python")), names)
+    exec("\n".join(blocks(ROOT / "docs/reference/python.md", "python")), names)
     assert all(0 < ndcg < 1 for ndcg in names["found"].avgMetrics)
     assert len(set(names["found"].avgMetrics)) == 2
     assert not list(project.folder.iterdir())

@@ -1,4 +1,4 @@
-"""One Airflow DAG for each config in ALSOLIKE_CONF. It imports nothing of alsolike. See docs/airflow.md."""
+"""One Airflow DAG for each config in ALSOLIKE_CONF. It imports nothing of alsolike. See docs/reference/airflow.md."""
 
 import os
 import re
