@@ -11,7 +11,7 @@ setup(
     python_requires=">=3.11",
     package_dir={"": "lib"},
     packages=find_packages("lib"),
-    package_data={"alsolike": ["py.typed", "store/*.properties", "evaluation/*.html"]},
+    package_data={"alsolike": ["py.typed", "spark/*.properties", "evaluation/*.html"]},
     entry_points={"console_scripts": ["alsolike = alsolike.cli:main"]},
     install_requires=[
         "delta-spark>=4.1,<4.5",  # it needs JARs of its own version, so only tested ones
@@ -20,6 +20,7 @@ setup(
         "lightgbm>=4.5",
         "matplotlib>=3.8",
         "mlflow>=3.1,<4",
+        "mmh3>=5",
         "numba>=0.61",
         "numpy>=2",
         "optuna>=4",
@@ -43,7 +44,7 @@ setup(
             "deltalake>=1.8",
             "hypothesis",
             "implicit>=0.7.2",
-            "import-linter",
+            "import-linter>=2.18",
             "mypy",
             "openpyxl",
             "playwright",

@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from threadpoolctl import threadpool_limits
 
-from alsolike.data.block import Block
+from alsolike.dataset.block import Block
 from alsolike.engine import codec
 from alsolike.engine.transport import unwrap
 from alsolike.kernels.dot_products import row_norms
 from alsolike.kernels.sparse import row_numbers
 from alsolike.scoring.factors import Factors
-from alsolike.scoring.recommender import Recommender
+from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
 
 PAIR = ["user_id", "item_id"]
@@ -50,7 +50,7 @@ def share_of_equal_scores(ours: pa.Table, theirs: pa.Table) -> float:
     return float(np.isclose(both["score"].to_numpy(), both["score_theirs"].to_numpy(), rtol=1e-4).mean())
 
 
-def _stored(run: Path, users: int) -> tuple[Recommender, Block]:
+def _stored(run: Path, users: int) -> tuple[ScorerChain, Block]:
     """The model, and some users in the order of their hashes, which is a random sample."""
     recommender = codec.read(next(run.glob("out/_alsolike/models/*/recommender.bin")))
     block = unwrap(pq.read_table(min(run.glob("out/_alsolike/logs/*/blocks/*.parquet")))["parcel"][0].as_buffer())

@@ -11,18 +11,18 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.evaluation.backtest import contest
+from alsolike.dataset.log import Log
+from alsolike.embeddings.nearest import Index
+from alsolike.evaluation.comparison import compare_models
 from alsolike.evaluation.folds import Fold, rolling
-from alsolike.evaluation.metrics import measure
-from alsolike.evaluation.tallies import Yardstick
 from alsolike.kernels.dot_products import unit
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers
-from alsolike.scoring.recommender import Recommender
+from alsolike.metrics.measures import measure
+from alsolike.metrics.sums import MetricSettings
+from alsolike.scoring.goal import Goal
+from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.scorer import Scorer
-from alsolike.vectors.nearest import Index
 from ideas import log_of
 
 K = 20
@@ -37,28 +37,28 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 
 
 @dataclass(frozen=True)
-class Task:
+class Config:
     """Models are fitted before the log's last horizon, and judged on it."""
 
     log: Log
     goal: Goal
 
     @staticmethod
-    def grocery(folder: Path) -> "Task":
+    def grocery(folder: Path) -> "Config":
         events = pd.read_parquet(folder / "completejourney/transactions.parquet").query("quantity > 0")
         events = events[["household_id", "product_id", "transaction_timestamp"]].set_axis(_NAMES, axis=1)
         products = pd.read_parquet(folder / "completejourney/products.parquet")
-        return Task(log_of(events, "2017-12-11", products), Goal(["event"], False, timedelta(days=7)))
+        return Config(log_of(events, "2017-12-11", products), Goal(["event"], False, timedelta(days=7)))
 
     @staticmethod
-    def retail(folder: Path) -> "Task":
+    def retail(folder: Path) -> "Config":
         """Defaults were chosen on this one."""
         days = sorted((folder / "online-retail/by-day").glob("*.csv"))
         rows = pd.concat(pd.read_csv(day, dtype={"StockCode": str}) for day in days).query("Quantity > 0")
         rows = rows[rows.InvoiceDate < "2011-11-25"]
         titles = rows[["StockCode", "Description"]].dropna().drop_duplicates("StockCode")
         events = rows[["CustomerID", "StockCode", "InvoiceDate"]].set_axis(_NAMES, axis=1)
-        return Task(log_of(events, "2011-11-25", titles), Goal(["event"], False, timedelta(days=14)))
+        return Config(log_of(events, "2011-11-25", titles), Goal(["event"], False, timedelta(days=14)))
 
     @cached_property
     def fold(self) -> Fold:
@@ -83,6 +83,6 @@ class Task:
 
     def recall(self, scorer: Scorer) -> float:
         """Recall@K of users with a history, for items that are new to them."""
-        fits: dict[str, Any] = {"model": lambda log, _: Recommender(log.catalogue.ids, {"model": scorer})}
-        rows = measure(contest(self.fold, fits, K).cases, Yardstick([K]), self.past.known_items).metrics
+        fits: dict[str, Any] = {"model": lambda log, _: ScorerChain(log.catalogue.ids, {"model": scorer})}
+        rows = measure(compare_models(self.fold, fits, K).held_out, MetricSettings([K]), self.past.known_items).metrics
         return next(row.value for row in rows if (row.metric, row.slice) == ("recall", "warm"))

@@ -14,20 +14,20 @@ import pyarrow as pa
 from tabulate import tabulate
 
 from alsolike import clock
-from alsolike.data.attributes import Attributes
-from alsolike.data.cleaned import Events
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.data.packing import build_log
+from alsolike.carousels.evaluation import evaluate_carousel
+from alsolike.carousels.lists import carousel_lists
+from alsolike.carousels.presets import Carousel
+from alsolike.dataset.attributes import Attributes
+from alsolike.dataset.cleaned import Events
+from alsolike.dataset.log import Log
+from alsolike.dataset.packing import build_log
 from alsolike.engine.shards import InMemory
-from alsolike.evaluation.backtest import contest
-from alsolike.evaluation.carousels import judge_carousel
+from alsolike.evaluation.comparison import compare_models
 from alsolike.evaluation.folds import rolling
-from alsolike.evaluation.metrics import measure
-from alsolike.evaluation.tallies import Yardstick
-from alsolike.ranking.carousels import Carousel
-from alsolike.ranking.recipe import Recipe
-from alsolike.ranking.related import carousel_lists
+from alsolike.metrics.measures import measure
+from alsolike.metrics.sums import MetricSettings
+from alsolike.ranking.fallback_chain import ModelSettings
+from alsolike.scoring.goal import Goal
 
 PLAIN = {"type": "cooccurrence", "window": "all", "similarity": "bm25", "history": 100_000}
 PLAIN["confidence"] = {"half_life": "none"}
@@ -84,11 +84,12 @@ def rekko(log: Log, goal: Goal) -> dict[str, float]:
         **IDEAS,
         "all three": {key: value for idea in IDEAS.values() for key, value in idea.items()},
     }
-    fits = {name: Recipe(model=PLAIN | idea).fit for name, idea in variants.items()} | {
-        "popular": Recipe(model="popular").fit
+    fits = {name: ModelSettings(model=PLAIN | idea).fit for name, idea in variants.items()} | {
+        "popular": ModelSettings(model="popular").fit
     }
     folds = [
-        measure(contest(fold, fits, 20).cases, Yardstick([20]), fold.past.known_items) for fold in rolling(log, goal, 3)
+        measure(compare_models(fold, fits, 20).held_out, MetricSettings([20]), fold.past.known_items)
+        for fold in rolling(log, goal, 3)
     ]
     rows = [row for fold in folds for row in fold.metrics if (row.metric, row.slice) == ("map", "warm")]
     return {name: fmean(row.value for row in rows if row.model == name) for name in fits}
@@ -99,8 +100,8 @@ def steps(log: Log, goal: Goal, preset: str) -> list[list[object]]:
     (fold,), lines = rolling(log, goal, 1), []
     for ranker in (None, {}):
         plan, as_of = Carousel(preset=preset, ranker=ranker).plan(preset, fold.past, goal, 10), fold.past.summary.as_of
-        verdict = judge_carousel(
-            preset, carousel_lists(plan, fold.past, goal), log.catalogue.ids, 10, plan.sequel, log, goal, as_of
+        verdict = evaluate_carousel(
+            preset, carousel_lists(plan, fold.past, goal), log.catalogue.ids, 10, plan.truth_scope, log, goal, as_of
         )
         for part in dict.fromkeys(row.slice for row in verdict.metrics if (row.slice == "all") == (ranker is not None)):
             lines.append(

@@ -14,15 +14,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from alsolike import clock
-from alsolike.data.cleaned import Events
-from alsolike.data.goal import Goal
-from alsolike.data.packing import build_log
+from alsolike.dataset.cleaned import Events
+from alsolike.dataset.packing import build_log
 from alsolike.engine.on_spark import OnSpark
-from alsolike.evaluation.cases import cases_at
-from alsolike.evaluation.metrics import measure
-from alsolike.evaluation.tables import with_table
-from alsolike.evaluation.tallies import Yardstick
-from alsolike.store.session import start_spark
+from alsolike.metrics.ground_truth import held_out_at
+from alsolike.metrics.list_tables import with_table
+from alsolike.metrics.measures import measure
+from alsolike.metrics.sums import MetricSettings
+from alsolike.scoring.goal import Goal
+from alsolike.spark.session import start_spark
 
 KS = [10, 20, 100]
 NAMES = {"ndcg": "ndcgAtK", "map": "meanAveragePrecisionAtK", "recall": "recallAtK", "precision": "precisionAtK"}
@@ -33,8 +33,8 @@ def ours(lists: DataFrame, events: DataFrame) -> Means:
     """All six metrics, with intervals, for all, warm and cold users."""
     log, _ = build_log([Events(OnSpark.of_tables(events.withColumn("timestamp", F.unix_micros("timestamp"))))])
     goal = Goal(["event"], True, timedelta(microseconds=clock.now()))
-    cases = with_table(cases_at(log, 0, goal), log, "lists", OnSpark.of_tables(lists), max(KS))
-    metrics = measure(cases, Yardstick(KS), log.known_items).metrics
+    held_out = with_table(held_out_at(log, 0, goal), log, "lists", OnSpark.of_tables(lists), max(KS))
+    metrics = measure(held_out, MetricSettings(KS), log.known_items).metrics
     return {(row.metric, row.k): row.value for row in metrics if row.slice == "all"}
 
 

@@ -14,16 +14,16 @@ from pyspark.ml.recommendation import ALS
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band
-from alsolike.data.packing import EVENTS_PER_BLOCK
-from alsolike.data.ratings import rating_range
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import RowBlock
+from alsolike.dataset.packing import EVENTS_PER_BLOCK
+from alsolike.dataset.ratings import rating_range
 from alsolike.engine.shards import InMemory
+from alsolike.io.sources.inputs import InputSettings, read_log
 from alsolike.kernels.sparse import row_numbers
 from alsolike.ratings.factorised import MfPredictor
 from alsolike.ratings.splits import RatingSplit
-from alsolike.store.inputs import Inputs
-from alsolike.store.session import start_spark
+from alsolike.spark.session import start_spark
 
 COLUMNS = ["user_id", "item_id", "value", "timestamp"]
 SOURCES = {
@@ -34,8 +34,13 @@ RANKS = [1, 10, 50]
 REGULARISATIONS = {"ml-latest-small": [0.05, 0.1, 0.15, 0.25, 0.5], "movietweetings": [0.25, 0.35, 0.5, 0.75, 1]}
 
 
-def frame(band: Band) -> DataFrame:
-    columns = [row_numbers(band.rows.offsets), band.rows.columns, band.rows.values, np.arange(len(band.rows.values))]
+def frame(row_block: RowBlock) -> DataFrame:
+    columns = [
+        row_numbers(row_block.rows.offsets),
+        row_block.rows.columns,
+        row_block.rows.values,
+        np.arange(len(row_block.rows.values)),
+    ]
     return spark.createDataFrame(pa.table(columns, ["user", "item", "rating", "entry"])).cache()
 
 
@@ -53,14 +58,15 @@ def theirs(rank: int, regularisation: float, centre: float) -> tuple[float, floa
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 spark, source = start_spark({}), SOURCES[sys.argv[2]]
-log = (
-    Inputs(events=source | {"path": f"{sys.argv[1]}/{sys.argv[2]}/{source['path']}"})
-    .read(spark, None, EVENTS_PER_BLOCK)
-    .log
-)
+log = read_log(
+    InputSettings(events=source | {"path": f"{sys.argv[1]}/{sys.argv[2]}/{source['path']}"}),
+    spark,
+    None,
+    EVENTS_PER_BLOCK,
+).log
 log = Log(InMemory(log.blocks.collect()), log.catalogue, log.summary)
 exam, scale = RatingSplit(split="random").exam(log, ["event"]), rating_range(log, ["event"])
-(train,), (test,) = exam.known.users.bands.collect(), exam.held_out.collect()
+(train,), (test,) = exam.known.users.row_blocks.collect(), exam.held_out.collect()
 both_known = exam.known.users.counts[row_numbers(test.rows.offsets)] * exam.known.item_counts[test.rows.columns] > 0
 print("MSE over all test ratings, and over those of a known user and item")
 print("mf:", errors(MfPredictor().predict(exam.known, exam.held_out).collect()[0].rows.values), flush=True)

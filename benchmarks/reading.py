@@ -14,9 +14,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 
-from alsolike.store.delimited import LONGEST_FIELD
-from alsolike.store.events import EventSource
-from alsolike.store.session import start_spark
+from alsolike.io.sources.delimited import LONGEST_FIELD
+from alsolike.io.sources.events import EventSource
+from alsolike.spark.session import start_spark
 from bench import Bench, main
 
 ROUNDS = 2

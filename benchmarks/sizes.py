@@ -10,12 +10,12 @@ from unittest.mock import patch
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from alsolike.data.cleaned import Events
-from alsolike.data.goal import Goal
-from alsolike.data.packing import build_log
+from alsolike.dataset.cleaned import Events
+from alsolike.dataset.packing import build_log
 from alsolike.engine import codec
 from alsolike.engine.shards import InMemory
-from alsolike.ranking.recipe import Recipe
+from alsolike.ranking.fallback_chain import ModelSettings, fit_models
+from alsolike.scoring.goal import Goal
 from bench import ALS, WHOLE, WINDOW, Bench, main
 
 SCALE = 0.1
@@ -54,7 +54,7 @@ def music(bench: Bench) -> None:
     print(f"  item index: {size_of((log.catalogue, log.summary)) / log.item_count:.1f} bytes an item")
     for name, model in {"als": ALS, "window": WINDOW, "whole": WHOLE}.items():
         with counted(name, events):
-            recommender = Recipe(model=model).fit(log, Goal(["event"], False, timedelta(days=7)))
+            recommender = fit_models(ModelSettings(model=model), log, Goal(["event"], False, timedelta(days=7)))
         print(f"    model: {size_of(recommender) / log.item_count:.0f} bytes an item")
 
 

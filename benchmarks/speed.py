@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import checks
-from alsolike.data.ids import Ids
+from alsolike.dataset.ids import Ids
 from bench import ALS, WHOLE, WINDOW, Bench, Run, main
 from logs import SHAPES
 

@@ -15,19 +15,21 @@ import pandas as pd
 import pyarrow as pa
 
 from alsolike import clock
-from alsolike.config import load_config
-from alsolike.data.cleaned import Events
-from alsolike.data.columns import ITEM, KIND, TIME, USER
-from alsolike.data.packing import build_log
-from alsolike.data.source_stats import SourceStats
-from alsolike.data.timeline import DAY
-from alsolike.data.volume import Calendar, daily_events, shortfall
+from alsolike.config.loading import load_config
+from alsolike.dataset.cleaned import Events
+from alsolike.dataset.columns import ITEM, KIND, TIME, USER
+from alsolike.dataset.packing import build_log
+from alsolike.dataset.source_stats import SourceStats
+from alsolike.dataset.timeline import DAY
 from alsolike.engine.shards import InMemory
+from alsolike.jobs.publishing.guards import collapse, is_overdue
+from alsolike.jobs.publishing.list_stats import ListStats
+from alsolike.jobs.publishing.volume import Calendar, daily_events, shortfall
 from alsolike.kernels.sparse import row_numbers
-from alsolike.pipeline.guards import collapse, is_overdue
-from alsolike.pipeline.list_stats import ListStats
+from alsolike.ranking.fallback_chain import fit_models
+from alsolike.scoring.goal import resolve_goal
 from alsolike.scoring.rules import Rules
-from alsolike.store.session import start_spark
+from alsolike.spark.session import start_spark
 
 NIGHTS = 365
 
@@ -65,12 +67,12 @@ def verdicts(config, log, midnights):
     for previous, night in pairwise(midnights):
         past, noon = log.before(night), night - DAY // 2
         source = SourceStats.of(past)
-        cases = ["healthy", "half of the last day", "a tenth of it"]
-        for case, refused in zip(cases, volume(config, past, night, True), strict=False):
+        held_out = ["healthy", "half of the last day", "a tenth of it"]
+        for case, refused in zip(held_out, volume(config, past, night, True), strict=False):
             yield f"with --as-of, {case}", night, refused
         if grown := source.has_grown(before):
             since = night
-            for case, refused in zip(cases, volume(config, past, night, False), strict=False):
+            for case, refused in zip(held_out, volume(config, past, night, False), strict=False):
                 yield f"without --as-of, {case}", night, refused
             yield "the last day lost", night, bool(before.lost_from_the_end(source, night + DAY, True))
             yield "the last day loaded twice", night, bool(doubled_from(past, previous).loaded_twice(before))
@@ -84,8 +86,8 @@ def verdicts(config, log, midnights):
 
 def list_verdicts(config, log, nights):
     def stats(night):
-        goal = config.goal(past := log.before(night))
-        lists = config.fit(past, goal).recommend(past, Rules.of(past, goal), config.k)
+        goal = resolve_goal(config, past := log.before(night))
+        lists = fit_models(config, past, goal).recommend(past, Rules.of(past, goal), config.k)
         return night, ListStats.of(lists, past.item_count, config.k, "")
 
     for (_, before), (night, now) in pairwise(map(stats, nights)):

@@ -1,4 +1,4 @@
-"""Stores a tiny output of the current format for the tests: python checks/store_format.py
+"""Stores a tiny output and a saved model of the current format for the tests: python checks/store_format.py
 
 Once a format has been released its file must stay as it is. Raise `FORMAT` instead.
 """
@@ -11,9 +11,13 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from alsolike.cli import main
-from alsolike.store.workspace import FORMAT
+from ruamel.yaml import YAML
 
+import alsolike
+from alsolike.cli import main
+from alsolike.io.artifacts import FORMAT
+
+SOURCES = ("events", "items", "users")
 # Between them, the models store every kind of scorer.
 CONFIG = """\
 events: {path: events.csv, lookback: 25d}
@@ -56,19 +60,36 @@ def write_sources() -> None:
     Path("users.csv").write_text("\n".join(["user_id,side", *(f"u{user},{'lr'[user % 2]}" for user in users)]))
 
 
+def save_model() -> None:
+    """The config's models under every kind of rule, and their lists."""
+    spark, config = alsolike.start_spark(), YAML(typ="safe").load(CONFIG)
+    events, items, users = (spark.read.csv(f"{Path.cwd()}/{name}.csv", header=True) for name in SOURCES)
+    rules = {"eligible": "item_id != '3'", "pin": ["5"], "at_most": {"kind": 2}, "diversity": {}}
+    keys = {key: config[key] for key in ("k", "repeats", "value_type")} | {"confidence": {"release": {}}}
+    data = alsolike.read(events, items=items, users=users, lookback="25d", rules=rules, **keys)
+    (fitted := data.fit(config["model"], config["fallback"])).save(Path.cwd() / "model")
+    fitted.recommend().toPandas().to_csv("lists.csv", index=False)
+
+
+def store(name: str, *paths: str) -> None:
+    target = Path(__file__).resolve().parents[1] / f"tests/stored/{name}-{FORMAT}.tar.gz"
+    with gzip.open(target, "wb") as file, tarfile.open(fileobj=file, mode="w") as archive:
+        for path in paths:
+            archive.add(path, filter=without_checksums)
+    print(f"Wrote {target}: {target.stat().st_size:,} bytes")
+
+
 def without_checksums(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return None if entry.name.endswith(".crc") else entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 if __name__ == "__main__":
-    target = Path(__file__).resolve().parents[1] / f"tests/stored/format-{FORMAT}.tar.gz"
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ.pop("MLFLOW_TRACKING_URI", None)
         write_sources()
         Path("conf.yaml").write_text(CONFIG)
         if status := main(["run", "conf.yaml"]) or main(["vectors", "conf.yaml"]):
             raise SystemExit(status)
-        with gzip.open(target, "wb") as file, tarfile.open(fileobj=file, mode="w") as archive:
-            for name in ("conf.yaml", "events.csv", "items.csv", "users.csv", "out"):
-                archive.add(name, filter=without_checksums)
-    print(f"Wrote {target}: {target.stat().st_size:,} bytes")
+        save_model()
+        store("format", "conf.yaml", *(f"{name}.csv" for name in SOURCES), "out")
+        store("saved", "model", "lists.csv")

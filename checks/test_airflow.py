@@ -15,7 +15,7 @@ import pytest
 from processes import ROOT, environment, finished, running
 
 from alsolike import clock
-from alsolike.store.jars import delta_jars
+from alsolike.spark.jars import delta_jars
 from helpers import DAY, as_text, items_only, log_of, random_events, recommend, write_events
 
 DAG = "alsolike_conf"
@@ -33,7 +33,6 @@ with (calls := Path(__file__).with_name("calls")).open("a") as file:
 if len(calls.read_text().splitlines()) == 1:
     sys.exit("the first call fails")
 if Path(__file__).stem == "prepare":
-    from alsolike.cli import main
 
     sys.exit(main(["prepare", *sys.argv[1:]]))
 """

@@ -15,7 +15,7 @@ import pytest
 from deltalake import DeltaTable
 from processes import ROOT, environment, finished, free_port, is_open, running, wait_for
 
-from alsolike.store.jars import spark_home
+from alsolike.spark.jars import spark_home
 from helpers import random_events, write_events
 
 SECRET = "not-for-any-log-7f3a"

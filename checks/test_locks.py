@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from processes import BIN, environment, members, running, wait_for
 
-from alsolike.store import locks
-from alsolike.store.files import Files
+from alsolike.io.delta import locks
+from alsolike.io.files import Files
 from maintenance import FIRST, SECOND, holding, write_named_events
 
 OTHER_JOB = """
@@ -17,9 +17,9 @@ import time
 from pathlib import Path
 
 from alsolike.errors import InputError
-from alsolike.store import locks
-from alsolike.store.files import Files
-from alsolike.store.session import start_spark
+from alsolike.io.delta import locks
+from alsolike.io.files import Files
+from alsolike.spark.session import start_spark
 
 locks._RENEWAL_SECONDS = 0.5
 files = Files(start_spark({"spark.master": "local[1]"}))

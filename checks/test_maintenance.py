@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import alsolike
-from alsolike.pipeline import erase
-from alsolike.store.tables import Table
+from alsolike.io.delta.tables import Table
+from alsolike.jobs import erase
 from maintenance import (
     ALL_FEATURES,
     FIRST,

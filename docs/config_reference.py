@@ -7,28 +7,37 @@ from pathlib import Path
 
 from pydantic import ByteSize
 
-from alsolike.data.confidence import Confidence, Release
-from alsolike.data.limits import Limits
-from alsolike.data.policy import Boost, Diversity
-from alsolike.data.scopes import Scope
-from alsolike.evaluation.slices import Slicing
+from alsolike.carousels.presets import Carousel
+from alsolike.config.job_config import Guards, IdTypeSettings, JobConfig, Refresh
+from alsolike.config.sections import Evaluation, RatingSettings, UserRuleSettings, VectorSettings
+from alsolike.cooccurrence.scopes import Scope
+from alsolike.dataset.confidence import Confidence, Release
+from alsolike.dataset.limits import Limits
+from alsolike.embeddings.adjusting import Adjusting
+from alsolike.embeddings.groups import Grouping
+from alsolike.embeddings.likeness import Likeness
+from alsolike.evaluation.comparison import Backtest
+from alsolike.evaluation.report import Reporting
+from alsolike.evaluation.tuning import Tuning
+from alsolike.io.artifacts import Retention
+from alsolike.io.sources.attributes import ItemSource, UserSource
+from alsolike.io.sources.events import EventSource
+from alsolike.io.sources.side_tables import Exclusions, ItemPairs, ListSource, OwnVectors, PairSource, VectorSource
+from alsolike.io.sources.source import Source
+from alsolike.io.tracking import Tracking
+from alsolike.metrics.slices import Slicing
 from alsolike.models.base import MODELS, Model
 from alsolike.models.cooccurrence import Cross, Mask
+from alsolike.models.mf import Offsets
 from alsolike.models.space import Range
-from alsolike.pipeline.job import Config
-from alsolike.pipeline.nightly_settings import Guards, Refresh
-from alsolike.pipeline.rating_settings import RATING_SECTIONS
-from alsolike.pipeline.sections import Backtest, Evaluation, Exclusions, Reporting, RuleSettings, Tuning
-from alsolike.pipeline.vector_settings import VECTOR_SECTIONS
-from alsolike.ranking.carousels import Carousel
 from alsolike.ranking.learning import Learning
 from alsolike.ranking.rankers import Ranker
+from alsolike.ratings.baselines import Constant
+from alsolike.ratings.factorised import WithOffsets
+from alsolike.ratings.knn import Knn
+from alsolike.ratings.predictor import Predictor
+from alsolike.scoring.rule_settings import Boost, Diversity
 from alsolike.settings import Settings, format_duration, meanings
-from alsolike.store.inputs import EventSource, IdTypeSettings, ItemSource, UserSource
-from alsolike.store.lists import ListSource, VectorSource
-from alsolike.store.sources import Source
-from alsolike.store.tracking import Tracking
-from alsolike.store.workspace import Retention
 
 INTRODUCTION = """\
 # Config reference
@@ -38,7 +47,7 @@ Paths are relative to the working folder. A duration is a number and a unit: `90
 `python docs/config_reference.py` writes this page.
 """
 SECTIONS = [
-    ("Top level", Config, Settings),
+    ("Top level", JobConfig, Settings),
     ("Any source: `events`, `items`, `users`", Source, Settings),
     ("`events`", EventSource, Source),
     ("`items`", ItemSource, Source),
@@ -50,7 +59,7 @@ SECTIONS = [
     ("A co-occurrence's `mask`", Mask, Settings),
     ("Each of a co-occurrence's `cross`", Cross, Settings),
     ("Each of `rankers`", Ranker, Settings),
-    ("`rules`", RuleSettings, Settings),
+    ("`rules`", UserRuleSettings, Settings),
     ("Each of `rules.boost`", Boost, Settings),
     ("`rules.diversity`", Diversity, Settings),
     ("`rules.exclude`, a source", Exclusions, Source),
@@ -61,12 +70,22 @@ SECTIONS = [
     ("Each of `evaluation.lists`, a source", ListSource, Source),
     ("Each of `evaluation.slices`", Slicing, Settings),
     ("`evaluation.vectors`, a source", VectorSource, Source),
-    *VECTOR_SECTIONS,
+    ("`vectors`", VectorSettings, Settings),
+    ("Each of `vectors.own`, a source", OwnVectors, Source),
+    ("`vectors.pairs`, a source", ItemPairs, Source),
+    ("`vectors.adjust`", Adjusting, Settings),
+    ("`vectors.groups`", Grouping, Settings),
+    ("A carousel's `alike`", Likeness, Settings),
     ("`backtest`", Backtest, Settings),
     ("`tune`", Tuning, Settings),
     ("A range in `tune.space`", Range, Settings),
     ("`report`", Reporting, Settings),
-    *RATING_SECTIONS,
+    ("`ratings`", RatingSettings, Settings),
+    ("`ratings.pairs`, a source", PairSource, Source),
+    ("Any of `ratings.predictors` (`mf` also has the model's keys)", Predictor, Settings),
+    ("The predictor `constant`", Constant, Predictor),
+    ("The predictors `biases`, `user_knn` and `item_knn`", Offsets, Settings),
+    ("The predictors `user_knn` and `item_knn`", Knn, WithOffsets),
     ("`id_types`", IdTypeSettings, Settings),
     ("`guards`", Guards, Settings),
     ("`refresh`", Refresh, Settings),

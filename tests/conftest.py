@@ -8,7 +8,7 @@ from deltalake import DeltaTable
 from hypothesis import settings
 
 from alsolike.cli import main
-from alsolike.store.session import start_spark
+from alsolike.spark.session import start_spark
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -6,16 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from alsolike.data.attributes import Attributes
-from alsolike.data.cleaned import Events
-from alsolike.data.goal import Goal
-from alsolike.data.packing import Users, build_log
-from alsolike.data.signals import Signals
+from alsolike.dataset.attributes import Attributes
+from alsolike.dataset.cleaned import Events
+from alsolike.dataset.packing import Users, build_log
+from alsolike.dataset.signals import Signals
 from alsolike.engine.shards import InMemory
 from alsolike.kernels.heaps import NO_ITEM
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 from alsolike.models.base import MODELS
-from alsolike.ranking.recipe import Recipe
+from alsolike.ranking.fallback_chain import ModelSettings, fit_models
+from alsolike.scoring.goal import Goal
 from alsolike.scoring.rules import Rules
 
 DAY = 86_400_000_000
@@ -78,7 +78,7 @@ def goal_of(log, repeats=False, targets=None, **options):
 
 
 def fit(log, model, goal=None):
-    return Recipe(model=model).fit(log, goal or goal_of(log))
+    return fit_models(ModelSettings(model=model), log, goal or goal_of(log))
 
 
 def unpacked(lists, log):
@@ -119,7 +119,7 @@ def histories(log):
 def sparse(dense):
     rows, columns = np.nonzero(dense)
     offsets = np.searchsorted(rows, np.arange(len(dense) + 1))
-    return Rows(offsets, columns.astype(np.int32), dense[rows, columns].astype(np.float32))
+    return CsrMatrix(offsets, columns.astype(np.int32), dense[rows, columns].astype(np.float32))
 
 
 def dense(rows, width):

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from delta import DeltaTable
 
-from alsolike.store.session import overriding
-from alsolike.store.vacuum import in_sql
+from alsolike.io.delta.vacuum import in_sql
+from alsolike.spark.session import overriding
 from helpers import random_events, write_events
 
 FIRST, SECOND, THIRD = (("--as-of", f"1970-01-{day}") for day in (20, 25, 29))

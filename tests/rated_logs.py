@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from alsolike.data.ratings import rating_range
+from alsolike.dataset.ratings import rating_range
 from alsolike.engine.shards import InMemory
-from alsolike.ratings.comparison import Comparison
+from alsolike.ratings.comparison import RatingComparison
 from alsolike.ratings.pairs import answers, questions
 from helpers import DAY, goal_of
 
@@ -22,7 +22,7 @@ def random_ratings(seed, users=80, items=40, ratings=2000):
 
 def compare(log, **settings):
     goal = goal_of(log)
-    return Comparison(**settings).run(log, goal, rating_range(log, goal.targets))
+    return RatingComparison(**settings).run(log, goal, rating_range(log, goal.targets))
 
 
 def values_of(outcome):
@@ -31,7 +31,7 @@ def values_of(outcome):
 
 def predict(log, predictor, pairs, goal=None):
     """{(user, item): rating}, with ids as text."""
-    goal, (predictor,) = goal or goal_of(log), Comparison(predictors=[predictor]).predictors
+    goal, (predictor,) = goal or goal_of(log), RatingComparison(predictors=[predictor]).predictors
     table = pa.table(list(map(list, zip(*pairs, strict=True))), ["user_id", "item_id"])
     asked = questions(log, goal, InMemory([table[: len(table) // 2], table[len(table) // 2 :]]))
     parts = answers(log, goal, asked, predictor, rating_range(log, goal.targets)).collect()

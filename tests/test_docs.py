@@ -14,11 +14,11 @@ from pyarrow.csv import write_csv
 from ruamel.yaml import YAML
 
 import alsolike
-from alsolike.cli import main, parser
-from alsolike.config import load_config
+from alsolike.api.demo_logs import demo_shop
+from alsolike.cli.command import main, parser
+from alsolike.cli.demo import write_demo
+from alsolike.config.loading import load_config
 from alsolike.models import base
-from alsolike.pipeline.demo import write_demo
-from alsolike.pipeline.demo_log import demo_shop
 from helpers import events_table, log_of, recommend
 
 ROOT = Path(__file__).parents[1]

@@ -4,7 +4,7 @@ import sys
 
 from pyspark.sql import SparkSession
 
-from alsolike.store.jars import delta_jars
+from alsolike.spark.jars import delta_jars
 
 settings = {
     "spark.jars": ",".join(map(str, delta_jars({}))),

@@ -7,18 +7,20 @@ from alsolike.errors import InputError
 
 if TYPE_CHECKING:
     from alsolike.api.dataset import Dataset, read
+    from alsolike.api.demo_logs import demo_frames
     from alsolike.api.fitted import Fitted, load
-    from alsolike.api.samples import demo_frames
     from alsolike.api.sessions import start_spark
+    from alsolike.api.vectors import published_space
 
-__all__ = ["Dataset", "Fitted", "InputError", "demo_frames", "load", "read", "start_spark"]
+__all__ = ["Dataset", "Fitted", "InputError", "demo_frames", "load", "published_space", "read", "start_spark"]
 
 _HOMES = {
     "Dataset": "api.dataset",
     "read": "api.dataset",
     "Fitted": "api.fitted",
     "load": "api.fitted",
-    "demo_frames": "api.samples",
+    "published_space": "api.vectors",
+    "demo_frames": "api.demo_logs",
     "start_spark": "api.sessions",
 }
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
@@ -10,24 +9,14 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from alsolike import clock
+from alsolike.config.config import Config
 from alsolike.engine.query_logs import without_query_logs
 from alsolike.errors import InputError, input_error_in
 from alsolike.models.base import Model
-from alsolike.pipeline.work import Task
 from alsolike.settings import Settings, validated
 
 Time = str | date
 """ISO text, a date or a datetime. Without a zone it is in the Spark session's."""
-
-
-@dataclass
-class Untracked:
-    metrics: dict[str, float] = field(default_factory=dict)
-    tags: dict[str, Any] = field(default_factory=dict)
-    texts: dict[str, str] = field(default_factory=dict)
-
-    def nested(self, name: str, parameters: Mapping[str, Any], metrics: Mapping[str, float]) -> None:
-        pass
 
 
 @contextmanager
@@ -44,34 +33,34 @@ def plain_errors() -> Iterator[None]:
         raise
 
 
-def task_of(given: Mapping[str, Any]) -> Task:
+def config_of(given: Mapping[str, Any]) -> Config:
     if "timezone" in given:
         raise InputError("From Python, times are in the Spark session's zone. Set spark.sql.session.timeZone instead.")
-    task = validated(Task, given, "The arguments")
-    if files := [source.path for source in task.sources if source and source.path]:
+    config = validated(Config, given, "The arguments")
+    if files := [source.path for source in config.sources if source and source.path]:
         raise InputError(f"From Python, a source is a DataFrame or a table. Open {files[0]} with spark.read.")
-    return task
+    return config
 
 
-def changed(task: Task, **changes: Any) -> Task:
+def changed(config: Config, **changes: Any) -> Config:
     """A dict changes the keys that it names of a section. None changes nothing."""
-    given = _given(task)
+    given = _given(config)
     for key, value in changes.items():
         if isinstance(value, dict) and key != "model" and isinstance(section := given.get(key), Settings):
             value = _given(section) | value
         given |= {} if value is None else {key: value}
-    return task_of(given)
+    return config_of(given)
 
 
 def _given(section: Settings) -> dict[str, Any]:
     return {key: getattr(section, key) for key in section.model_fields_set}
 
 
-def model_settings(task: Task, model: Any, keys: Mapping[str, Any]) -> Any:
+def model_settings(config: Config, model: Any, keys: Mapping[str, Any]) -> Any:
     """`"als", rank=32` is `{"type": "als", "rank": 32}`."""
     if isinstance(model, Model):
         model = {"type": model.type, **_given(model)}
-    model = task.described_models()[0] if model is None else {"type": model} if isinstance(model, str) else model
+    model = config.described_models()[0] if model is None else {"type": model} if isinstance(model, str) else model
     return model | dict(keys) if isinstance(model, dict) else model
 
 

@@ -8,25 +8,35 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from alsolike import clock
-from alsolike.api.calls import Time, Untracked, changed, model_settings, moment, plain_errors, task_of
-from alsolike.api.fitted import Fitted, Origin
-from alsolike.api.results import Tuned, Vectors
+from alsolike.api.backtest import last_fold, page_of, results_of
+from alsolike.api.calls import Time, changed, config_of, model_settings, moment, plain_errors
+from alsolike.api.evaluation import evaluate_tables
+from alsolike.api.fitted import Fitted
+from alsolike.api.ratings import IMPLIED_CHOICES, PREDICTED, compared, open_pairs, rating_labels
+from alsolike.api.related import carousel_plans, make_carousel
+from alsolike.api.rules import announce_rules, excluding, with_matches
 from alsolike.api.sessions import active_session
-from alsolike.data.exclusions import with_exclusions_of
-from alsolike.data.goal import Goal
-from alsolike.data.ids import Ids
-from alsolike.data.log import Log
-from alsolike.data.merging import is_partial, merged, users_of
-from alsolike.data.ratings import rating_range
+from alsolike.api.training import train_models
+from alsolike.api.tuning import Tuned, check_space, searched
+from alsolike.api.vectors import Vectors
+from alsolike.config.config import Config
+from alsolike.dataset.exclusions import with_exclusions_of
+from alsolike.dataset.ids import Ids
+from alsolike.dataset.log import Log
+from alsolike.dataset.merging import is_partial, merged, users_of
+from alsolike.dataset.ratings import rating_range
 from alsolike.errors import InputError
-from alsolike.pipeline import backtest, evaluate, judging, prepare, ratings, related, report, rules, tune
-from alsolike.pipeline.work import Work
-from alsolike.ranking.related import carousel_lists
+from alsolike.io.frames import carousel_rows
+from alsolike.io.metric_frames import labels_of, metrics_frame
+from alsolike.io.run_record import RunRecord
+from alsolike.io.sources.events import EventSource
+from alsolike.io.sources.inputs import Prepared, read_log
+from alsolike.ranking.fitted_model import FittedModel, Origin
+from alsolike.ranking.refreshing import recounted, with_similarity
+from alsolike.scoring.goal import Goal, resolve_goal
+from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
-from alsolike.scoring.user_lists import IdTypes
 from alsolike.settings import as_list
-from alsolike.store.events import EventSource
-from alsolike.store.inputs import Prepared
 
 
 @plain_errors()
@@ -42,51 +52,58 @@ def read(events: Any, as_of: Time | None = None, spark: SparkSession | None = No
     spark = active_session(spark or (frame.sparkSession if isinstance(frame, DataFrame) else None))
     keys |= {section: {"table": keys[section]} for section in ("items", "users") if isinstance(keys.get(section), str)}
     time = None if as_of is None else moment(spark, as_of)
-    work = Work(task_of({"events": sources, **keys}), spark, time, Untracked())
-    return Dataset(work, prepare.read_log(work))
+    return Dataset.read(config_of({"events": sources, **keys}), spark, time, RunRecord())
 
 
 @dataclass(frozen=True)
 class Dataset:
     """What `read` gives. Tables have the columns of those that the jobs write."""
 
-    _work: Work
-    _prepared: Prepared
+    config: Config
+    spark: SparkSession
+    prepared: Prepared
+    record: RunRecord
+    _unchanged: "Dataset | None" = None
+    """If a call has changed the config, the dataset as it was read, whose goal still holds."""
     _matches: dict[str, Ids] = field(default_factory=dict)
     """Of rules' conditions, where there is no `items` to put them to."""
 
+    @staticmethod
+    def read(config: Config, spark: SparkSession, as_of: int | None, record: RunRecord) -> "Dataset":
+        with record.stage("prepare", "Reading the log"):
+            prepared = read_log(config, spark, as_of, config.limits.events_per_block, config.ignored_kinds)
+        record_input(record, prepared)
+        return Dataset(config, spark, prepared, record)
+
     def __repr__(self) -> str:
-        summary = self._log.summary
-        counts = f"{summary.events:,} events, {summary.users:,} users, {self._log.known_items.sum():,} items"
+        summary = self.log.summary
+        counts = f"{summary.events:,} events, {summary.users:,} users, {self.log.known_items.sum():,} items"
         return f"<Dataset: {counts}, as of {clock.show(summary.as_of)}>"
 
     @property
     def dropped(self) -> dict[str, int]:
         """How many rows were left out, by reason."""
-        return self._prepared.dropped
+        return self.prepared.dropped
 
     @plain_errors()
     def before(self, time: Time) -> "Dataset":
         """What `read` would have given then, without reading the log again."""
-        if (as_of := moment(self._work.spark, time)) > self._log.summary.as_of:
-            raise InputError(f"The log was read as of {clock.show(self._log.summary.as_of)}. Give an earlier time.")
-        return Dataset(self._work, replace(self._prepared, log=self._log.as_at(as_of)))
+        if (as_of := moment(self.spark, time)) > self.log.summary.as_of:
+            raise InputError(f"The log was read as of {clock.show(self.log.summary.as_of)}. Give an earlier time.")
+        return self.as_at(as_of)
 
     @plain_errors()
-    def fit(self, model: Any = None, fallback: Any = None, **keys: Any) -> Fitted:
-        """`fit()` is `auto`; `fit("als", rank=32)` is that model with those of its keys."""
-        task = changed(self._work.config, model=model_settings(self._work.config, model, keys), fallback=fallback)
-        log, goal = self._served
-        applied, recommender = Rules.of(log, goal), task.fit(self._log, goal)
+    def fit(self, model: Any = None, fallback: Any = None, previous: Fitted | None = None, **keys: Any) -> Fitted:
+        """`fit()` is `auto`; `fit("als", rank=32)` is that model with those of its keys.
+
+        ALS with `warm_start` starts from the vectors of `previous`.
+        """
+        chain, log = (
+            changed(self.config, model=model_settings(self.config, model, keys), fallback=fallback),
+            self._served,
+        )
         return Fitted(
-            self._work.spark,
-            recommender,
-            task.described_models(),
-            log,
-            applied,
-            self._types,
-            task.k,
-            Origin.of(task, goal),
+            self.spark, train_models(self, chain, lambda: previous.model.recommender if previous else None), log
         )
 
     @plain_errors()
@@ -96,28 +113,35 @@ class Dataset:
         A log of only some users or only the newest events is added to the one that the model was fitted on, whose
         settings hold wherever this one was read with none.
         """
-        (own, types, origin), task = fitted.basis_for(self._log), self._work.config
-        if not is_partial(self._log, own):
-            return fitted.moved_to(*self._served, self._types, task)
-        task = changed(
-            task, **{key: value for key, value in origin.settings.items() if key not in task.model_fields_set}
-        )
-        both = merged(self._log, own, task.limits.events_per_block)
-        log, goal = Dataset(replace(self._work, config=task), replace(self._prepared, log=both), origin.matches)._served
-        log = log if task.rules.exclude else with_exclusions_of(own, log)
-        return fitted.moved_to(log, goal, types.holding(self._types), task, only=users_of(self._log))
+        model, summary, config = fitted.model, self.log.summary, self.config
+        if summary.dated and model.summary.as_of > summary.as_of:
+            raise InputError(
+                f"The model is as of {clock.show(model.summary.as_of)}, which is later than the log's "
+                f"{clock.show(summary.as_of)}. Fit one on this log."
+            )
+        if not is_partial(self.log, fitted.log):
+            log = self._served
+            return Fitted(self.spark, self.refreshed(model.recommender, model.models), log)
+        inherited = {key: value for key, value in model.origin.settings.items() if key not in config.model_fields_set}
+        config = changed(config, **inherited)
+        log = merged(self.log, fitted.log, config.limits.events_per_block)
+        prepared = replace(self.prepared, log=log, id_types=fitted.id_types.holding(self.prepared.id_types))
+        both = Dataset(config, self.spark, prepared, self.record, _matches=model.origin.matches)
+        log = both._served if config.rules.exclude else with_exclusions_of(fitted.log, both._served)
+        # A few events must not pass for what is popular, so the counts stay.
+        recommender = with_similarity(model.recommender.on(log.catalogue.ids), both.log, both.goal_with_rules)
+        return Fitted(self.spark, both.fitted_model(recommender, model.models, users_of(self.log)), log)
 
     @plain_errors()
     def related(self, carousels: Any = None, **keys: Any) -> DataFrame:
         """Each item's top k: `related("bought_together", k=5)`, or several carousels as the config's `related`."""
         if keys and not isinstance(carousels, str):
             raise InputError(f"Name one carousel to which {', '.join(keys)} belong, as in related('similar', k=5).")
-        work = self._with(related={carousels: keys} if keys else carousels)
-        work = work if work.config.related else self._with(related="similar")
-        log, goal = self._log, rules.with_matches(work, self._goal)
+        data = self._with(related={carousels: keys} if keys else carousels)
+        data = data if data.config.related else self._with(related="similar")
         frames = (
-            related.carousel_rows(plan, carousel_lists(plan, log, goal).keep(), log, self._types)
-            for plan in related.plans(work, log, goal)
+            carousel_rows(plan.name, make_carousel(data, plan)[0], self.log, self.prepared.id_types)
+            for plan in carousel_plans(data.config, self.log, data.goal_with_rules)
         )
         return reduce(lambda first, second: first.union(second), frames)
 
@@ -125,65 +149,101 @@ class Dataset:
     def evaluate(self, lists: DataFrame | Mapping[str, Any], as_of: Time, **keys: Any) -> DataFrame:
         """`metrics` of lists that were made at `as_of`, beside the baselines'. `keys` are those of `evaluation`."""
         named = dict(lists) if isinstance(lists, Mapping) else {"lists": lists}
-        work, time = self._with(evaluation={"lists": named, **keys}), moment(self._work.spark, as_of)
-        judged = evaluate.judge_tables(work, self._prepared, time)
-        return judging.metrics_frame(work, judging.labels_of("evaluate", judged.goal), {time: judged.measured.metrics})
+        data, time = self._with(evaluation={"lists": named, **keys}), moment(self.spark, as_of)
+        evaluated = evaluate_tables(data, time)
+        return metrics_frame(self.spark, labels_of("evaluate", evaluated.goal), {time: evaluated.measured.metrics})
 
     @plain_errors()
     def backtest(self, models: Any = None, **keys: Any) -> DataFrame:
         """`metrics` of each model and the baselines at past cut-offs. `keys` are those of `backtest`."""
-        work = self._with(backtest=keys | ({"models": models} if models else {}))
-        results = backtest.results_of(work, self._log, self._goal)
+        data = self._with(backtest=keys | ({"models": models} if models else {}))
+        results = results_of(data)
         rows = {time: [*measured.metrics, *results.carousels[time]] for time, measured in results.by_time.items()}
-        return judging.metrics_frame(work, judging.labels_of(work.config.backtest.split, results.goal), rows)
+        return metrics_frame(self.spark, labels_of(data.config.backtest.split, results.goal), rows)
 
     @plain_errors()
     def tune(self, model: Any = None, **keys: Any) -> Tuned:
         """Searches the model's settings on past horizons. `keys` are those of `tune`."""
-        work = self._with(model=model, tune=keys)
-        tune.check_space(work.config)
-        return Tuned.of(work, tune.searched(work, self._log, self._goal, []))
+        data = self._with(model=model, tune=keys)
+        check_space(data.config)
+        return Tuned.of(self.spark, searched(data))
 
     @plain_errors()
     def report(self, models: Any = None, **keys: Any) -> str:
         """An HTML page on the log, the models in the last horizon, and some users. `keys` are those of `report`."""
-        work = self._with(backtest={"models": models} if models else None, report=keys)
-        return report.page_of(work, report.last_fold(work, self._log, self._goal)).html(with_examples=True)
+        data = self._with(backtest={"models": models} if models else None, report=keys)
+        return page_of(data.config, last_fold(data)).html(with_examples=True)
 
     @plain_errors()
     def vectors(self, model: Any = None, **keys: Any) -> Vectors:
         """Item vectors, and what is made of them. `keys` are those of `vectors`."""
-        work = self._with(vectors=keys | ({"model": model} if model else {}))
-        return Vectors.of(work, self._log, self._goal, self._types.item)
+        data = self._with(vectors=keys | ({"model": model} if model else {}))
+        return Vectors.of(data)
 
     @plain_errors()
     def ratings(self, **keys: Any) -> dict[str, DataFrame]:
         """`metrics` of predictors of `value`, and `predicted_ratings` of any `pairs`. `keys` are those of `ratings`."""
-        work = self._with(ratings=keys, **ratings.IMPLIED_CHOICES)
-        goal = work.config.goal(self._log)
-        found = ratings.compared(work, self._log, goal, rating_range(self._log, goal.targets), ratings.open_pairs(work))
+        data = replace(self, config=changed(self.config, ratings=keys, **IMPLIED_CHOICES))
+        found = compared(data, rating_range(self.log, data.goal.targets), open_pairs(data.config, self.spark))
         metrics = {found.outcome.as_of: found.outcome.errors.metrics()}
-        tables = {"metrics": judging.metrics_frame(work, ratings.labels_of(work), metrics)}
-        return tables if found.predicted is None else tables | {ratings.PREDICTED: found.predicted}
+        tables = {"metrics": metrics_frame(self.spark, rating_labels(data.config), metrics)}
+        return tables if found.predicted is None else tables | {PREDICTED: found.predicted}
+
+    # What follows is for the jobs and the other modules of this package.
 
     @property
-    def _log(self) -> Log:
-        return self._prepared.log
-
-    @property
-    def _types(self) -> IdTypes:
-        return self._prepared.id_types
+    def log(self) -> Log:
+        return self.prepared.log
 
     @cached_property
-    def _goal(self) -> Goal:
+    def goal(self) -> Goal:
         """On first use, as ratings need no choice about repeats."""
-        return self._work.config.goal(self._log)
+        return self._unchanged.goal if self._unchanged else resolve_goal(self.config, self.log)
 
     @cached_property
-    def _served(self) -> tuple[Log, Goal]:
-        goal = rules.with_matches(self._work, replace(self._goal, matches=self._matches))
-        rules.announce(self._work, self._log, goal)
-        return rules.excluding(self._work, self._log), goal
+    def goal_with_rules(self) -> Goal:
+        """With the items that meet the rules' SQL conditions, which takes a reading of `items`."""
+        return with_matches(self, replace(self.goal, matches=self._matches))
 
-    def _with(self, **changes: Any) -> Work:
-        return replace(self._work, config=changed(self._work.config, **changes))
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.of(self.log, self.goal_with_rules)
+
+    def as_at(self, as_of: int) -> "Dataset":
+        return Dataset(self.config, self.spark, replace(self.prepared, log=self.log.as_at(as_of)), self.record)
+
+    def fitted_model(
+        self, recommender: ScorerChain, models: list[dict[str, Any]], users: Ids | None = None
+    ) -> FittedModel:
+        """The recommender, which is on this log's items, under this log's rules."""
+        config, log, types = self.config, self.log, self.prepared.id_types.names()
+        origin = Origin.of(config, config.conventions.names, self.goal_with_rules, users)
+        return FittedModel(models, types, config.k, recommender, log.catalogue, log.summary, self.rules, origin)
+
+    def refreshed(self, recommender: ScorerChain, models: list[dict[str, Any]]) -> FittedModel:
+        """Like `fitted_model`, for one from an earlier log."""
+        log, goal = self.log, self.goal_with_rules
+        with self.record.stage("count", "Counting popularity in the newer log"):
+            recommender = with_similarity(recounted(recommender.on(log.catalogue.ids), models, log, goal), log, goal)
+        return self.fitted_model(recommender, models)
+
+    @cached_property
+    def _served(self) -> Log:
+        announce_rules(self)
+        return excluding(self)
+
+    def _with(self, **changes: Any) -> "Dataset":
+        return replace(self, config=changed(self.config, **changes), _unchanged=self)
+
+
+def record_input(record: RunRecord, prepared: Prepared) -> None:
+    summary = prepared.log.summary
+    record.tags["alsolike.as_of"] = clock.show(summary.as_of)
+    record.metrics |= {
+        "input.rows": prepared.rows_read,
+        "input.events": summary.events,
+        "input.users": summary.users,
+        "input.items": int(prepared.log.known_items.sum()),
+        **{f"input.dropped.{reason}": count for reason, count in prepared.dropped.items()},
+        **{f"input.kept.{found.reason}": found.count for found in prepared.oddities},
+    }

@@ -6,7 +6,7 @@ from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from alsolike.errors import InputError
-from alsolike.store import session
+from alsolike.spark import session
 
 
 def start_spark(settings: Mapping[str, str] | None = None) -> SparkSession:

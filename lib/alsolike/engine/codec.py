@@ -18,10 +18,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-import alsolike
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 MAGIC, SEALED = b"alsolike", b"alsolik2"
 DAMAGED = "is cut short, damaged or not alsolike's. Run the job that wrote it again."
@@ -31,10 +30,14 @@ _SMALLEST_MAPPED_FILE = 4 << 20  # each mapping holds a file descriptor
 Class = TypeVar("Class", bound=type)
 _classes: dict[str, type] = {}
 _names: dict[type, str] = {}
+_stored_fields: dict[type, dict[str, str]] = {}
+"""For each class that may be stored, the stored name of each attribute."""
+_PACKAGES = ("dataset", "scoring", "ranking", "metrics", "models", "carousels", "embeddings", "ratings", "evaluation")
+"""Where packable classes are. Those that are stored are in the first three."""
 
 
 def packable(name: str) -> Callable[[Class], Class]:
-    """Let a dataclass or named tuple be encoded. The name and the field names are part of the stored format."""
+    """Lets a dataclass or named tuple move between the processes of one job."""
 
     def register(cls: Class) -> Class:
         _classes[name], _names[cls] = cls, name
@@ -43,7 +46,24 @@ def packable(name: str) -> Callable[[Class], Class]:
     return register
 
 
-packable("rows")(Rows)
+def stored(name: str, fields: str) -> Callable[[Class], Class]:
+    """Lets it be stored too. `fields` has a name for each attribute, in their order.
+
+    These names are the stored format, and stay as they are when the class or an attribute is renamed.
+    """
+
+    def register(cls: Class) -> Class:
+        _stored_fields[cls] = dict(zip(_attributes(cls), fields.split(), strict=True))
+        return packable(name)(cls)
+
+    return register
+
+
+def _attributes(cls: Any) -> list[str]:
+    return list(getattr(cls, "_fields", None) or [field.name for field in dataclasses.fields(cls)])
+
+
+stored("rows", "offsets columns values")(CsrMatrix)
 
 
 def encode(value: Any, sealed: bool = False) -> list[Any]:
@@ -58,7 +78,7 @@ def encode(value: Any, sealed: bool = False) -> list[Any]:
         size += len(data) + padding
         return [start, start + len(data)]
 
-    header = json.dumps(_to_tree(value, place)).encode()
+    header = json.dumps(_to_tree(value, place, sealed)).encode()
     header += b" " * (-(len(header) + 16) % _ALIGNMENT)
     buffers = [SEALED if sealed else MAGIC, len(header).to_bytes(8, "little"), header, *buffers]
     return [*buffers, _checksum(buffers)] if sealed else buffers
@@ -91,23 +111,25 @@ def _checksum(buffers: list[Any]) -> bytes:
     return reduce(lambda so_far, buffer: zlib.crc32(buffer, so_far), buffers, 0).to_bytes(4, "little")
 
 
-def _to_tree(value: Any, place: Callable[[Array], list[int]]) -> Any:
+def _to_tree(value: Any, place: Callable[[Array], list[int]], to_store: bool) -> Any:
     if name := _names.get(type(value)):
-        fields = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
-        return ["object", name, {field: _to_tree(getattr(value, field), place) for field in fields}]
+        if to_store and type(value) not in _stored_fields:
+            raise TypeError(f"{type(value).__name__} declares no stored names. Use `stored`, not `packable`.")
+        fields = _stored_fields.get(type(value)) or {own: own for own in _attributes(type(value))}
+        return ["object", name, {key: _to_tree(getattr(value, own), place, to_store) for own, key in fields.items()}]
     match value:
         case np.generic():
             return value.item()
         case None | bool() | int() | float() | str():
             return value
         case list() | tuple():
-            return ["list" if isinstance(value, list) else "tuple", [_to_tree(part, place) for part in value]]
+            return ["list" if isinstance(value, list) else "tuple", [_to_tree(part, place, to_store) for part in value]]
         case dict():
-            return ["dict", [[key, _to_tree(part, place)] for key, part in value.items()]]
+            return ["dict", [[key, _to_tree(part, place, to_store)] for key, part in value.items()]]
         case np.ndarray():
             return ["array", value.dtype.str, value.shape, place(np.ascontiguousarray(value).ravel().view(np.uint8))]
         case pa.Array():
-            return ["column", _to_tree(pa.table([value], [""]), place)]
+            return ["column", _to_tree(pa.table([value], [""]), place, to_store)]
         case pa.Table():
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, value.schema) as stream:
@@ -117,9 +139,10 @@ def _to_tree(value: Any, place: Callable[[Array], list[int]]) -> Any:
 
 
 def _class_named(name: str) -> type:
-    if name not in _classes:  # a worker has imported only what its task's function refers to
-        for module in pkgutil.walk_packages(alsolike.__path__, "alsolike."):
-            if module.name.count(".") > 1 and name not in _classes:
+    """A process has imported only what its own code refers to."""
+    for package in (f"alsolike.{package}" for package in _PACKAGES if name not in _classes):
+        for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+            if name not in _classes and not module.ispkg:
                 importlib.import_module(module.name)
     return _classes[name]
 
@@ -129,7 +152,9 @@ def _from_tree(tree: Any, body: Array) -> Any:
         case ["array" | "table", *_, [_, stop]] if stop > len(body):
             raise ValueError("The bytes end before the value does")
         case ["object", name, fields]:
-            return _class_named(name)(**{field: _from_tree(part, body) for field, part in fields.items()})
+            cls = _class_named(name)
+            own = {key: attribute for attribute, key in _stored_fields.get(cls, {}).items()}
+            return cls(**{own.get(key, key): _from_tree(part, body) for key, part in fields.items()})
         case ["list", parts]:
             return [_from_tree(part, body) for part in parts]
         case ["tuple", parts]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import Any, TypeVar
 
-import numpy as np
+import mmh3
 import pyarrow as pa
 from pyspark import StorageLevel, TaskContext
 from pyspark.sql import DataFrame, SparkSession
@@ -23,11 +23,12 @@ T = TypeVar("T")
 U = TypeVar("U")
 Batches = Iterable[pa.RecordBatch]
 Read = Callable[[Batches], Iterable[tuple[int, T]]]
-Part = tuple[DataFrame, Read[T]]
+Branch = tuple[DataFrame, Read[T]]
 """A frame, and the function that turns one of its partitions into (key, value)."""
 
-_PARCELS = "key long, sender long, parcel binary"
-_PARCEL_SCHEMA = pa.schema({"key": pa.int64(), "sender": pa.int64(), "parcel": pa.binary()})
+_PAYLOAD_COLUMNS = "key long, sender long, parcel binary"
+_PAYLOAD_SCHEMA = pa.schema({"key": pa.int64(), "sender": pa.int64(), "parcel": pa.binary()})
+_SPARKS_SEED = 42
 _ROWS_PER_TABLE = 4_000_000
 _BYTES_PER_TABLE = 256 << 20
 
@@ -35,7 +36,7 @@ _behind_frames: list[object] = []  # a DataFrame that was handed out may be comp
 
 
 class OnSpark(Shards[T]):
-    def __init__(self, *parts: Part[T], count: int | None = None, needs: object = None) -> None:
+    def __init__(self, *parts: Branch[T], count: int | None = None, needs: object = None) -> None:
         """`needs` keeps alive the files and handles that the parts' frames refer to."""
         self._parts, self.count, self._needs = parts, count, needs
 
@@ -45,7 +46,7 @@ class OnSpark(Shards[T]):
         return OnSpark((frame, _tables))
 
     @staticmethod
-    def of_parcels(frame: DataFrame, count: int | None) -> "OnSpark[Any]":
+    def of_payloads(frame: DataFrame, count: int | None) -> "OnSpark[Any]":
         """The reverse of `parcels`."""
         return OnSpark((frame, _values), count=count)
 
@@ -60,7 +61,7 @@ class OnSpark(Shards[T]):
         return OnSpark(*((frame, then(read)) for frame, read in self._parts), needs=self._needs)
 
     def union(self, other: Shards[U]) -> Shards[T | U]:
-        parts: list[Part[Any]] = [*self._parts, *on_spark(other)._parts]
+        parts: list[Branch[Any]] = [*self._parts, *on_spark(other)._parts]
         return OnSpark(*parts, needs=(self, other))
 
     def keep(self) -> Shards[T]:
@@ -72,15 +73,15 @@ class OnSpark(Shards[T]):
 
     def collect(self) -> list[T]:
         scratch = self._scratch()
-        parcels = self._wrapped(scratch).toArrow().to_batches()
-        return [value for _, value in sorted(_values(parcels), key=lambda keyed: keyed[0])]
+        payloads = self._wrapped(scratch).toArrow().to_batches()
+        return [value for _, value in sorted(_values(payloads), key=lambda keyed: keyed[0])]
 
     def share(self, value: U) -> Shared[U]:
         return SharedOnDisk(value) if is_local(self.spark) else SharedByBroadcast(self.spark, value)
 
-    def parcels(self) -> DataFrame:
-        """One self-contained binary row per value, fit to be stored."""
-        return self._wrapped(None, sealed=True)
+    def payloads(self, sealed: bool) -> DataFrame:
+        """One self-contained binary row per value. They are `sealed` to be stored."""
+        return self._wrapped(None, sealed)
 
     def to_frame(self, rows: Callable[[T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
         """Ordinary rows. The batches' columns are matched to the schema by position."""
@@ -91,7 +92,9 @@ class OnSpark(Shards[T]):
         scratch = self._scratch()
         # A Python task has a fixed cost, so one machine gets one task a core. A cluster may grow.
         partitions = min(count, self.spark.sparkContext.defaultParallelism) if scratch else count
-        routed = self._frame(lambda sender, sent: _parcel(sent[0], sender, wrap(sent[1], scratch)), _PARCELS)
+        routed = self._frame(
+            lambda sender, sent: _payload_row(sent[0], sender, wrap(sent[1], scratch)), _PAYLOAD_COLUMNS
+        )
         route = F.lit(_routes(partitions))[(F.col("key") % partitions).cast("int")]
         arrived = routed.repartition(partitions, route).sortWithinPartitions("key", "sender")
         return OnSpark((arrived, _inboxes), count=count, needs=(self, scratch))
@@ -117,7 +120,7 @@ class OnSpark(Shards[T]):
         return Scratch() if is_local(self.spark) else None
 
     def _wrapped(self, scratch: Scratch | None, sealed: bool = False) -> DataFrame:
-        return self._frame(lambda key, value: _parcel(key, key, wrap(value, scratch, sealed)), _PARCELS)
+        return self._frame(lambda key, value: _payload_row(key, key, wrap(value, scratch, sealed)), _PAYLOAD_COLUMNS)
 
     def _frame(self, batch_of: Callable[[int, T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
         def mapped(frame: DataFrame, read: Read[T]) -> DataFrame:
@@ -146,14 +149,14 @@ class _Cached:
         weakref.finalize(self, release, self.frame).atexit = False
 
 
-def _parcel(key: int, sender: int, parcel: bytes) -> pa.RecordBatch:
-    return pa.record_batch([[key], [sender], [parcel]], schema=_PARCEL_SCHEMA)
+def _payload_row(key: int, sender: int, payload: bytes) -> pa.RecordBatch:
+    return pa.record_batch([[key], [sender], [payload]], schema=_PAYLOAD_SCHEMA)
 
 
 def _values(batches: Batches) -> Iterator[tuple[int, Any]]:
     for batch in batches:
-        for key, parcel in zip(batch["key"].to_pylist(), batch["parcel"], strict=True):
-            yield key, unwrap(parcel.as_buffer())
+        for key, payload in zip(batch["key"].to_pylist(), batch["parcel"], strict=True):
+            yield key, unwrap(payload.as_buffer())
 
 
 def _inboxes(batches: Batches) -> Iterator[tuple[int, Any]]:
@@ -176,15 +179,8 @@ def _tables(batches: Batches) -> Iterator[tuple[int, pa.Table]]:
 
 
 def _routes(partitions: int) -> list[int]:
-    """For each partition, an int that Spark's Murmur3 sends there. Hashing the keys themselves would collide."""
-
-    def rotated(bits: Any, by: int) -> Any:
-        return bits << by | bits >> (32 - by)
-
-    tried = np.arange(40 * partitions, dtype=np.uint32)
-    state = rotated(rotated(tried * 0xCC9E2D51, 15) * 0x1B873593 ^ 42, 13) * 5 + 0xE6546B64 ^ 4
-    state = (state ^ state >> 16) * 0x85EBCA6B
-    state = (state ^ state >> 13) * 0xC2B2AE35
-    routes = np.zeros(partitions, np.int64)
-    routes[(state ^ state >> 16).view(np.int32) % partitions] = tried
-    return routes.tolist()
+    """For each partition, an int that Spark's hash sends there. Hashing the keys themselves would collide."""
+    routes: dict[int, int] = {}
+    for route in itertools.takewhile(lambda _: len(routes) < partitions, itertools.count()):
+        routes[mmh3.hash(route.to_bytes(4, "little"), _SPARKS_SEED) % partitions] = route
+    return [routes[partition] for partition in range(partitions)]

@@ -52,8 +52,8 @@ def wrap(value: Any, scratch: Scratch | None, sealed: bool = False) -> bytes:
     return _PATH_MARK + os.fsencode(path)
 
 
-def unwrap(parcel: Any) -> Any:
-    data = np.frombuffer(parcel, np.uint8)
+def unwrap(payload: Any) -> Any:
+    data = np.frombuffer(payload, np.uint8)
     if data[:1].tobytes() == _PATH_MARK:
         return codec.read(Path(os.fsdecode(data[1:].tobytes())))
     return codec.decode(data.copy())

@@ -11,8 +11,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from alsolike.evaluation.metrics import Metric
 from alsolike.evaluation.profile import Profile
+from alsolike.metrics.measures import Metric
 
 _STYLE: Any = {
     "text.parse_math": False,

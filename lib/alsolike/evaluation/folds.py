@@ -11,17 +11,17 @@ import numpy as np
 from pydantic import Field
 
 from alsolike import clock
-from alsolike.data.block import Block
-from alsolike.data.goal import Goal
-from alsolike.data.kind_evidence import with_evidence
-from alsolike.data.leaks import leaking_columns
-from alsolike.data.log import Log
+from alsolike.dataset.block import Block
+from alsolike.dataset.kind_evidence import with_evidence
+from alsolike.dataset.leaks import leaking_columns
+from alsolike.dataset.log import Log
 from alsolike.engine.shards import Shards, Shared
 from alsolike.errors import InputError
-from alsolike.evaluation.cases import Cases, cases_at
 from alsolike.kernels.hashing import draws
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import difference, offsets_of, row_numbers
+from alsolike.metrics.ground_truth import HeldOutUsers, held_out_at
+from alsolike.scoring.goal import Goal
 from alsolike.settings import Settings, format_duration
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _EVALRS_PASSES = 10
 @dataclass(frozen=True)
 class Fold:
     past: Log
-    cases: Shards[Cases]
+    held_out: Shards[HeldOutUsers]
     goal: Goal
 
     @staticmethod
@@ -42,7 +42,7 @@ class Fold:
         if leaks := leaking_columns(log.history, [as_of], _span(goal), goal.targets):
             logger.info("The fold does without these columns, which know later events: %s", ", ".join(leaks))
         goal = replace(goal, signals=with_evidence(goal.signals, past), leaks=leaks)
-        return Fold(past, cases_at(log.history, as_of, goal), goal)
+        return Fold(past, held_out_at(log.history, as_of, goal), goal)
 
 
 class Split(Settings):
@@ -104,7 +104,7 @@ def _evalrs_fold(log: Log, goal: Goal, share: float, core: int, seed: int) -> Fo
         if after == before:
             break
 
-    def held_out(block: Block) -> tuple[Block, Cases]:
+    def held_out(block: Block) -> tuple[Block, HeldOutUsers]:
         is_target = block.is_kind(goal.targets)
         targets = np.flatnonzero(is_hit := is_target & goal.signals.is_positive(block))
         starts = offsets_of(is_hit)[block.offsets]
@@ -120,7 +120,7 @@ def _evalrs_fold(log: Log, goal: Goal, share: float, core: int, seed: int) -> Fo
         past = block.where(~hidden)
         truth = block.item_sets(hidden)
         new = difference(truth, past.seen(goal.targets)) if goal.repeats else None
-        return past.without_idle_users(), Cases.of(goal.signals.positives(past), truth, new)
+        return past.without_idle_users(), HeldOutUsers.of(goal.signals.positives(past), truth, new)
 
     split = blocks.map(held_out).keep()
     return Fold(log.with_blocks(split.map(lambda pair: pair[0])), split.map(lambda pair: pair[1]), goal)

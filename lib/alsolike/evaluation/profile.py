@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.data.goal import share_of_repeats
-from alsolike.data.log import Log
-from alsolike.data.signals import Signals
+from alsolike.dataset.block import Block
+from alsolike.dataset.log import Log
+from alsolike.dataset.signals import Signals
 from alsolike.engine.shards import Shards
-from alsolike.evaluation.cases import Cases
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.jit import Array
+from alsolike.metrics.ground_truth import HeldOutUsers
+from alsolike.scoring.goal import share_of_repeats
 
 _PERIODS = 90
 _HOUR = 3_600_000_000
@@ -60,17 +60,17 @@ def profile(log: Log, signals: Signals) -> Profile:
     )
 
 
-def examples(cases: Shards[Cases], count: int, k: int) -> list[dict[str, Any]]:
+def examples(held_out: Shards[HeldOutUsers], count: int, k: int) -> list[dict[str, Any]]:
     """The users with the lowest hashes, which is a random sample. Items are numbers in the log's index."""
-    samples = cases.map(lambda part: [_example(part, user, k) for user in range(min(count, len(part.past)))])
+    samples = held_out.map(lambda part: [_example(part, user, k) for user in range(min(count, len(part.past)))])
     return [example for sample in samples.collect() for example in sample][:count]
 
 
-def _example(cases: Cases, user: int, k: int) -> dict[str, Any]:
-    past, truth = cases.past, cases.truth
+def _example(held_out: HeldOutUsers, user: int, k: int) -> dict[str, Any]:
+    past, truth = held_out.past, held_out.truth
     history = past.item[past.offsets[user] : past.offsets[user + 1]]
     wanted = truth.columns[truth.offsets[user] : truth.offsets[user + 1]]
-    lists = {model: lists[user, :k][lists[user, :k] != NO_ITEM] for model, lists in cases.lists.items()}
+    lists = {model: lists[user, :k][lists[user, :k] != NO_ITEM] for model, lists in held_out.lists.items()}
     return {
         "user": past.users.text[user].as_py(),
         "events": len(history),

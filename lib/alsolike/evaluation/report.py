@@ -9,17 +9,19 @@ from typing import Any
 
 import jinja2
 import pyarrow as pa
+from pydantic import Field
 
 from alsolike import clock
-from alsolike.data.log import Catalogue, Log
-from alsolike.data.names import find_name, require_name
-from alsolike.evaluation.carousels import Verdict
-from alsolike.evaluation.cases import PARTS
+from alsolike.carousels.evaluation import CarouselResult
+from alsolike.carousels.summary import CarouselSummary
+from alsolike.dataset.log import Catalogue, Log
+from alsolike.dataset.names import find_name, require_name
 from alsolike.evaluation.charts import log_charts, model_chart
-from alsolike.evaluation.metrics import Measured, Metric
 from alsolike.evaluation.profile import SHOWN_ITEMS, Profile
-from alsolike.evaluation.standings import Standing
-from alsolike.evaluation.verdicts import by_model, contenders, ranked, verdict
+from alsolike.metrics.ground_truth import PARTS
+from alsolike.metrics.measures import Measurements, Metric
+from alsolike.metrics.verdicts import by_model, contenders, ranked, verdict
+from alsolike.settings import Settings
 
 REPORT_MARK = b"<title>alsolike report"
 """Near the start of every report, by which one is known to be ours."""
@@ -33,12 +35,12 @@ _FEATURES = 15
 class Report:
     past: Log
     profile: Profile
-    measured: Measured
+    measured: Measurements
     metric: str
     k: int
     examples: Sequence[dict[str, Any]]
     title_column: str | None
-    carousels: Sequence[Verdict]
+    carousels: Sequence[CarouselResult]
     importance: Mapping[str, Mapping[str, float]]
 
     def html(self, with_examples: bool) -> str:
@@ -87,7 +89,7 @@ class Report:
             for item in items
         ]
 
-    def _carousel(self, carousel: Verdict) -> dict[str, Any]:
+    def _carousel(self, carousel: CarouselResult) -> dict[str, Any]:
         samples = [
             (
                 self._shown([trigger])[0],
@@ -95,7 +97,7 @@ class Report:
             )
             for trigger, related in carousel.samples
         ]
-        return {"name": carousel.name, "standings": Standing.of([carousel]), "samples": samples}
+        return {"name": carousel.name, "summaries": CarouselSummary.of([carousel]), "samples": samples}
 
     def _example(self, example: dict[str, Any]) -> dict[str, Any]:
         shown = partial(self._shown, wanted=(wanted := set(example["truth"])))
@@ -119,3 +121,12 @@ def titles_of(catalogue: Catalogue, column: str | None) -> pa.ChunkedArray | Non
     column = column or next((usual for usual in _TITLE_COLUMNS if find_name(catalogue.names, usual)), None)
     name = column and require_name(catalogue.names, column, "items", "report.title")
     return catalogue.attributes[name] if name and catalogue.attributes is not None else None
+
+
+class Reporting(Settings):
+    examples: int = Field(300, ge=0, le=5000)
+    """How many users can be browsed."""
+    title: str | None = None
+    """The column of `items` to show. Defaults to one named title, name or description."""
+    histories_in_mlflow: bool = False
+    """Whether MLflow's copy has the examples too."""

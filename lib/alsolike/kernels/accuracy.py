@@ -4,7 +4,7 @@ import numpy as np
 
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.jit import Array, kernel, simd_kernel
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 ACCURACY_METRICS = ("ndcg", "map", "recall", "precision", "hit_rate", "mrr")
 LATENT_METRICS = ("diversity", "less_wrong", "latent_diversity")
@@ -25,7 +25,7 @@ def first_distinct(offsets: Array, item: Array, items: int, depth: int) -> Array
 
 
 @kernel
-def accuracy(lists: Array, users: Array, truth: Rows, k: int) -> Array:
+def accuracy(lists: Array, users: Array, truth: CsrMatrix, k: int) -> Array:
     """lists[users[r]], without duplicates, against the non-empty row r of `truth` -> float64[rows, ACCURACY_METRICS].
 
     With t items to find, h hits in the top k, and hit number n at rank r:
@@ -82,7 +82,7 @@ def _sum_of_directions(items: Array, vectors: Array, norms: Array, weighted: boo
 
 
 @kernel
-def latent(lists: Array, truth: Rows, k: int, vectors: Array, norms: Array) -> Array:
+def latent(lists: Array, truth: CsrMatrix, k: int, vectors: Array, norms: Array) -> Array:
     """float64[users, LATENT_METRICS] from vectors[items, rank], NaN where undefined. A zero vector is no vector.
 
     diversity = the mean of 1 − cos over pairs in the top k; less_wrong = cos(truth, first item);

@@ -6,13 +6,13 @@ import numpy as np
 
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array, kernel
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 
 class Quotas(NamedTuple):
     """groups[items, groups], whose values say how many of the group one list may hold; and the number of groups."""
 
-    groups: Rows
+    groups: CsrMatrix
     width: int
 
 
@@ -46,7 +46,7 @@ def fill_up(lists: Ranked, sources: Array, rows: Array, extra: Ranked, source: i
 
 
 @kernel
-def diversify(ranked: Ranked, vectors: Rows, width: int, weight: float, pool: int, picks: int) -> None:
+def diversify(ranked: Ranked, vectors: CsrMatrix, width: int, weight: float, pool: int, picks: int) -> None:
     """Reorder the first `pool` of each list by maximal marginal relevance, in place, as far as `picks`.
 
     The next item has the most (1 - weight) × its score as a share of the best - weight × its likeness to one before

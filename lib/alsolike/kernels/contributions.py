@@ -4,7 +4,7 @@ import numpy as np
 
 from alsolike.kernels.heaps import rank_key, replace_worst
 from alsolike.kernels.jit import Array, kernel
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 
 @kernel
@@ -15,7 +15,9 @@ def _offer(amounts: Array, first: int, item: int, heaps: Array) -> None:
 
 
 @kernel
-def through_neighbours(histories: Rows, origins: Array, table: Rows, pairs: Rows, items: int, heaps: Array) -> None:
+def through_neighbours(
+    histories: CsrMatrix, origins: Array, table: CsrMatrix, pairs: CsrMatrix, items: int, heaps: Array
+) -> None:
     """origins[entries of histories] is the item behind each, and one item's entries are adjacent."""
     entry_of = np.full(items, -1, np.int64)
     for user in range(len(pairs.offsets) - 1):
@@ -34,7 +36,13 @@ def through_neighbours(histories: Rows, origins: Array, table: Rows, pairs: Rows
 
 @kernel
 def through_least_squares(
-    histories: Rows, vectors: Array, items: Array, diagonal: Array, regularisation: float, pairs: Rows, heaps: Array
+    histories: CsrMatrix,
+    vectors: Array,
+    items: Array,
+    diagonal: Array,
+    regularisation: float,
+    pairs: CsrMatrix,
+    heaps: Array,
 ) -> None:
     """History item i adds (1 + c) yᵢᵀ A⁻¹ yⱼ to j's score, where A = diag + λ n I + Σ |c| y yᵀ (Hu et al. 2008).
 

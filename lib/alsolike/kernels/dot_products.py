@@ -12,7 +12,7 @@ import scipy
 
 from alsolike.kernels.heaps import boosted, key_score, rank_key, replace_worst, worst_scores
 from alsolike.kernels.jit import Array, simd_kernel
-from alsolike.kernels.sparse import Rows, contains, row_numbers
+from alsolike.kernels.sparse import CsrMatrix, contains, row_numbers
 
 _TILE_ITEMS = 512
 _TILE_USERS = 256
@@ -25,7 +25,7 @@ def row_norms(vectors: Array) -> Array:
 
 
 def top_by_dot_product(
-    users: Array, vectors: Array, norms: Array, items: Array, boost: Array, barred: Rows, heaps: Array
+    users: Array, vectors: Array, norms: Array, items: Array, boost: Array, barred: CsrMatrix, heaps: Array
 ) -> None:
     """Fill heaps[users, depth] from users[users, rank] and vectors[n, rank], which have norms[n] and are items[n].
 
@@ -76,7 +76,7 @@ def _floor(worst: Any, stretch: Any) -> Any:
 
 @simd_kernel
 def _offer_tile(
-    rough: Array, slack: Array, users: Array, queries: Array, tiled: tuple[Array, ...], barred: Rows, heaps: Array
+    rough: Array, slack: Array, users: Array, queries: Array, tiled: tuple[Array, ...], barred: CsrMatrix, heaps: Array
 ) -> None:
     """`rough` has each score times its boost, which for a negative one is too low by the boost's square."""
     width, (tile, items, boosts) = rough.shape[1], tiled
@@ -100,7 +100,7 @@ def _offer_tile(
 
 
 @simd_kernel
-def score_by_dot_product(users: Array, vectors: Array, row_of: Array, pairs: Rows) -> Array:
+def score_by_dot_product(users: Array, vectors: Array, row_of: Array, pairs: CsrMatrix) -> Array:
     """The score of each entry of pairs[users, items]. row_of[items] is the item's vector, or -1 for a score of 0."""
     found = np.zeros(len(pairs.columns), np.float32)
     for user in range(len(users)):
@@ -117,24 +117,26 @@ def unit(vectors: Array) -> Array:
     return (vectors / np.where(norms > 0, norms, 1)[:, None]).astype(np.float32, copy=False)
 
 
-def weighted_sums(bags: Rows, vectors: Array) -> Array:
+def weighted_sums(bags: CsrMatrix, vectors: Array) -> Array:
     """bags[m, n] times vectors[n, rank]."""
     return scipy.sparse.csr_array((bags.values, bags.columns, bags.offsets), (bags.height, len(vectors))) @ vectors
 
 
-def weighted_means(bags: Rows, vectors: Array) -> Array:
+def weighted_means(bags: CsrMatrix, vectors: Array) -> Array:
     """Zeros for an empty bag."""
     return weighted_sums(shares(bags), vectors)
 
 
-def shares(bags: Rows) -> Rows:
+def shares(bags: CsrMatrix) -> CsrMatrix:
     """Each row's positive values, scaled to a sum of 1."""
     rows = row_numbers(bags.offsets)
     return bags._replace(values=(bags.values / np.bincount(rows, bags.values)[rows]).astype(np.float32))
 
 
 @simd_kernel
-def through_means(histories: Rows, queries: Array, vectors: Array, items: Array, pairs: Rows, heaps: Array) -> None:
+def through_means(
+    histories: CsrMatrix, queries: Array, vectors: Array, items: Array, pairs: CsrMatrix, heaps: Array
+) -> None:
     """Fill heaps[entries of pairs, depth] with the history items that add most: weight × queries[i] · vectors[j].
 
     Columns are rows of queries[n, rank] and vectors[n, rank], which are items[n].

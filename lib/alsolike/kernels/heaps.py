@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel
-from alsolike.kernels.sparse import Rows, offsets_of
+from alsolike.kernels.sparse import CsrMatrix, offsets_of
 
 EMPTY = np.iinfo(np.int64).min
 NO_ITEM = -1
@@ -18,9 +18,9 @@ class Ranked(NamedTuple):
     items: Array
     scores: Array
 
-    def rows(self) -> Rows:
+    def rows(self) -> CsrMatrix:
         listed = self.items != NO_ITEM
-        return Rows(offsets_of(listed.sum(axis=1)), self.items[listed], self.scores[listed])
+        return CsrMatrix(offsets_of(listed.sum(axis=1)), self.items[listed], self.scores[listed])
 
 
 def empty_heaps(rows: int, depth: int) -> Array:

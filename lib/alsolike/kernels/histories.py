@@ -3,7 +3,7 @@
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 
 @kernel
@@ -39,7 +39,7 @@ def order_in_time(offsets: Array, time: Array, tie: Array) -> Array:
 
 
 @kernel
-def latest_items(events: Rows, items: int, last: int, strongest: bool) -> Rows:
+def latest_items(events: CsrMatrix, items: int, last: int, strongest: bool) -> CsrMatrix:
     """Each user's `last` distinct items, newest first, from events (item, weight) in time order.
 
     An item's value is the sum of its events' weights, or the `strongest` of them. Weightless events are skipped.
@@ -60,7 +60,7 @@ def latest_items(events: Rows, items: int, last: int, strongest: bool) -> Rows:
                 slot_of[item], columns[size], values[size] = size, item, weight
                 size += 1
         offsets[user + 1] = size
-    return Rows(offsets, columns[:size], values[:size])
+    return CsrMatrix(offsets, columns[:size], values[:size])
 
 
 @kernel

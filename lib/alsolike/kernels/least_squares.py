@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alsolike.kernels.jit import Array, prefetch, simd_kernel
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 _ENTRIES_AHEAD = 8
 _TOLERANCE = 1e-4
@@ -49,7 +49,9 @@ def _pull(value: Any, target: Any, dot: Any, explicit: bool) -> Any:
 
 
 @simd_kernel
-def _add_entries(out: Array, vector: Array, target: Any, rows: Rows, row: int, fixed: Array, explicit: bool) -> None:
+def _add_entries(
+    out: Array, vector: Array, target: Any, rows: CsrMatrix, row: int, fixed: Array, explicit: bool
+) -> None:
     """out += Σ pull(y·vector) y over a row's entries, four at a time to share loads and stores."""
     rank, last, zero = fixed.shape[1], rows.offsets[row + 1] - 1, np.float32(0)
     for entry in range(rows.offsets[row], last + 1, 4):
@@ -75,14 +77,16 @@ def _add_entries(out: Array, vector: Array, target: Any, rows: Rows, row: int, f
             out[d] += s0 * fixed[y0, d] + s1 * fixed[y1, d] + s2 * fixed[y2, d] + s3 * fixed[y3, d]
 
 
-def improve(solutions: Array, rows: Rows, fixed: Array, spectrum: Array, regularisation: float, steps: int) -> None:
+def improve(
+    solutions: Array, rows: CsrMatrix, fixed: Array, spectrum: Array, regularisation: float, steps: int
+) -> None:
     """Take up to `steps` steps from solutions[rows, rank], in place. fixed[columns, rank] has YᵀY = diag(spectrum)."""
     ridge = Ridge(spectrum, np.full(len(spectrum), regularisation, np.float64), np.zeros_like(spectrum))
     descend(solutions, rows, fixed, ridge, False, steps)
 
 
 @simd_kernel
-def descend(solutions: Array, rows: Rows, fixed: Array, ridge: Ridge, explicit: bool, steps: int) -> None:
+def descend(solutions: Array, rows: CsrMatrix, fixed: Array, ridge: Ridge, explicit: bool, steps: int) -> None:
     """`improve` for either system. A row without entries becomes zero."""
     rank = fixed.shape[1]
     diagonal, inverse = np.empty(rank, np.float32), np.empty(rank, np.float32)

@@ -4,7 +4,7 @@ import numpy as np
 
 from alsolike.kernels.heaps import boosted, drain, empty_heaps, key_item, rank_key, replace_worst
 from alsolike.kernels.jit import Array, kernel
-from alsolike.kernels.sparse import Rows, contains
+from alsolike.kernels.sparse import CsrMatrix, contains
 
 
 @kernel
@@ -19,7 +19,7 @@ def boosted_keys(scores: Array, boost: Array) -> Array:
 
 
 @kernel
-def top_from_common_list(rising_keys: Array, users: Array, barred: Rows, heaps: Array) -> None:
+def top_from_common_list(rising_keys: Array, users: Array, barred: CsrMatrix, heaps: Array) -> None:
     """Fill the rows `users` of heaps[all users, depth] with the best keys that are not barred."""
     for user in users:
         size = 0
@@ -32,7 +32,7 @@ def top_from_common_list(rising_keys: Array, users: Array, barred: Rows, heaps: 
 
 
 @kernel
-def top_from_own_lists(own: Rows, boost: Array, barred: Rows, heaps: Array) -> None:
+def top_from_own_lists(own: CsrMatrix, boost: Array, barred: CsrMatrix, heaps: Array) -> None:
     """Offer each user's own (item, score) entries to their row of heaps[users, depth]."""
     for user in range(len(heaps)):
         for entry in range(own.offsets[user], own.offsets[user + 1]):
@@ -42,7 +42,7 @@ def top_from_own_lists(own: Rows, boost: Array, barred: Rows, heaps: Array) -> N
                 replace_worst(heaps, user, key)
 
 
-def strongest(rows: Rows, depth: int, width: int) -> Rows:
+def strongest(rows: CsrMatrix, depth: int, width: int) -> CsrMatrix:
     """Each row's `depth` largest entries, largest first."""
     heaps = empty_heaps(rows.height, max(1, min(depth, int(np.diff(rows.offsets).max(initial=0)))))
     top_from_own_lists(rows, np.ones(width, np.float32), rows.first(0), heaps)
@@ -50,7 +50,7 @@ def strongest(rows: Rows, depth: int, width: int) -> Rows:
 
 
 @kernel
-def top_from_segments(lists: Rows, segments: Array, boost: Array, barred: Rows, heaps: Array) -> None:
+def top_from_segments(lists: CsrMatrix, segments: Array, boost: Array, barred: CsrMatrix, heaps: Array) -> None:
     """Fill heaps[users, depth] from each user's row of lists[segments, items], best first. Segment -1 is none."""
     most = boost.max()
     for user in range(len(heaps)):
@@ -65,7 +65,7 @@ def top_from_segments(lists: Rows, segments: Array, boost: Array, barred: Rows, 
 
 
 @kernel
-def look_up_in_segments(lists: Rows, segments: Array, pairs: Rows, items: int) -> Array:
+def look_up_in_segments(lists: CsrMatrix, segments: Array, pairs: CsrMatrix, items: int) -> Array:
     """The value of each entry of pairs[users, items] in the user's row of lists[segments, items], or 0."""
     dense, found, loaded = np.zeros(items, np.float32), np.zeros(len(pairs.columns), np.float32), -1
     for user in np.argsort(segments):

@@ -4,13 +4,13 @@ import numpy as np
 
 from alsolike.kernels.heaps import key_score, rank_key, replace_worst
 from alsolike.kernels.jit import Array, kernel, prefetch, zeros_for_random_access
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 _LINKS_AHEAD = np.uint64(16)
 
 
 @kernel
-def most_products(histories: Rows, table: Rows) -> int:
+def most_products(histories: CsrMatrix, table: CsrMatrix) -> int:
     most = 0
     for user in range(len(histories.offsets) - 1):
         products = 0
@@ -21,7 +21,7 @@ def most_products(histories: Rows, table: Rows) -> int:
 
 
 @kernel
-def accumulate(histories: Rows, user: int, table: Rows, scores: Array, touched: Array) -> int:
+def accumulate(histories: CsrMatrix, user: int, table: CsrMatrix, scores: Array, touched: Array) -> int:
     """Add one user's products to scores[items], list the items reached in `touched`, and return their number."""
     size, last_link = np.uint64(0), np.uint64(len(table.columns) - 1)
     for entry in range(histories.offsets[user], histories.offsets[user + 1]):
@@ -39,13 +39,15 @@ def accumulate(histories: Rows, user: int, table: Rows, scores: Array, touched: 
     return np.int64(size)  # type: ignore[return-value]
 
 
-def top_from_neighbours(histories: Rows, table: Rows, boost: Array, barred: Rows, heaps: Array) -> None:
+def top_from_neighbours(histories: CsrMatrix, table: CsrMatrix, boost: Array, barred: CsrMatrix, heaps: Array) -> None:
     """Offer each user's positive scores, times boost[items], to their row of heaps[users, depth]."""
     _offer_scores(histories, table, boost, barred, zeros_for_random_access(len(boost), np.float32), heaps)
 
 
 @kernel
-def _offer_scores(histories: Rows, table: Rows, boost: Array, barred: Rows, scores: Array, heaps: Array) -> None:
+def _offer_scores(
+    histories: CsrMatrix, table: CsrMatrix, boost: Array, barred: CsrMatrix, scores: Array, heaps: Array
+) -> None:
     touched, most = np.empty(most_products(histories, table) + 1, np.uint32), boost.max()
     for user in range(len(heaps)):
         size = accumulate(histories, user, table, scores, touched)
@@ -63,7 +65,7 @@ def _offer_scores(histories: Rows, table: Rows, boost: Array, barred: Rows, scor
 
 
 @kernel
-def score_from_neighbours(histories: Rows, table: Rows, pairs: Rows, items: int) -> Array:
+def score_from_neighbours(histories: CsrMatrix, table: CsrMatrix, pairs: CsrMatrix, items: int) -> Array:
     """The score of each entry of pairs[users, items]."""
     scores = np.zeros(items, np.float32)
     touched = np.empty(most_products(histories, table) + 1, np.uint32)

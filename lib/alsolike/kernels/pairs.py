@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel, prefetch, zeros_for_random_access
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 UNCAPPED = 0
 NO_MARKS = np.empty((0, 2), np.float32)
@@ -43,7 +43,7 @@ class Counting(NamedTuple):
     """A factor for each position between the two events."""
 
 
-class Tally(NamedTuple):
+class RowCounts(NamedTuple):
     """Room for one item's row. After `gather`, it met others[:n] support[:n] times, which weigh amount[:n]."""
 
     counts: Array
@@ -54,10 +54,10 @@ class Tally(NamedTuple):
     amount: Array
 
 
-def empty_tally(items: int) -> Tally:
+def empty_tally(items: int) -> RowCounts:
     counts, others, support = (zeros_for_random_access(items + 1, np.uint32) for _ in range(3))
     sums, used = zeros_for_random_access(items, np.float64), zeros_for_random_access(items, np.int64)
-    return Tally(counts, sums, used, others, support, np.empty(items))
+    return RowCounts(counts, sums, used, others, support, np.empty(items))
 
 
 @kernel
@@ -81,7 +81,7 @@ def trimmed(stretches: Stretches) -> Stretches:
 
 
 @kernel
-def count_row(stretches: Stretches, first: int, last: int, counting: Counting, tally: Tally) -> Any:
+def count_row(stretches: Stretches, first: int, last: int, counting: Counting, tally: RowCounts) -> Any:
     """Count the pairs of triggers first..last-1, all of one item. List the items met in `others`; return how many.
 
     One user counts at most `cap` times for a pair: used[item] counts up from a base that rises with each user.
@@ -122,7 +122,7 @@ def count_row(stretches: Stretches, first: int, last: int, counting: Counting, t
 
 
 @kernel
-def gather(tally: Tally, first: int, end: int, own: Any, weighted: bool, scale: Array, least: float) -> Any:
+def gather(tally: RowCounts, first: int, end: int, own: Any, weighted: bool, scale: Array, least: float) -> Any:
     """Clear the counts of others[first:end], and move those items to the front of the tally. Returns how many.
 
     It leaves out `own` and, if `least` is positive, those whose amount × scale[items] is less.
@@ -142,7 +142,7 @@ def gather(tally: Tally, first: int, end: int, own: Any, weighted: bool, scale: 
 
 
 @kernel
-def _whole_row(stretches: Stretches, first: int, last: int, counting: Counting, tally: Tally) -> Any:
+def _whole_row(stretches: Stretches, first: int, last: int, counting: Counting, tally: RowCounts) -> Any:
     if first == last:
         return 0
     size, weighted = count_row(stretches, first, last, counting, tally), len(stretches.marks) > 0
@@ -150,7 +150,7 @@ def _whole_row(stretches: Stretches, first: int, last: int, counting: Counting, 
 
 
 @kernel
-def margins_of(stretches: Stretches, offsets: Array, counting: Counting, tally: Tally) -> Array:
+def margins_of(stretches: Stretches, offsets: Array, counting: Counting, tally: RowCounts) -> Array:
     """float64[items, 2]: the pair matrix's row and column sums. Triggers are grouped by item, at offsets[items + 1]."""
     sums, others, amount = np.zeros((len(offsets) - 1, 2)), tally.others, tally.amount
     for item in range(len(sums)):
@@ -161,13 +161,13 @@ def margins_of(stretches: Stretches, offsets: Array, counting: Counting, tally: 
     return sums
 
 
-def count_listed(stretches: Stretches, offsets: Array, listed: Rows, items: int) -> tuple[Array, Array]:
+def count_listed(stretches: Stretches, offsets: Array, listed: CsrMatrix, items: int) -> tuple[Array, Array]:
     """The pairs at each entry of listed[n, items], and all of each row. Triggers are grouped at offsets[n + 1]."""
     return _count_listed(stretches, offsets, listed, empty_tally(items))
 
 
 @kernel
-def _count_listed(stretches: Stretches, offsets: Array, listed: Rows, tally: Tally) -> tuple[Array, Array]:
+def _count_listed(stretches: Stretches, offsets: Array, listed: CsrMatrix, tally: RowCounts) -> tuple[Array, Array]:
     row = np.zeros(len(tally.amount))
     found, totals = np.zeros(len(listed.columns)), np.zeros(len(offsets) - 1)
     for trigger in range(len(totals)):

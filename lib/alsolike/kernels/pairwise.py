@@ -7,7 +7,7 @@ import numpy as np
 from alsolike.kernels.jit import Array, kernel
 from alsolike.kernels.lanes import LANES, add_product, dot, fetch_row, index, load, over_root, spread, store
 from alsolike.kernels.noise import Noise, draw
-from alsolike.kernels.sparse import Rows, contains
+from alsolike.kernels.sparse import CsrMatrix, contains
 
 _PAIRS_AHEAD, _NEGATIVES_AHEAD = 2, 8  # how early rows are fetched
 _DRAWN_AT_ONCE = 1024
@@ -24,12 +24,12 @@ class Pairwise(NamedTuple):
 
 
 class Bags(NamedTuple):
-    users: Rows
-    items: Rows
+    users: CsrMatrix
+    items: CsrMatrix
 
 
 @kernel
-def _pool(vectors: Array, bags: Rows, bag: int, sums: Array, row: int) -> None:
+def _pool(vectors: Array, bags: CsrMatrix, bag: int, sums: Array, row: int) -> None:
     for column in range(0, vectors.shape[1], LANES):
         pooled = spread(0)
         for entry in range(bags.offsets[bag], bags.offsets[bag + 1]):
@@ -38,7 +38,7 @@ def _pool(vectors: Array, bags: Rows, bag: int, sums: Array, row: int) -> None:
 
 
 @kernel
-def _draw_into(queue: Array, bags: Rows, noise: Noise, stream: Array) -> None:
+def _draw_into(queue: Array, bags: CsrMatrix, noise: Noise, stream: Array) -> None:
     """Fills queue[n, 2] with negatives and their first rows. In loops of their own, the cache's misses overlap."""
     for place in range(len(queue)):
         queue[place, 0] = draw(noise, index(0), stream)
@@ -48,7 +48,7 @@ def _draw_into(queue: Array, bags: Rows, noise: Noise, stream: Array) -> None:
 
 
 @kernel
-def _fetch_bag(table: Array, bags: Rows, bag: int) -> None:
+def _fetch_bag(table: Array, bags: CsrMatrix, bag: int) -> None:
     """Only its first row, the id: tokens are used often enough to stay in the cache."""
     if bags.offsets[bag] < bags.offsets[bag + 1]:
         fetch_row(table, index(bags.columns[bags.offsets[bag]]))
@@ -56,7 +56,7 @@ def _fetch_bag(table: Array, bags: Rows, bag: int) -> None:
 
 @kernel
 def _ascend(
-    vectors: Array, squares: Array, bags: Rows, bag: int, sums: Array, along: int, size: Any, loss: Pairwise
+    vectors: Array, squares: Array, bags: CsrMatrix, bag: int, sums: Array, along: int, size: Any, loss: Pairwise
 ) -> None:
     """The bag's gradient is size × sums[along]."""
     rate, shrink = spread(loss.rate), spread(-loss.regularisation)
@@ -76,7 +76,7 @@ def train_pairs(
     users: Array,
     items: Array,
     weights: Array,
-    had: Rows,
+    had: CsrMatrix,
     bags: Bags,
     noise: Noise,
     loss: Pairwise,

@@ -5,11 +5,11 @@ import numpy as np
 from alsolike.kernels.heaps import EMPTY, key_item, key_score, rank_key, replace_worst
 from alsolike.kernels.jit import Array, kernel
 from alsolike.kernels.neighbours import accumulate, most_products
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 
 @kernel
-def row_medians(rows: Rows) -> Array:
+def row_medians(rows: CsrMatrix) -> Array:
     """float64[rows], NaN for an empty one."""
     medians = np.full(len(rows.offsets) - 1, np.nan)
     for row in range(len(medians)):
@@ -19,7 +19,9 @@ def row_medians(rows: Rows) -> Array:
 
 
 @kernel
-def mean_of_nearest(own: Rows, first: int, asked: Rows, panel: Rows, norms: Array, count: int, damping: float) -> Array:
+def mean_of_nearest(
+    own: CsrMatrix, first: int, asked: CsrMatrix, panel: CsrMatrix, norms: Array, count: int, damping: float
+) -> Array:
     """For each entry of asked[rows, columns]: Σ s r / (Σ s + damping), over the `count` most similar others.
 
     own[rows, columns] are rows `first` on of a matrix R with row norms[all rows], and panel[columns, all rows] is
@@ -64,7 +66,7 @@ def _count_up_to(tree: Array, place: int) -> int:
 
 
 @kernel
-def concordance(truth: Rows, by_truth: Array, guesses: Array, by_guess: Array) -> Array:
+def concordance(truth: CsrMatrix, by_truth: Array, guesses: Array, by_guess: Array) -> Array:
     """float64[rows]: of the pairs of entries that differ in truth, the share that guesses[entries] puts in order.
 
     A tie counts half, and a row without such a pair is NaN. by_truth and by_guess sort each row's entries.

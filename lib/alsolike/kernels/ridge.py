@@ -3,12 +3,12 @@
 import numpy as np
 
 from alsolike.kernels.jit import Array, simd_kernel
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 
 @simd_kernel
 def regress_on_neighbours(
-    gram: Rows, diagonal: Array, first: int, end: int, most: int, regularisation: float
+    gram: CsrMatrix, diagonal: Array, first: int, end: int, most: int, regularisation: float
 ) -> tuple[Array, Array, Array, Array]:
     """Items first..end-1, each on the `most` first entries of its row of gram[items, items], where a gap counts as 0.
 

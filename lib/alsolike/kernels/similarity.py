@@ -6,7 +6,7 @@ import numpy as np
 
 from alsolike.kernels.heaps import EMPTY, key_score, rank_key, replace_worst
 from alsolike.kernels.jit import Array, kernel, prefetch
-from alsolike.kernels.pairs import Counting, Stretches, Tally, count_row, gather
+from alsolike.kernels.pairs import Counting, RowCounts, Stretches, count_row, gather
 
 SCALED, PROBABILITY, JACCARD, LLR = range(4)
 NO_GROUPS = np.empty(0, np.int32)
@@ -63,7 +63,7 @@ def attraction(both: float, first: float, second: float, total: float) -> float:
 
 
 @kernel
-def _admit(tally: Tally, met: int, item: int, similarity: Similarity, by_support: bool) -> int:
+def _admit(tally: RowCounts, met: int, item: int, similarity: Similarity, by_support: bool) -> int:
     """Keep the pairs that pass the support, the groups and the LLR mask at the front of the tally."""
     others, support, amount = tally.others, tally.support, tally.amount
     groups, (triggers, results, total) = similarity.groups, similarity.margins
@@ -90,7 +90,7 @@ def _admit(tally: Tally, met: int, item: int, similarity: Similarity, by_support
 
 
 @kernel
-def _offer(tally: Tally, met: int, item: int, similarity: Similarity, scale: Any, heaps: Array, row: int) -> None:
+def _offer(tally: RowCounts, met: int, item: int, similarity: Similarity, scale: Any, heaps: Array, row: int) -> None:
     others, support, amount, formula = tally.others, tally.support, tally.amount, similarity.formula
     (triggers, results, total), result_scale = similarity.margins, similarity.result_scale
     floor, too_common, shrinkage = key_score(heaps[row, 0]), np.inf, similarity.shrinkage
@@ -117,7 +117,7 @@ def _offer(tally: Tally, met: int, item: int, similarity: Similarity, scale: Any
 
 
 @kernel
-def _guess(tally: Tally, size: int, weighted: bool, scale: Array, depth: int) -> float:
+def _guess(tally: RowCounts, size: int, weighted: bool, scale: Array, depth: int) -> float:
     """From a sample of a counted row, a scaled amount that about twice `depth` of its pairs reach; or 0.
 
     Most of a long row is then turned away before it gets to the heap.
@@ -138,7 +138,7 @@ def best_pairs(
     first_item: int,
     counting: Counting,
     similarity: Similarity,
-    tally: Tally,
+    tally: RowCounts,
     heaps: Array,
 ) -> None:
     """Offer the most similar items to heaps[n, depth], for the n items from `first_item` on.

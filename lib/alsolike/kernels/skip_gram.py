@@ -11,7 +11,7 @@ import numpy as np
 from alsolike.kernels.jit import Array, kernel
 from alsolike.kernels.lanes import LANES, add_product, dot, fetch_row, index, load, spread, store, table_of
 from alsolike.kernels.noise import Noise, below, draw
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 _BATCH = 16  # more inputs at once would make an output's summed step overshoot
 _STEPS, _REACH = 1024, 8.0
@@ -100,7 +100,7 @@ def _predict(
 
 
 @kernel
-def _any_token(bags: Rows, item: int, stream: Array) -> int:
+def _any_token(bags: CsrMatrix, item: int, stream: Array) -> int:
     size = bags.offsets[item + 1] - bags.offsets[item]
     return bags.columns[bags.offsets[item] + below(stream, size)] if size else -1
 
@@ -108,8 +108,8 @@ def _any_token(bags: Rows, item: int, stream: Array) -> int:
 @kernel
 def train_windows(
     vectors: Array,
-    sequences: Rows,
-    bags: Rows,
+    sequences: CsrMatrix,
+    bags: CsrMatrix,
     noise: Noise,
     windows: Windows,
     rates: Array,

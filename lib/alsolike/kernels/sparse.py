@@ -8,7 +8,7 @@ import numpy as np
 from alsolike.kernels.jit import Array, kernel
 
 
-class Rows(NamedTuple):
+class CsrMatrix(NamedTuple):
     """Row r has columns[offsets[r]:offsets[r + 1]] and their values: int64, int32 and float32."""
 
     offsets: Array
@@ -19,25 +19,25 @@ class Rows(NamedTuple):
     def height(self) -> int:
         return len(self.offsets) - 1
 
-    def where(self, keep: Array) -> "Rows":
+    def where(self, keep: Array) -> "CsrMatrix":
         """The same rows with only the entries marked in bool[entries]."""
-        return Rows(offsets_of(keep)[self.offsets], self.columns[keep], self.values[keep])
+        return CsrMatrix(offsets_of(keep)[self.offsets], self.columns[keep], self.values[keep])
 
-    def first(self, entries: int) -> "Rows":
+    def first(self, entries: int) -> "CsrMatrix":
         return self.where(np.arange(len(self.columns)) - self.offsets[row_numbers(self.offsets)] < entries)
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array) -> "CsrMatrix":
         offsets, entries = entries_of(self.offsets, rows)
-        return Rows(offsets, self.columns[entries], self.values[entries])
+        return CsrMatrix(offsets, self.columns[entries], self.values[entries])
 
-    def moved(self, new_row: Array, height: int) -> "Rows":
+    def moved(self, new_row: Array, height: int) -> "CsrMatrix":
         """Row r becomes new_row[r], which must rise, or goes if that is -1."""
         stays = np.flatnonzero(new_row >= 0)
         lengths = np.zeros(height, np.int64)
         lengths[new_row[stays]] = np.diff(self.offsets)[stays]
         return self.take(stays)._replace(offsets=offsets_of(lengths))
 
-    def renumbered(self, new_column: Array) -> "Rows":
+    def renumbered(self, new_column: Array) -> "CsrMatrix":
         """Column c becomes new_column[c], or goes if that is -1."""
         columns = new_column[self.columns]
         rows = self._replace(columns=columns)
@@ -76,36 +76,36 @@ def positions_in(chosen: Array, size: int) -> Array:
     return positions
 
 
-def stack(parts: Sequence[Rows]) -> Rows:
-    return Rows(
+def stack(parts: Sequence[CsrMatrix]) -> CsrMatrix:
+    return CsrMatrix(
         offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
         np.concatenate([part.columns for part in parts]),
         np.concatenate([part.values for part in parts]),
     )
 
 
-def sorted_sets(rows: Array, columns: Array, height: int) -> Rows:
+def sorted_sets(rows: Array, columns: Array, height: int) -> CsrMatrix:
     """Each row's distinct columns in rising order, from (row, column) pairs. Values are 1."""
     keys = np.sort(rows.astype(np.int64) << 32 | columns)
     keys = keys[np.diff(keys, prepend=-1) != 0]
     offsets = np.searchsorted(keys, np.arange(height + 1, dtype=np.int64) << 32)
-    return Rows(offsets, keys.astype(np.int32), np.ones(len(keys), np.float32))
+    return CsrMatrix(offsets, keys.astype(np.int32), np.ones(len(keys), np.float32))
 
 
-def joined(parts: Sequence[Rows]) -> Rows:
+def joined(parts: Sequence[CsrMatrix]) -> CsrMatrix:
     """Each row's entries of the first part, then those of the second, and so on."""
     offsets, order = group(np.concatenate([row_numbers(part.offsets) for part in parts]), parts[0].height)
     stacked = stack(parts)
-    return Rows(offsets, stacked.columns[order], stacked.values[order])
+    return CsrMatrix(offsets, stacked.columns[order], stacked.values[order])
 
 
-def union(parts: Sequence[Rows]) -> Rows:
+def union(parts: Sequence[CsrMatrix]) -> CsrMatrix:
     """Of each row's columns, as in `sorted_sets`."""
     rows = np.concatenate([row_numbers(part.offsets) for part in parts])
     return sorted_sets(rows, np.concatenate([part.columns for part in parts]), parts[0].height)
 
 
-def difference(rows: Rows, sets: Rows) -> Rows:
+def difference(rows: CsrMatrix, sets: CsrMatrix) -> CsrMatrix:
     """Without the entries that `sorted_sets` of the same height have."""
     return rows.where(look_up(sets, rows, int(max(rows.columns.max(initial=0), sets.columns.max(initial=0))) + 1) == 0)
 
@@ -127,7 +127,7 @@ def group(keys: Array, groups: int) -> tuple[Array, Array]:
 
 
 @kernel
-def contains(rows: Rows, row: int, column: int) -> bool:
+def contains(rows: CsrMatrix, row: int, column: int) -> bool:
     """Whether a row with rising columns has this one."""
     low, high = rows.offsets[row], rows.offsets[row + 1]
     while low < high:
@@ -142,7 +142,7 @@ def contains(rows: Rows, row: int, column: int) -> bool:
 
 
 @kernel
-def look_up(rows: Rows, pairs: Rows, width: int) -> Array:
+def look_up(rows: CsrMatrix, pairs: CsrMatrix, width: int) -> Array:
     """The value that `rows` has at each entry of `pairs`, or 0. Both have the same height and `width` columns."""
     dense = np.zeros(width, np.float32)
     found = np.empty(len(pairs.columns), np.float32)

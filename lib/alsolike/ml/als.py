@@ -9,9 +9,9 @@ from pyspark.sql import functions as F
 from alsolike.api.dataset import read
 from alsolike.api.fitted import Fitted
 from alsolike.errors import InputError
+from alsolike.io.sources.columns import quoted, require_column
 from alsolike.ml.estimator import Fitter, RecommenderModel
 from alsolike.ml.params import param
-from alsolike.store.names import quoted, require_column
 
 
 class ALSModel(RecommenderModel):

@@ -15,15 +15,15 @@ from pyspark.sql import functions as F
 
 from alsolike.api.dataset import read
 from alsolike.api.fitted import Fitted, load
-from alsolike.data.columns import DEFAULT_KIND, ITEM, KIND, RANK, SCORE, USER, VALUE, kind_name
+from alsolike.config.config import Config
+from alsolike.dataset.columns import DEFAULT_KIND, ITEM, KIND, RANK, SCORE, USER, VALUE, kind_name
 from alsolike.engine import codec
 from alsolike.errors import InputError
+from alsolike.io.sources.columns import quoted
+from alsolike.io.sources.events import EventSource
 from alsolike.ml.params import Keyed, declare, docs_of, docs_of_all, param
 from alsolike.models.base import MODELS
-from alsolike.pipeline.work import Task
 from alsolike.settings import as_list, meanings
-from alsolike.store.events import EventSource
-from alsolike.store.names import quoted
 
 LIST_RANK = "list_rank"
 
@@ -168,8 +168,8 @@ def _in_params_words(message: str) -> str:
 
 declare(
     RecommenderModel,
-    docs_of(Task, ["target"]) | {name: meanings(EventSource)[_COLUMNS[name]] for name in ("eventCol", "ratingCol")},
+    docs_of(Config, ["target"]) | {name: meanings(EventSource)[_COLUMNS[name]] for name in ("eventCol", "ratingCol")},
 )
 _of_events = docs_of(EventSource, [*_COLUMNS.values(), "lookback", "time_format"])
 declare(Recommender, {name: _of_events.pop(key) for name, key in _COLUMNS.items()} | _of_events)
-declare(Recommender, docs_of(Task, ["model", "fallback", *_OF_THE_LOG]) | _OF_MODELS)
+declare(Recommender, docs_of(Config, ["model", "fallback", *_OF_THE_LOG]) | _OF_MODELS)

@@ -9,17 +9,17 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from alsolike.data.block import Block
-from alsolike.data.cleaned import Events
-from alsolike.data.columns import ITEM, KIND, TIME, UNDATED, USER, VALUE
-from alsolike.data.id_columns import as_id_text
-from alsolike.data.packing import build_log
+from alsolike.dataset.block import Block
+from alsolike.dataset.cleaned import Events
+from alsolike.dataset.columns import ITEM, KIND, TIME, UNDATED, USER, VALUE
+from alsolike.dataset.packing import build_log
 from alsolike.engine import codec
 from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.errors import InputError, suggest
+from alsolike.io.sources.columns import find_column, quoted, require_column
+from alsolike.io.sources.id_columns import as_id_text
 from alsolike.ml.estimator import LIST_RANK
 from alsolike.ml.params import Keyed, param
-from alsolike.store.names import find_column, quoted, require_column
 
 _METRICS: dict[str, Any] = {
     "ndcg": "ndcgAtK",

@@ -2,30 +2,26 @@ import logging
 from typing import ClassVar, Literal, Self
 
 import numpy as np
-import pyarrow as pa
 from pydantic import Field, model_validator
 
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band, Ranges, transposed, user_bands
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import Ranges, RowBlock, transposed, user_row_blocks
 from alsolike.engine.blas import one_thread
-from alsolike.engine.checkpoints import enable_checkpoints
-from alsolike.engine.on_spark import on_spark
 from alsolike.engine.shards import Shards, Shared
 from alsolike.errors import InputError
 from alsolike.kernels.hashing import hashed_vectors
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import eigenbasis, gram_of, improve
-from alsolike.kernels.sparse import offsets_of, positions_in, row_numbers
+from alsolike.kernels.sparse import offsets_of, positions_in
 from alsolike.models.base import Model
-from alsolike.models.space import Range, Space
+from alsolike.models.space import Range, SearchSpace
 from alsolike.scoring.factors import Factors, LeastSquares, confidences
+from alsolike.scoring.goal import Goal
 
 logger = logging.getLogger(__name__)
 
-_MOST_UNCUT_ITERATIONS = 10
 
-Part = tuple[Array, Array]
+SolvedRows = tuple[Array, Array]
 """Some rows' vectors, and their Gram matrix."""
 
 
@@ -48,12 +44,13 @@ class Als(Model):
     seed: int = Field(0, ge=0, lt=2**31)
     """Decides the initial vectors."""
     warm_start: bool = False
-    """Whether `train` starts from the last stored model's vectors, so that fewer `iterations` do."""
+    """Whether to start from the last stored model's vectors, so that fewer `iterations` do. From Python, those of
+    `fit(previous=...)`."""
 
     _earlier: Factors | None = None
 
     half_life_in_horizons: ClassVar[float | None] = 2
-    tunable: ClassVar[Space] = {
+    tunable: ClassVar[SearchSpace] = {
         "rank": [16, 32, 64, 128],
         "alpha": Range(low=1.0, high=100.0),
         "regularisation": Range(low=0.01, high=3.0),
@@ -97,16 +94,18 @@ class Als(Model):
             nothing = np.zeros((1, self.rank), np.float32)
             return Factors.of(items, nothing[:0], weigher, LeastSquares(nothing[0], alpha, self.regularisation))
         column_of = log.blocks.share(positions_in(items, log.item_count))
-        by_user = user_bands(log, lambda block: weigher.signed_histories(block).renumbered(column_of.value))
+        by_user = user_row_blocks(log, lambda block: weigher.signed_histories(block).renumbered(column_of.value))
         if self.solver == "mllib":
-            parts = self._solve_with_mllib(by_user, len(items))
+            from alsolike.models.spark.mllib import item_vectors
+
+            parts = [(vectors := item_vectors(self, by_user, len(items)), gram_of(vectors))]
         else:
-            by_user = by_user.map(lambda band: Band(band.first, confidences(band.rows, alpha)))
+            by_user = by_user.map(lambda row_block: RowBlock(row_block.first, confidences(row_block.rows, alpha)))
             parts = self._alternate(by_user.keep(), log, items)
         vectors, _, spectrum = _rotated(parts)
         return Factors.of(items, vectors, weigher, LeastSquares(spectrum, self.alpha, self.regularisation))
 
-    def _alternate(self, by_user: Shards[Band], log: Log, items: Array) -> list[Part]:
+    def _alternate(self, by_user: Shards[RowBlock], log: Log, items: Array) -> list[SolvedRows]:
         ranges = Ranges.balanced(log.summary.item_events[items], len(log.summary.block_users))
         by_item = transposed(by_user, ranges).keep()
         initial = hashed_vectors(log.catalogue.ids.hashes[items], self.rank, self.seed)
@@ -117,53 +116,33 @@ class Als(Model):
         parts, previous = [(initial, gram_of(initial))], None
         del initial
         for iteration in range(1, self.iterations + 1):
-            for bands in (by_user, by_item):
-                parts, previous = self._solve(bands, parts, previous)
+            for row_blocks in (by_user, by_item):
+                parts, previous = self._solve(row_blocks, parts, previous)
             logger.info("ALS iteration %d of %d", iteration, self.iterations)
         return parts
 
     def _solve(
-        self, bands: Shards[Band], other_side: list[Part], previous: Shared[Array] | None
-    ) -> tuple[list[Part], Shared[Array]]:
+        self, row_blocks: Shards[RowBlock], other_side: list[SolvedRows], previous: Shared[Array] | None
+    ) -> tuple[list[SolvedRows], Shared[Array]]:
         """This side's vectors, starting from `previous`, and the other side's as the next step's start."""
         vectors, rotation, spectrum = _rotated(other_side)
-        fixed = bands.share(vectors)
+        fixed = row_blocks.share(vectors)
         del vectors
         rank, regularisation, steps = self.rank, self.regularisation, self.steps  # tasks must not carry `_earlier`
 
-        def solve(band: Band) -> Part:
+        def solve(row_block: RowBlock) -> SolvedRows:
             if previous is None:
-                solutions = np.zeros((band.rows.height, rank), np.float32)
+                solutions = np.zeros((row_block.rows.height, rank), np.float32)
             else:
                 with one_thread():
-                    solutions = previous.value[band.first : band.first + band.rows.height] @ rotation
-            improve(solutions, band.rows, fixed.value, spectrum, regularisation, steps)
+                    solutions = previous.value[row_block.first : row_block.first + row_block.rows.height] @ rotation
+            improve(solutions, row_block.rows, fixed.value, spectrum, regularisation, steps)
             return solutions, gram_of(solutions)
 
-        return bands.map(solve).collect(), fixed
-
-    def _solve_with_mllib(self, by_user: Shards[Band], items: int) -> list[Part]:
-        from pyspark.ml.recommendation import ALS  # slow to import, and every worker imports this file
-
-        def entries(band: Band) -> pa.RecordBatch:
-            users = row_numbers(band.rows.offsets) + np.int32(band.first)
-            return pa.record_batch([users, band.rows.columns, band.rows.values], ["user", "item", "rating"])
-
-        if not enable_checkpoints(on_spark(by_user).spark) and self.iterations > _MOST_UNCUT_ITERATIONS:
-            raise InputError(
-                f"On a cluster, over {_MOST_UNCUT_ITERATIONS} iterations of `solver: mllib` need checkpoints. Call "
-                "spark.sparkContext.setCheckpointDir with a folder that all executors see."
-            )
-        solver = ALS(rank=self.rank, maxIter=self.iterations, regParam=self.regularisation, seed=self.seed)
-        solver.setParams(implicitPrefs=True, alpha=self.alpha, checkpointInterval=5)
-        fitted = solver.fit(on_spark(by_user).to_frame(entries, "user int, item int, rating float"))
-        found = fitted.itemFactors.toArrow()
-        vectors = np.zeros((items, self.rank), np.float32)
-        vectors[found["id"].to_numpy()] = found["features"].combine_chunks().flatten().to_numpy().reshape(-1, self.rank)
-        return [(vectors, gram_of(vectors))]
+        return row_blocks.map(solve).collect(), fixed
 
 
-def _rotated(parts: list[Part]) -> tuple[Array, Array, Array]:
+def _rotated(parts: list[SolvedRows]) -> tuple[Array, Array, Array]:
     """The vectors, joined and turned so that their Gram matrix is diagonal; the rotation; and that diagonal."""
     gram = sum(gram for _, gram in parts)
     if not np.isfinite(gram).all():

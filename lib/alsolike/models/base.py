@@ -1,17 +1,19 @@
 """A model is its settings and a way to fit them."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from importlib.metadata import entry_points
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BeforeValidator, Field, SerializeAsAny
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_serializer
 
-from alsolike.data.confidence import Confidence, Weigher
-from alsolike.data.goal import Goal, check_confidence, check_kinds_count
-from alsolike.data.log import Log
+from alsolike.dataset.confidence import Confidence, Weigher
+from alsolike.dataset.log import Log
 from alsolike.errors import suggest
-from alsolike.models.space import Range, Space
+from alsolike.models.space import Range, SearchSpace
+from alsolike.scoring.goal import Goal, check_confidence, check_kinds_count
 from alsolike.scoring.rules import PINNED
 from alsolike.scoring.scorer import Scorer
 from alsolike.settings import Settings
@@ -20,11 +22,15 @@ Typed = TypeVar("Typed", bound=Settings)
 
 MODELS: "dict[str, type[Model]]" = {}
 """By `type`. A subclass enters itself."""
+ENTRY_POINTS = "alsolike.models"
+_PLUGGED_IN: "dict[type[Model], str]" = {}
+"""The names by which configs have found users' own models."""
 
 
 class Model(Settings, ABC):
     type: str
-    """Which model this is."""
+    """Which model this is: one of those below, an import path such as `my_package.models:Favourites`, or the name of
+    an entry point in the group `alsolike.models`."""
     name: str | None = Field(None, min_length=1, max_length=100)
     """Its label in `source` and in metrics. Defaults to the type."""
     confidence: Confidence = Confidence()
@@ -36,7 +42,7 @@ class Model(Settings, ABC):
     """What `confidence.half_life: auto` is for this model. With None, events do not age."""
     weight_of_other_kinds: ClassVar[float] = 0.5
     """The default weight of an event that is not a target."""
-    tunable: ClassVar[Space] = {}
+    tunable: ClassVar[SearchSpace] = {}
     """What `tune` tries for the model's own keys."""
 
     @classmethod
@@ -46,6 +52,11 @@ class Model(Settings, ABC):
             if (taken.__module__, taken.__name__) != (cls.__module__, cls.__name__):  # a notebook's cell may run again
                 raise TypeError(f"{cls.__name__} needs a `type` of its own: {field.default!r} is {taken.__name__}'s.")
             MODELS[field.default] = cls
+
+    @field_serializer("type")
+    def _as_a_config_names_it(self, name: str) -> str:
+        """So that what `tune` writes loads in another process."""
+        return _PLUGGED_IN.get(self.__class__, name)
 
     @abstractmethod
     def fit(self, log: Log, goal: Goal) -> Scorer:
@@ -60,13 +71,13 @@ class Model(Settings, ABC):
     def check_size(self, log: Log, goal: Goal) -> None:
         """Refuse a fitted model that the driver and every worker could not hold."""
 
-    def search_space(self, log: Log, goal: Goal) -> Space:
+    def search_space(self, log: Log, goal: Goal) -> SearchSpace:
         """What `tune` tries by default: the model's own keys, its half-life, and the weights of other kinds."""
         shortest = max(goal.horizon / 4, timedelta(seconds=1))
         space = self.tunable | {"confidence.half_life": Range(low=shortest, high=64 * goal.horizon)}
         return {f"model.{key}": tried for key, tried in space.items()} | self.weights_of_kinds(log, goal)
 
-    def weights_of_kinds(self, log: Log, goal: Goal) -> Space:
+    def weights_of_kinds(self, log: Log, goal: Goal) -> SearchSpace:
         others = [kind for kind in goal.other_kinds(log) if "." not in kind]
         return {f"model.confidence.weights.{kind}": Range(low=0.01, high=2.0) for kind in others}
 
@@ -116,7 +127,27 @@ def of_type(given: Any, classes: Mapping[str, type[Typed]], noun: str) -> Typed:
 
 
 def _choose(given: Any) -> Model:
-    return given if isinstance(given, Model) else of_type(given, MODELS, "model")
+    if isinstance(given, Model):
+        return given
+    settings = given if isinstance(given, dict) else {"type": given}
+    if (name := str(settings.get("type"))) not in MODELS and (own := _plugged_in(name)):
+        return own.model_validate(settings | {"type": own.model_fields["type"].default})
+    return of_type(settings, MODELS, "model")
+
+
+def _plugged_in(name: str) -> type[Model] | None:
+    """The class that an import path such as `my_package.models:Favourites` names, or an entry point."""
+    paths = [name] if ":" in name else [point.value for point in entry_points(group=ENTRY_POINTS, name=name)]
+    if not paths:
+        return None
+    try:
+        found = pkgutil.resolve_name(paths[0])
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"the model {name!r} cannot be imported: {error}. Install its package.") from None
+    if not (isinstance(found, type) and issubclass(found, Model)) or found.model_fields["type"].is_required():
+        raise ValueError(f"{name!r} is not a subclass of alsolike.extending.Model with a `type` of its own.")
+    _PLUGGED_IN[found] = name
+    return found
 
 
 AnyModel = Annotated[SerializeAsAny[Model], BeforeValidator(_choose)]

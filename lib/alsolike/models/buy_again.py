@@ -1,11 +1,11 @@
 from typing import ClassVar, Literal
 
 from alsolike import clock
-from alsolike.data.goal import Goal
-from alsolike.data.item_facts import usual_intervals
-from alsolike.data.log import Log
+from alsolike.dataset.item_facts import usual_intervals
+from alsolike.dataset.log import Log
 from alsolike.models.base import Model
-from alsolike.models.space import Space
+from alsolike.models.space import SearchSpace
+from alsolike.scoring.goal import Goal
 from alsolike.scoring.lists import OwnList
 
 
@@ -18,7 +18,7 @@ class BuyAgain(Model):
 
     half_life_in_horizons: ClassVar[float | None] = 8
     weight_of_other_kinds: ClassVar[float] = 0.1
-    tunable: ClassVar[Space] = {"intervals": [True, False]}
+    tunable: ClassVar[SearchSpace] = {"intervals": [True, False]}
 
     def fit(self, log: Log, goal: Goal) -> OwnList:
         intervals = usual_intervals(log, goal.targets) if self.intervals else None

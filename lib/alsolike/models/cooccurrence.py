@@ -6,21 +6,21 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from alsolike import clock
-from alsolike.data.block import Block
-from alsolike.data.confidence import HalfLife, Kind, Weigher
-from alsolike.data.goal import Goal, check_dated, check_kinds_count, check_kinds_occur
-from alsolike.data.log import Log
-from alsolike.data.names import require_name
-from alsolike.data.pair_counts import most_similar, pair_margins, set_margins
-from alsolike.data.scopes import Kinds, Pairing, Scope
-from alsolike.data.traits import column_of, group_numbers
+from alsolike.cooccurrence.pair_counts import most_similar, pair_margins, set_margins
+from alsolike.cooccurrence.scopes import Kinds, Pairing, Scope
+from alsolike.cooccurrence.term_weights import TermWeights
+from alsolike.dataset.attribute_encoding import column_of, group_numbers
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import HalfLife, Kind, Weigher
+from alsolike.dataset.log import Log
+from alsolike.dataset.names import require_name
 from alsolike.kernels import similarity as formulas
 from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import UNCAPPED, Counting
 from alsolike.kernels.similarity import Margins, Similarity
 from alsolike.models.neighbour_model import Link, NeighbourModel
-from alsolike.models.space import Range, Space
-from alsolike.models.term_weights import TermWeights
+from alsolike.models.space import Range, SearchSpace
+from alsolike.scoring.goal import Goal, check_dated, check_kinds_count, check_kinds_occur
 from alsolike.settings import OneOrMore, Settings
 
 _FORMULAS = {"probability": formulas.PROBABILITY, "jaccard": formulas.JACCARD, "llr": formulas.LLR}
@@ -68,7 +68,7 @@ class Cooccurrence(Scope, NeighbourModel):
     per_user: int | None = Field(3, ge=1, le=1_000_000)
     """The most that one user adds to a pair's count, so that no single account can make it strong. Null: no cap."""
 
-    tunable: ClassVar[Space] = {
+    tunable: ClassVar[SearchSpace] = {
         "window": Range(low=1, high=30),
         "similarity": ["llr", "cosine", "bm25", "probability"],
         "neighbours": Range(low=20, high=300),
@@ -150,10 +150,10 @@ class Cooccurrence(Scope, NeighbourModel):
             return terms.of(block) if terms else by_age if decays else None
 
         similarity = self._similarity(log, margins, scales[0] * weight, scales[1])
-        bands = most_similar(
+        row_blocks = most_similar(
             log, lambda block: pairing(block).stretches(weigh(block)), counting, similarity, self.neighbours
         )
-        return Link(weigher.only(triggers), bands)
+        return Link(weigher.only(triggers), row_blocks)
 
     def _similarity(self, log: Log, margins: Margins, *scales: Array) -> Similarity:
         similarity = Similarity(

@@ -4,21 +4,21 @@ import numpy as np
 import scipy
 from pydantic import Field
 
-from alsolike.data.block import Block
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band, Ranges
-from alsolike.data.pair_counts import most_similar, set_margins
-from alsolike.data.scopes import Pairing, Scope
+from alsolike.cooccurrence.pair_counts import most_similar, set_margins
+from alsolike.cooccurrence.scopes import Pairing, Scope
+from alsolike.dataset.block import Block
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import Ranges, RowBlock
 from alsolike.engine.blas import one_thread
 from alsolike.engine.shards import Shards
 from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import Counting
 from alsolike.kernels.ridge import regress_on_neighbours
 from alsolike.kernels.similarity import SCALED, Similarity
-from alsolike.kernels.sparse import Rows, offsets_of, positions_in, row_numbers, stack
+from alsolike.kernels.sparse import CsrMatrix, offsets_of, positions_in, row_numbers, stack
 from alsolike.models.neighbour_model import Link, NeighbourModel
-from alsolike.models.space import Range, Space
+from alsolike.models.space import Range, SearchSpace
+from alsolike.scoring.goal import Goal
 from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR
 
 _COUNTS_PER_NEIGHBOUR = 3
@@ -35,7 +35,7 @@ class Ease(NeighbourModel):
     longest: int = Field(5000, ge=2, le=100_000)
     """How many of a user's latest distinct items pair."""
 
-    tunable: ClassVar[Space] = {"regularisation": Range(low=5.0, high=5000.0), "history": Range(low=3, high=300)}
+    tunable: ClassVar[SearchSpace] = {"regularisation": Range(low=5.0, high=5000.0), "history": Range(low=3, high=300)}
 
     def check(self, log: Log, goal: Goal) -> None:
         super().check(log, goal)
@@ -63,20 +63,22 @@ class Ease(NeighbourModel):
         scale = np.ones(len(users)) if exact else (users + self.regularisation) ** -0.5
         similarity = Similarity(SCALED, margins, np.ones(len(users), np.float32), scale.astype(np.float32))
         depth = int(np.count_nonzero(users)) + 1 if exact else self._counted
-        bands = most_similar(log, lambda block: pairing(block).stretches(), Counting(), similarity, depth).collect()
-        gram = stack([band.rows for band in bands])
-        del bands
+        row_blocks = most_similar(
+            log, lambda block: pairing(block).stretches(), Counting(), similarity, depth
+        ).collect()
+        gram = stack([row_block.rows for row_block in row_blocks])
+        del row_blocks
         np.round(gram.values / similarity.result_scale[gram.columns], out=gram.values)
         if not exact:
             return [Link(weigher, self._by_neighbours(log, gram, users))]
         table = log.blocks.share(self._closed_form(gram, users))
 
-        def band(number: int) -> Band:
-            return Band(ranges.bounds(number)[0], table.value.take(np.arange(*ranges.bounds(number))))
+        def row_block(number: int) -> RowBlock:
+            return RowBlock(ranges.bounds(number)[0], table.value.take(np.arange(*ranges.bounds(number))))
 
-        return [Link(weigher, ranges.each(log).map(band))]
+        return [Link(weigher, ranges.each(log).map(row_block))]
 
-    def _closed_form(self, gram: Rows, users: Array) -> Rows:
+    def _closed_form(self, gram: CsrMatrix, users: Array) -> CsrMatrix:
         """P = (XᵀX + λI)⁻¹ and Wij = -Pij / Pjj, cut to each row's largest weights of either sign."""
         items = np.flatnonzero(users)
         place, kept = positions_in(items, len(users)), min(self.neighbours, max(len(items) - 1, 0))
@@ -91,25 +93,25 @@ class Ease(NeighbourModel):
                 weights = (-np.r_[upper[:row, row], 0, upper[row, row + 1 :]] / np.diag(upper)).astype(np.float32)
                 best = np.argpartition(-np.abs(weights), kept - 1)[:kept]
                 columns[row], values[row] = items[best], weights[best]
-        table = Rows(offsets_of((users > 0) * kept), columns.ravel(), values.ravel())
+        table = CsrMatrix(offsets_of((users > 0) * kept), columns.ravel(), values.ravel())
         return table.where(table.values != 0)
 
-    def _by_neighbours(self, log: Log, gram: Rows, users: Array) -> Shards[Band]:
+    def _by_neighbours(self, log: Log, gram: CsrMatrix, users: Array) -> Shards[RowBlock]:
         """Item i's coefficient on j is -Pij / Pii, and its residual is 1 / Pii, which gives Wij."""
         ranges, shared = Ranges.of_items(log), log.blocks.share((gram, users))
         most = min(self.neighbours, log.item_count)
 
-        def regress(number: int) -> tuple[Band, Array]:
+        def regress(number: int) -> tuple[RowBlock, Array]:
             first, end = ranges.bounds(number)
             *rows, residuals = regress_on_neighbours(*shared.value, first, end, most, float(self.regularisation))
-            return Band(first, Rows(*rows)), residuals
+            return RowBlock(first, CsrMatrix(*rows)), residuals
 
         regressions = ranges.each(log).map(regress).keep()
         residuals = log.blocks.share(np.concatenate(regressions.map(lambda pair: pair[1]).collect()))
 
-        def weights(pair: tuple[Band, Array]) -> Band:
+        def weights(pair: tuple[RowBlock, Array]) -> RowBlock:
             (first, rows), own = pair
             ratios = residuals.value[rows.columns] / own[row_numbers(rows.offsets)]
-            return Band(first, rows._replace(values=(rows.values * ratios).astype(np.float32)))
+            return RowBlock(first, rows._replace(values=(rows.values * ratios).astype(np.float32)))
 
         return regressions.map(weights)

@@ -7,15 +7,15 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.confidence import Weigher
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.data.vocabulary import Vocabulary
+from alsolike.dataset.confidence import Weigher
+from alsolike.dataset.log import Log
+from alsolike.dataset.vocabulary import Vocabulary
 from alsolike.engine.codec import packable
 from alsolike.kernels.jit import Array
 from alsolike.kernels.noise import Noise
 from alsolike.models.base import Model
 from alsolike.models.sgd import Trainer
+from alsolike.scoring.goal import Goal
 
 packable("noise")(Noise)
 

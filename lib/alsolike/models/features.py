@@ -6,35 +6,35 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from alsolike.data.block import Block
-from alsolike.data.confidence import Weigher
-from alsolike.data.goal import Goal
-from alsolike.data.ids import Ids
-from alsolike.data.log import Log
-from alsolike.data.names import require_name
-from alsolike.data.vocabulary import Metadata, Vocabulary
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import Weigher
+from alsolike.dataset.ids import Ids
+from alsolike.dataset.log import Log
+from alsolike.dataset.names import require_name
+from alsolike.dataset.vocabulary import Metadata, Vocabulary
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import shares
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, positions_in, row_numbers, sorted_sets
+from alsolike.kernels.sparse import CsrMatrix, positions_in, row_numbers, sorted_sets
 from alsolike.models.embedding import EmbeddingModel
+from alsolike.scoring.goal import Goal
 from alsolike.settings import OneOrMore
 
 
 @dataclass(frozen=True)
-class Side:
-    bags: Rows
+class FeatureSide:
+    bags: CsrMatrix
     """Each user's or item's features, whose weights add up to 1. Ids are numbered first, then tokens."""
     hashes: Array
     """Of each feature."""
     vocabulary: Vocabulary
 
     @staticmethod
-    def of(ids: Ids, with_id: Array, vocabulary: Vocabulary, tokens: Rows) -> "Side":
+    def of(ids: Ids, with_id: Array, vocabulary: Vocabulary, tokens: CsrMatrix) -> "FeatureSide":
         """`with_id` are the rising numbers of those whose id is a feature."""
         rows, columns = row_numbers(tokens.offsets), tokens.columns + len(with_id)
         bags = sorted_sets(np.r_[with_id, rows], np.r_[np.arange(len(with_id)), columns], len(ids))
-        return Side(shares(bags), np.r_[ids.hashes[with_id], ~vocabulary.names.hashes], vocabulary)
+        return FeatureSide(shares(bags), np.r_[ids.hashes[with_id], ~vocabulary.names.hashes], vocabulary)
 
     @property
     def tokens(self) -> slice:
@@ -43,8 +43,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Sides:
-    users: Side
-    items: Side
+    users: FeatureSide
+    items: FeatureSide
     user_hashes: Array
     active: Array
     """The rising numbers of the items with events."""
@@ -77,7 +77,7 @@ class FeatureModel(Metadata, EmbeddingModel):
         vocabulary = self.vocabulary(catalogue.attributes, self.columns(catalogue.names, self.label), counts > 0)
         tokens = vocabulary.bags(catalogue.attributes, log.item_count)
         tokens = tokens.where(log.known_items[row_numbers(tokens.offsets)])
-        items = Side.of(catalogue.ids, active if self.item_ids else active[:0], vocabulary, tokens)
+        items = FeatureSide.of(catalogue.ids, active if self.item_ids else active[:0], vocabulary, tokens)
 
         def described(block: Block) -> tuple[Ids, pa.Table | None]:
             return block.users, block.attributes.select(columns) if columns and block.attributes is not None else None
@@ -85,7 +85,7 @@ class FeatureModel(Metadata, EmbeddingModel):
         parts, tables = zip(*log.blocks.map(described).collect(), strict=True)
         ids, table = Ids.join(parts), pa.concat_tables(tables) if columns else None
         vocabulary = self.vocabulary(table, columns, np.ones(len(ids), bool))
-        users = Side.of(ids, np.arange(len(ids) * self.user_ids), vocabulary, vocabulary.bags(table, len(ids)))
+        users = FeatureSide.of(ids, np.arange(len(ids) * self.user_ids), vocabulary, vocabulary.bags(table, len(ids)))
         return Sides(users, items, ids.hashes, active, counts[active])
 
     def _user_columns(self, log: Log) -> list[str]:
@@ -93,8 +93,8 @@ class FeatureModel(Metadata, EmbeddingModel):
         return list(dict.fromkeys(require_name(names, name, "users", key) for name in self.user_attributes))
 
 
-def liked(block: Block, weigher: Weigher, active: Array) -> Rows:
+def liked(block: Block, weigher: Weigher, active: Array) -> CsrMatrix:
     """Each user's rising positions in `active`, with their weights."""
     rows = weigher.histories(block).renumbered(positions_in(active, block.item_count))
     order = np.argsort(row_numbers(rows.offsets).astype(np.int64) << 32 | rows.columns)
-    return Rows(rows.offsets, rows.columns[order], rows.values[order])
+    return CsrMatrix(rows.offsets, rows.columns[order], rows.values[order])

@@ -3,9 +3,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import RowBlock
 from alsolike.kernels.dot_products import weighted_sums
 from alsolike.kernels.hashing import hashed_vectors
 from alsolike.kernels.jit import Array
@@ -16,7 +15,8 @@ from alsolike.kernels.sparse import row_numbers
 from alsolike.models.embedding import Embedding, SgdModel
 from alsolike.models.features import FeatureModel, Sides, liked
 from alsolike.models.sgd import Round, partitioned
-from alsolike.models.space import Range, Space
+from alsolike.models.space import Range, SearchSpace
+from alsolike.scoring.goal import Goal
 from alsolike.scoring.pooled import KnownUsers, MeanOfItems, PooledFactors, with_column
 
 
@@ -36,7 +36,7 @@ class Hybrid(FeatureModel, SgdModel):
     """How much each step shrinks the vectors that it changes."""
 
     merges_per_partition: ClassVar[float] = 0.5
-    tunable: ClassVar[Space] = {
+    tunable: ClassVar[SearchSpace] = {
         "rank": [15, 31, 63],
         "loss": ["warp", "bpr"],
         "learning_rate": Range(low=0.01, high=0.2),
@@ -78,13 +78,13 @@ class Hybrid(FeatureModel, SgdModel):
             table, _ = self.trainer(log, sides.counts.sum()).train(parts, [table, squares], common, self._step)
         return sides, table[:split, : self.rank], table[split:, : self.rank + 1]
 
-    def _step(self, tables: list[Array], band: Band, common: Any, each: Round) -> None:
-        (users, items, noise), had = common, band.rows
-        order = np.random.default_rng(each.stream(band, whole_epoch=True)).permutation(len(had.columns))
+    def _step(self, tables: list[Array], row_block: RowBlock, common: Any, each: Round) -> None:
+        (users, items, noise), had = common, row_block.rows
+        order = np.random.default_rng(each.stream(row_block, whole_epoch=True)).permutation(len(had.columns))
         order = order[slice(*each.share(len(order)))]
         pairs = [column.take(order) for column in (row_numbers(had.offsets), had.columns, had.values)]
-        bags = Bags(users._replace(offsets=users.offsets[band.first :]), items)
+        bags = Bags(users._replace(offsets=users.offsets[row_block.first :]), items)
         loss = Pairwise(
             self.loss == "warp", self.draws, float(self.learning_rate), float(self.regularisation), self.rank
         )
-        train_pairs(tables[0], tables[1], pairs[0], pairs[1], pairs[2], had, bags, noise, loss, each.stream(band))
+        train_pairs(tables[0], tables[1], pairs[0], pairs[1], pairs[2], had, bags, noise, loss, each.stream(row_block))

@@ -3,19 +3,19 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from alsolike.data.confidence import Weigher
-from alsolike.data.goal import Goal
-from alsolike.data.limits import Limits
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band
-from alsolike.data.ratings import Layout, RatingMatrix, Side, rated_blocks, rating_range
+from alsolike.dataset.confidence import Weigher
+from alsolike.dataset.limits import Limits
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import RowBlock
+from alsolike.dataset.ratings import Layout, RatingMatrix, RatingSide, rated_blocks, rating_range
 from alsolike.engine.shards import Shared
 from alsolike.kernels.hashing import hashed_vectors
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import Ridge
 from alsolike.models.base import Model
-from alsolike.models.space import Range, Space
+from alsolike.models.space import Range, SearchSpace
 from alsolike.scoring.factors import Factors
+from alsolike.scoring.goal import Goal
 from alsolike.scoring.rated_factors import ITEM_OFFSET, OFFSETS, USER_OFFSET, RatedFactors, RatingStep
 from alsolike.settings import Settings
 
@@ -56,9 +56,9 @@ class Factorisation(Offsets):
         items[:, USER_OFFSET], items[:, ITEM_OFFSET] = 1, 0
         shared_users = None
         for _ in range(self.iterations):
-            shared_items, step = ratings.users.bands.share(items), self.step(ratings, USER_OFFSET, items)
+            shared_items, step = ratings.users.row_blocks.share(items), self.step(ratings, USER_OFFSET, items)
             users = self._solve_side(ratings.users, step, shared_items, shared_users)
-            shared_users, step = ratings.users.bands.share(users), self.step(ratings, ITEM_OFFSET, users)
+            shared_users, step = ratings.users.row_blocks.share(users), self.step(ratings, ITEM_OFFSET, users)
             items = self._solve_side(ratings.items, step, shared_users, shared_items)
         return users, items
 
@@ -71,12 +71,14 @@ class Factorisation(Offsets):
         per_rating = np.r_[np.zeros(OFFSETS), [self.regularisation_per_rating] * self.rank]
         return RatingStep(ratings.mean, ratings.spread, Ridge(fixed.astype(np.float32), per_rating, stiffness))
 
-    def _solve_side(self, side: Side, step: RatingStep, others: Shared[Array], start: Shared[Array] | None) -> Array:
-        def solve(band: Band) -> Array:
-            solutions = np.zeros((band.rows.height, self.rank + OFFSETS), np.float32)
+    def _solve_side(
+        self, side: RatingSide, step: RatingStep, others: Shared[Array], start: Shared[Array] | None
+    ) -> Array:
+        def solve(row_block: RowBlock) -> Array:
+            solutions = np.zeros((row_block.rows.height, self.rank + OFFSETS), np.float32)
             if start is not None:
-                solutions[:] = start.value[band.first : band.first + band.rows.height]
-            step.improve(solutions, band.rows, others.value, self.steps)
+                solutions[:] = start.value[row_block.first : row_block.first + row_block.rows.height]
+            step.improve(solutions, row_block.rows, others.value, self.steps)
             return solutions
 
         return side.per_row(solve)
@@ -87,7 +89,7 @@ class Mf(Factorisation, Model):
 
     type: Literal["mf"] = "mf"
 
-    tunable: ClassVar[Space] = {
+    tunable: ClassVar[SearchSpace] = {
         "rank": [14, 30, 62],
         "regularisation": Range(low=1.0, high=50.0),
         "item_regularisation": Range(low=1.0, high=1000.0),
@@ -105,11 +107,11 @@ class Mf(Factorisation, Model):
     def check_size(self, log: Log, goal: Goal) -> None:
         self.check_vectors(log.summary.users, log.item_count, goal.limits)
 
-    def search_space(self, log: Log, goal: Goal) -> Space:
+    def search_space(self, log: Log, goal: Goal) -> SearchSpace:
         return {f"model.{key}": tried for key, tried in self.tunable.items()}
 
     def fit(self, log: Log, goal: Goal) -> RatedFactors:
-        ratings = RatingMatrix.of(log, rated_blocks(log, goal.targets).map(Layout.of(log).band).keep())
+        ratings = RatingMatrix.of(log, rated_blocks(log, goal.targets).map(Layout.of(log).row_block).keep())
         _, vectors = self.solve(ratings)
         items, weigher = np.flatnonzero(ratings.item_counts), Weigher(dict.fromkeys(goal.targets, 1), 0, "ignore", None)
         fold_in = self.step(ratings, USER_OFFSET, vectors)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.confidence import Weigher
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band
+from alsolike.dataset.confidence import Weigher
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import RowBlock
 from alsolike.engine.shards import Shards
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import offsets_of, stack
 from alsolike.models.base import Model
+from alsolike.scoring.goal import Goal
 from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR, Neighbours
 
 
@@ -22,7 +22,7 @@ class Link(NamedTuple):
     """The events that trigger, and their items' neighbours in one band for each of `Ranges.of_items`."""
 
     weigher: Weigher
-    bands: Shards[Band]
+    row_blocks: Shards[RowBlock]
 
 
 class NeighbourModel(Model):
@@ -48,13 +48,15 @@ class NeighbourModel(Model):
 
     def fit(self, log: Log, goal: Goal) -> Neighbours:
         links = self.links(log, goal)
-        return self.scorer([link.weigher for link in links], [link.bands.collect() for link in links], log.item_count)
+        return self.scorer(
+            [link.weigher for link in links], [link.row_blocks.collect() for link in links], log.item_count
+        )
 
-    def scorer(self, weighers: list[Weigher], bands: Sequence[Sequence[Band]], item_count: int) -> Neighbours:
+    def scorer(self, weighers: list[Weigher], row_blocks: Sequence[Sequence[RowBlock]], item_count: int) -> Neighbours:
         """From some or all of each link's bands, in order."""
-        lengths = np.zeros((len(bands), item_count), np.int64)
-        for link, parts in enumerate(bands):
+        lengths = np.zeros((len(row_blocks), item_count), np.int64)
+        for link, parts in enumerate(row_blocks):
             for first, rows in parts:
                 lengths[link, first : first + rows.height] = np.diff(rows.offsets)
-        table = stack([band.rows for parts in bands for band in parts])
+        table = stack([row_block.rows for parts in row_blocks for row_block in parts])
         return Neighbours(table._replace(offsets=offsets_of(lengths.ravel())), weighers, self.history)

@@ -5,18 +5,18 @@ import numpy as np
 import scipy
 from pydantic import Field, model_validator
 
-from alsolike.data.block import Block
-from alsolike.data.confidence import Weigher
-from alsolike.data.goal import Goal
-from alsolike.data.ids import Ids
-from alsolike.data.log import Log
-from alsolike.data.matrix import Ranges
-from alsolike.data.names import require_name
-from alsolike.data.traits import column_of, group_numbers
+from alsolike.dataset.attribute_encoding import column_of, group_numbers
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import Weigher
+from alsolike.dataset.ids import Ids
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import Ranges
+from alsolike.dataset.names import require_name
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lists import strongest
-from alsolike.kernels.sparse import Rows, offsets_of, row_numbers, stack
+from alsolike.kernels.sparse import CsrMatrix, offsets_of, row_numbers, stack
 from alsolike.models.base import Model
+from alsolike.scoring.goal import Goal
 from alsolike.scoring.lists import CommonList
 from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR
 from alsolike.scoring.segments import ItemGroups, UserSegments, segment_names
@@ -84,7 +84,7 @@ class Popular(Model):
         groups = group_numbers(column_of(log.catalogue.attributes, self.within, "items", "popular.within"))
         items = np.flatnonzero(groups >= 0).astype(np.int32)
         items = items[np.lexsort((-scores[items], groups[items]))]
-        return ItemGroups(Rows(offsets_of(np.bincount(groups[items])), items, scores[items]), groups)
+        return ItemGroups(CsrMatrix(offsets_of(np.bincount(groups[items])), items, scores[items]), groups)
 
     def _by_segment(self, log: Log, goal: Goal, weigher: Weigher) -> UserSegments:
         def census(block: Block) -> tuple[Ids, Array]:
@@ -99,7 +99,7 @@ class Popular(Model):
         size = min(len(names) * depth, log.summary.events) * BYTES_PER_NEIGHBOUR
         goal.limits.check_model_size(f"The lists of {len(names):,} segments", size, "Raise `fewest_users`")
         empty = UserSegments(
-            Rows(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)), names, self.segment
+            CsrMatrix(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)), names, self.segment
         )
         if not len(names):
             return empty
@@ -120,8 +120,10 @@ class Popular(Model):
                 part = sums[slice(*ranges.bounds(number))]
                 yield number, (part.data, part.indices, part.indptr)
 
-        def merge(_: int, parts: list[Any]) -> Rows:
+        def merge(_: int, parts: list[Any]) -> CsrMatrix:
             sums: Any = sum(scipy.sparse.csr_array(part, (len(part[2]) - 1, items)) for part in parts)
-            return strongest(Rows(sums.indptr.astype(np.int64), sums.indices.astype(np.int32), sums.data), depth, items)
+            return strongest(
+                CsrMatrix(sums.indptr.astype(np.int64), sums.indices.astype(np.int32), sums.data), depth, items
+            )
 
         return UserSegments(stack(log.blocks.exchange(ranges.size, split, merge).collect()), names, self.segment)

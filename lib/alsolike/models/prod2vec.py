@@ -7,24 +7,24 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from alsolike.data.block import Block
-from alsolike.data.goal import Goal, check_dated
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band
-from alsolike.data.names import is_among, require_name
-from alsolike.data.scopes import Scope
-from alsolike.data.traits import column_of, group_numbers
-from alsolike.data.vocabulary import Metadata, Vocabulary
+from alsolike.cooccurrence.scopes import Scope
+from alsolike.dataset.attribute_encoding import column_of, group_numbers
+from alsolike.dataset.block import Block
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import RowBlock
+from alsolike.dataset.names import is_among, require_name
+from alsolike.dataset.vocabulary import Metadata, Vocabulary
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import unit, weighted_means
 from alsolike.kernels.hashing import hashed_vectors
 from alsolike.kernels.jit import Array
 from alsolike.kernels.noise import Noise
 from alsolike.kernels.skip_gram import Bench, Windows, train_windows
-from alsolike.kernels.sparse import Rows, positions_in, row_numbers
+from alsolike.kernels.sparse import CsrMatrix, positions_in, row_numbers
 from alsolike.models.embedding import Embedding, SgdModel
 from alsolike.models.sgd import Round, partitioned
-from alsolike.models.space import Range, Space
+from alsolike.models.space import Range, SearchSpace
+from alsolike.scoring.goal import Goal, check_dated
 from alsolike.scoring.pooled import MeanOfItems, PooledFactors, with_column
 from alsolike.settings import Duration
 
@@ -68,7 +68,7 @@ class Prod2Vec(SgdModel):
     """Whether the `history` items of a user are a random sample, and not the latest."""
 
     pooled: ClassVar[bool] = False
-    tunable: ClassVar[Space] = {
+    tunable: ClassVar[SearchSpace] = {
         "window": [3, 5, 10, 20],
         "exponent": Range(low=-0.5, high=1.0, log=False),
         "scoring": ["cosine", "probability"],
@@ -110,10 +110,10 @@ class Prod2Vec(SgdModel):
         heaviest = max(weigher.kinds.get(kind, weigher.other_kinds) for kind in log.summary.kind_events) or 1
         shared = log.blocks.share((positions_in(items, log.item_count), chances))
 
-        def sequences(block: Block) -> Rows:
+        def sequences(block: Block) -> CsrMatrix:
             block, offsets = self._sentences(block)
             row_of, chances = shared.value
-            rows = Rows(offsets, block.item, np.minimum(weigher.events(block) / heaviest, 1)).renumbered(row_of)
+            rows = CsrMatrix(offsets, block.item, np.minimum(weigher.events(block) / heaviest, 1)).renumbered(row_of)
             return rows._replace(values=rows.values * chances[rows.columns])
 
         # A token is a target as often as it is drawn from its items' bags.
@@ -147,14 +147,14 @@ class Prod2Vec(SgdModel):
         pairing = Scope(window=self.sequences, session_gap=self.session_gap).pairing(block)
         return pairing.block, pairing.units
 
-    def _step(self, tables: list[Array], band: Band, common: Any, each: Round) -> None:
+    def _step(self, tables: list[Array], row_block: RowBlock, common: Any, each: Round) -> None:
         bags, noise, weight = common
-        windows, offsets = Windows(self.window, self.negatives, self.pooled, weight), band.rows.offsets
-        first, end = each.share(band.rows.height)
-        sequences = band.rows._replace(offsets=offsets[first : end + 1])
+        windows, offsets = Windows(self.window, self.negatives, self.pooled, weight), row_block.rows.offsets
+        first, end = each.share(row_block.rows.height)
+        sequences = row_block.rows._replace(offsets=offsets[first : end + 1])
         rates = self.learning_rate * (1 - (1 - _LAST_RATE) * each.progress)
         bench = Bench.of(windows, tables[0].shape[1])
-        train_windows(tables[0], sequences, bags, noise, windows, rates, bench, each.stream(band))
+        train_windows(tables[0], sequences, bags, noise, windows, rates, bench, each.stream(row_block))
 
 
 class Cbow(Prod2Vec):

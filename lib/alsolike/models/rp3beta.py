@@ -4,16 +4,16 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.block import Block
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.data.pair_counts import most_similar, per_event
-from alsolike.data.scopes import Scope
+from alsolike.cooccurrence.pair_counts import most_similar, per_event
+from alsolike.cooccurrence.scopes import Scope
+from alsolike.dataset.block import Block
+from alsolike.dataset.log import Log
 from alsolike.kernels.pairs import Counting, Stretches
 from alsolike.kernels.similarity import SCALED, Margins, Similarity
 from alsolike.kernels.sparse import row_numbers
 from alsolike.models.neighbour_model import Link, NeighbourModel
-from alsolike.models.space import Range, Space
+from alsolike.models.space import Range, SearchSpace
+from alsolike.scoring.goal import Goal
 
 
 class Rp3Beta(NeighbourModel):
@@ -27,7 +27,7 @@ class Rp3Beta(NeighbourModel):
     longest: int = Field(5000, ge=2, le=100_000)
     """How many of a user's latest distinct items pair."""
 
-    tunable: ClassVar[Space] = {
+    tunable: ClassVar[SearchSpace] = {
         "alpha": Range(low=0.2, high=1.5),
         "beta": Range(low=0.0, high=0.9, log=False),
         "history": Range(low=3, high=300),

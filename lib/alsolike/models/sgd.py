@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band
+from alsolike.dataset.block import Block
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import RowBlock
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import row_norms
 from alsolike.kernels.hashing import mix_into
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lanes import table_of
-from alsolike.kernels.sparse import Rows, offsets_of, stack
+from alsolike.kernels.sparse import CsrMatrix, offsets_of, stack
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +37,9 @@ class Round(NamedTuple):
         """The share of all training that is done before this round, and after it."""
         return (self.epoch * self.parts + self.part + np.arange(2)) / (self.epochs * self.parts)
 
-    def stream(self, band: Band, whole_epoch: bool = False) -> Array:
+    def stream(self, row_block: RowBlock, whole_epoch: bool = False) -> Array:
         stream = np.zeros(1, np.uint64)
-        for number in (self.seed, band.first, self.epoch, 0 if whole_epoch else self.part + 1):
+        for number in (self.seed, row_block.first, self.epoch, 0 if whole_epoch else self.part + 1):
             mix_into(stream, np.full(1, number + 1, np.uint64))
         return stream
 
@@ -47,22 +47,24 @@ class Round(NamedTuple):
         return count * self.part // self.parts, count * (self.part + 1) // self.parts
 
 
-Step = Callable[[list[Array], Band, Any, Round], None]
+Descent = Callable[[list[Array], RowBlock, Any, Round], None]
 """A sampler and a loss: changes the tables in place, from a partition and what all partitions share."""
 
 
-def partitioned(log: Log, count: int, rows: Callable[[Block], Rows]) -> Shards[Band]:
+def partitioned(log: Log, count: int, rows: Callable[[Block], CsrMatrix]) -> Shards[RowBlock]:
     """Users in up to `count` even ranges, none empty, whatever the blocks are. `first` is a range's first user."""
     firsts, count = offsets_of(np.array(log.summary.block_users)), min(count, log.summary.users)
     edges = np.arange(count + 1) * log.summary.users // count
 
-    def split(block: Block) -> Iterator[tuple[int, Band]]:
+    def split(block: Block) -> Iterator[tuple[int, RowBlock]]:
         first = int(firsts[block.number])
         inner = (edges - first).clip(0, len(block))
         for number in np.flatnonzero(np.diff(inner)).tolist():
-            yield number, Band(first + int(inner[number]), rows(block.take(np.arange(*inner[number : number + 2]))))
+            yield number, RowBlock(first + int(inner[number]), rows(block.take(np.arange(*inner[number : number + 2]))))
 
-    return log.blocks.exchange(count, split, lambda _, bands: Band(bands[0].first, stack([b.rows for b in bands])))
+    return log.blocks.exchange(
+        count, split, lambda _, row_blocks: RowBlock(row_blocks[0].first, stack([b.rows for b in row_blocks]))
+    )
 
 
 def check_sound(vectors: Array, label: str) -> None:
@@ -99,12 +101,12 @@ class Trainer:
     """In each epoch."""
     seed: int
 
-    def train(self, parts: Shards[Band], tables: list[Array], common: Any, step: Step) -> list[Array]:
+    def train(self, parts: Shards[RowBlock], tables: list[Array], common: Any, step: Descent) -> list[Array]:
         """The tables, all of one shape, after training. The first holds the vectors. `common` must be packable."""
         if parts.count == 1:
             shared = parts.share((tables, common))
             rounds = [Round(epoch, self.epochs, 0, 1, self.seed) for epoch in range(self.epochs)]
-            return parts.map(lambda band: self._descend(*shared.value, band, step, rounds)).collect()[0]
+            return parts.map(lambda row_block: self._descend(*shared.value, row_block, step, rounds)).collect()[0]
         parts, shared_common = parts.keep(), parts.share(common)
         tables = [table_of(table) for table in tables]
         for epoch in range(self.epochs):
@@ -114,20 +116,22 @@ class Trainer:
             logger.info("%s epoch %d of %d", self.label, epoch + 1, self.epochs)
         return tables
 
-    def _descend(self, start: list[Array], common: Any, band: Band, step: Step, rounds: list[Round]) -> list[Array]:
+    def _descend(
+        self, start: list[Array], common: Any, row_block: RowBlock, step: Descent, rounds: list[Round]
+    ) -> list[Array]:
         tables = [table_of(table) for table in start]
         for each in rounds:
-            step(tables, band, common, each)
+            step(tables, row_block, common, each)
             check_sound(tables[0], self.label)
         return tables
 
-    def _round(self, parts: Shards[Band], tables: list[Array], common: Any, step: Step, each: Round) -> None:
+    def _round(self, parts: Shards[RowBlock], tables: list[Array], common: Any, step: Descent, each: Round) -> None:
         """Changes are merged on the executors, by ranges of rows, so the driver receives each table once."""
         shared, ranges = parts.share(tables), parts.count or 1
         edges = np.arange(ranges + 1) * len(tables[0]) // ranges
 
-        def split(band: Band) -> Iterator[tuple[int, tuple[Array, list[Array]]]]:
-            changes = self._descend(shared.value, common.value, band, step, [each])
+        def split(row_block: RowBlock) -> Iterator[tuple[int, tuple[Array, list[Array]]]]:
+            changes = self._descend(shared.value, common.value, row_block, step, [each])
             for change, start in zip(changes, shared.value, strict=True):
                 change -= start
             for number in range(ranges):

@@ -4,16 +4,16 @@ import numpy as np
 from pydantic import Field
 
 from alsolike import clock
-from alsolike.data.goal import Goal, check_dated
-from alsolike.data.item_facts import first_times
-from alsolike.data.log import Log
-from alsolike.data.names import require_name
-from alsolike.data.traits import unit_vectors
+from alsolike.dataset.attribute_encoding import unit_vectors
+from alsolike.dataset.item_facts import first_times
+from alsolike.dataset.log import Log
+from alsolike.dataset.names import require_name
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, offsets_of, row_numbers
+from alsolike.kernels.sparse import CsrMatrix, offsets_of, row_numbers
 from alsolike.models.base import Model
 from alsolike.models.popular import recent_popularity
+from alsolike.scoring.goal import Goal, check_dated
 from alsolike.scoring.neighbours import Neighbours
 from alsolike.settings import Duration, OneOrMore
 
@@ -47,7 +47,7 @@ class SimilarAttributes(Model):
         offered = vectors.where(self.offered(log, goal)[row_numbers(vectors.offsets)])
         item, popularity = row_numbers(offered.offsets), recent_popularity(log, goal)
         order = np.lexsort((-popularity[item], offered.columns))
-        table = Rows(offsets_of(np.bincount(offered.columns, minlength=width)), item[order], offered.values[order])
+        table = CsrMatrix(offsets_of(np.bincount(offered.columns, minlength=width)), item[order], offered.values[order])
         return Neighbours(table.first(self.per_value), [self.weigher(log, goal)], self.history, vectors)
 
 

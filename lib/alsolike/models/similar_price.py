@@ -3,18 +3,18 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.goal import Goal
-from alsolike.data.item_facts import has_prices, log_prices
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band, Ranges
-from alsolike.data.names import require_name
-from alsolike.data.traits import column_of, group_numbers
+from alsolike.dataset.attribute_encoding import column_of, group_numbers
+from alsolike.dataset.item_facts import has_prices, log_prices
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import Ranges, RowBlock
+from alsolike.dataset.names import require_name
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lists import strongest
-from alsolike.kernels.sparse import Rows, offsets_of, positions_in, stack
+from alsolike.kernels.sparse import CsrMatrix, offsets_of, positions_in, stack
 from alsolike.models.neighbour_model import Link, NeighbourModel
 from alsolike.models.popular import recent_popularity
+from alsolike.scoring.goal import Goal
 
 
 class SimilarPrice(NeighbourModel):
@@ -53,14 +53,14 @@ class SimilarPrice(NeighbourModel):
         ranges = Ranges.of_items(log)
         shared = log.blocks.share((order, cells, steps, appeal))
 
-        def band(number: int) -> Band:
+        def row_block(number: int) -> RowBlock:
             first, end = ranges.bounds(number)
             parts = np.array_split(np.arange(first, end), (end - first) * self.neighbours // 2_000_000 + 1)
-            return Band(first, stack([self._nearest(triggers, *shared.value) for triggers in parts]))
+            return RowBlock(first, stack([self._nearest(triggers, *shared.value) for triggers in parts]))
 
-        return [Link(self.weigher(log, goal), ranges.each(log).map(band))]
+        return [Link(self.weigher(log, goal), ranges.each(log).map(row_block))]
 
-    def _nearest(self, triggers: Array, order: Array, cells: Array, steps: Array, appeal: Array) -> Rows:
+    def _nearest(self, triggers: Array, order: Array, cells: Array, steps: Array, appeal: Array) -> CsrMatrix:
         """`order` has the priced items by cell, most popular first."""
         priced, in_order = positions_in(order, len(cells))[triggers] >= 0, cells[order]
         near = (cells[triggers, None] + np.array([-1, 0, 1])).ravel()
@@ -70,4 +70,6 @@ class SimilarPrice(NeighbourModel):
         others = order[np.repeat(start - offsets[:-1], lengths) + np.arange(offsets[-1])].astype(np.int32)
         own = np.repeat(triggers, np.diff(offsets[::3]))
         weights = (appeal[others] * np.exp2(-((steps[others] - steps[own]) ** 2))).astype(np.float32)
-        return strongest(Rows(offsets[::3].copy(), others, weights).where(others != own), self.neighbours, len(cells))
+        return strongest(
+            CsrMatrix(offsets[::3].copy(), others, weights).where(others != own), self.neighbours, len(cells)
+        )

@@ -30,4 +30,4 @@ class Range(Settings):
         return [round(end.total_seconds()) if isinstance(end, timedelta) else end for end in (self.low, self.high)]
 
 
-Space = dict[str, Range | list[object]]
+SearchSpace = dict[str, Range | list[object]]

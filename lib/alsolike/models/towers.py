@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.matrix import Band
+from alsolike.dataset.matrix import RowBlock
 from alsolike.kernels.dot_products import row_norms
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, row_numbers
+from alsolike.kernels.sparse import CsrMatrix, row_numbers
 from alsolike.models.sgd import reconciled
 from alsolike.settings import Settings
 
@@ -22,14 +22,14 @@ _ROWS_AT_ONCE = 65_536
 _SCORES_AT_ONCE = 20_000_000
 
 
-class Task(NamedTuple):
+class TrainingSetup(NamedTuple):
     """What every training process knows."""
 
     towers: "Towers"
     rank: int
     seed: int
-    users: Rows
-    items: Rows
+    users: CsrMatrix
+    items: CsrMatrix
     """Bags of features."""
     counts: Array
     """How many users each item has."""
@@ -47,19 +47,19 @@ class _Examples(NamedTuple):
     """One process's users, numbered from `first` on."""
 
     first: int
-    liked: Rows
+    liked: CsrMatrix
     """Each user's items to train on, with their weights."""
-    judged: Array
+    evaluated: Array
     held_out: Array
     """Some users, and an item of each that is not in `liked`."""
 
     @staticmethod
-    def of(band: Band, most_judged: int, random: np.random.Generator) -> "_Examples":
-        pairs, sizes = band.rows, np.diff(band.rows.offsets)
-        judged = np.flatnonzero(sizes > 2)[:most_judged]  # users are in the order of their hashes
-        entries, kept = pairs.offsets[judged] + random.integers(sizes[judged]), np.ones(len(pairs.columns), bool)
+    def of(row_block: RowBlock, most_judged: int, random: np.random.Generator) -> "_Examples":
+        pairs, sizes = row_block.rows, np.diff(row_block.rows.offsets)
+        evaluated = np.flatnonzero(sizes > 2)[:most_judged]  # users are in the order of their hashes
+        entries, kept = pairs.offsets[evaluated] + random.integers(sizes[evaluated]), np.ones(len(pairs.columns), bool)
         kept[entries] = False
-        return _Examples(band.first, pairs.where(kept), judged, pairs.columns[entries])
+        return _Examples(row_block.first, pairs.where(kept), evaluated, pairs.columns[entries])
 
 
 class Towers(Settings):
@@ -85,12 +85,12 @@ class Towers(Settings):
 
 @dataclass(frozen=True)
 class _Tower:
-    bags: Rows
+    bags: CsrMatrix
     table: Any
     layers: Any
 
     @staticmethod
-    def of(bags: Rows, widths: list[int], rank: int, device: str) -> "_Tower":
+    def of(bags: CsrMatrix, widths: list[int], rank: int, device: str) -> "_Tower":
         from torch import nn
 
         table, layers = nn.EmbeddingBag(int(bags.columns.max(initial=0)) + 1, rank, mode="sum", sparse=True), []
@@ -116,7 +116,7 @@ class _Tower:
         return torch.cat([self(part) for part in rows]) * self.tensor(np.diff(self.bags.offsets) > 0)[:, None]
 
 
-def train_towers(task: Task, band: Band) -> Trained:
+def train_towers(task: TrainingSetup, row_block: RowBlock) -> Trained:
     """On one range of users' weighted items. Under torchrun, the processes merge their weights after each epoch."""
     import torch
     from torch import distributed
@@ -132,7 +132,7 @@ def train_towers(task: Task, band: Band) -> Trained:
     groups = [{"params": tables}, {"params": layers, "lr": towers.learning_rate / 10}]
     optimiser = torch.optim.Adagrad(groups, towers.learning_rate, initial_accumulator_value=1e-6)
     random, best, recalls = np.random.default_rng([task.seed, process]), list[Array](), list[float]()
-    examples = _Examples.of(band, _MOST_JUDGED // processes, random)
+    examples = _Examples.of(row_block, _MOST_JUDGED // processes, random)
     for _ in range(towers.epochs):
         starts = [table.detach().clone() for table in tables if processes > 1]
         for loss in _losses(task, users, items, examples, random):
@@ -143,9 +143,9 @@ def train_towers(task: Task, band: Band) -> Trained:
             if processes > 1:
                 _merge(tables, starts, layers, processes)
             vectors = users.of_all(), items.of_all()
-            tally = np.array([_hits(towers, *vectors, examples), len(examples.judged)])
-        hits, judged = _summed(tally) if processes > 1 else tally
-        recalls.append(float(hits / max(judged, 1)))
+            tally = np.array([_hits(towers, *vectors, examples), len(examples.evaluated)])
+        hits, evaluated = _summed(tally) if processes > 1 else tally
+        recalls.append(float(hits / max(evaluated, 1)))
         finite = all(side.isfinite().all() for side in vectors)
         if recalls[-1] >= max(recalls) or not finite:
             best = [side.cpu().numpy() for side in vectors]
@@ -181,7 +181,7 @@ def _sides(towers: Towers, users: Any, items: Any) -> tuple[Any, Any, Any]:
 
 
 def _losses(
-    task: Task, users: _Tower, items: _Tower, examples: _Examples, random: np.random.Generator
+    task: TrainingSetup, users: _Tower, items: _Tower, examples: _Examples, random: np.random.Generator
 ) -> Iterator[Any]:
     """That of each batch of one epoch."""
     towers, liked, active = task.towers, examples.liked, np.flatnonzero(task.counts)
@@ -214,10 +214,10 @@ def wmrb_losses(own: Any, scores: Any, same: Any, items: int) -> Any:
 
 def _hits(towers: Towers, users: Any, items: Any, examples: _Examples) -> int:
     """How many held-out items are among the best RECALL_AT of those that have a vector and their user has not had."""
-    users, items, biases = _sides(towers, users[examples.first + examples.judged], items)
-    biases, hits, judged = biases.masked_fill(~items.any(dim=1), -np.inf), 0, len(examples.judged)
-    for rows in np.array_split(np.arange(judged), judged * len(items) // _SCORES_AT_ONCE + 1):
-        scores, had = users[rows] @ items.T + biases, examples.liked.take(examples.judged[rows])
+    users, items, biases = _sides(towers, users[examples.first + examples.evaluated], items)
+    biases, hits, evaluated = biases.masked_fill(~items.any(dim=1), -np.inf), 0, len(examples.evaluated)
+    for rows in np.array_split(np.arange(evaluated), evaluated * len(items) // _SCORES_AT_ONCE + 1):
+        scores, had = users[rows] @ items.T + biases, examples.liked.take(examples.evaluated[rows])
         scores[row_numbers(had.offsets), had.columns] = -np.inf
         own = scores[np.arange(len(rows)), examples.held_out[rows]]
         hits += int((((scores >= own[:, None]).sum(dim=1) <= RECALL_AT) & own.isfinite()).sum())

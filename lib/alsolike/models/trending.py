@@ -5,10 +5,10 @@ import numpy as np
 from pydantic import Field
 
 from alsolike import clock
-from alsolike.data.goal import Goal, check_dated
-from alsolike.data.log import Log
+from alsolike.dataset.log import Log
 from alsolike.models.base import Model
 from alsolike.models.popular import popularity
+from alsolike.scoring.goal import Goal, check_dated
 from alsolike.scoring.lists import CommonList
 
 

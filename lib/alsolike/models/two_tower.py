@@ -5,17 +5,16 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
+from alsolike.dataset.log import Log
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import row_norms, unit
 from alsolike.kernels.sparse import moved
 from alsolike.models.embedding import Embedding
 from alsolike.models.features import FeatureModel, Sides
 from alsolike.models.sgd import check_sound, partitioned
-from alsolike.models.space import Range, Space
-from alsolike.models.torch_processes import check_processes, in_processes
-from alsolike.models.towers import RECALL_AT, Task, Towers, Trained, train_towers
+from alsolike.models.space import Range, SearchSpace
+from alsolike.models.towers import RECALL_AT, Towers, Trained, TrainingSetup, train_towers
+from alsolike.scoring.goal import Goal
 from alsolike.scoring.pooled import KnownUsers, MeanOfItems, PooledFactors, with_column
 
 logger = logging.getLogger(__name__)
@@ -30,13 +29,15 @@ class TwoTower(Towers, FeatureModel):
     processes: int = Field(1, ge=1, le=1024)
     """How many parts of the users train side by side, each on an executor's core, and on its GPU if it has one."""
 
-    tunable: ClassVar[Space] = {"loss": ["softmax", "wmrb"], "learning_rate": Range(low=0.01, high=0.5)}
+    tunable: ClassVar[SearchSpace] = {"loss": ["softmax", "wmrb"], "learning_rate": Range(low=0.01, high=0.5)}
 
     @property
     def needs_spark(self) -> bool:
         return True
 
     def check(self, log: Log, goal: Goal) -> None:
+        from alsolike.models.spark.torch_processes import check_processes
+
         super().check(log, goal)
         if not find_spec("torch"):
             raise InputError(f"`{self.label}` needs PyTorch. Install it with `pip install 'alsolike[torch]'`.")
@@ -64,11 +65,13 @@ class TwoTower(Towers, FeatureModel):
         return PooledFactors.among(items, queries, self.weigher(log, goal), mean, stored)
 
     def _learn(self, log: Log, goal: Goal) -> tuple[Sides, Trained]:
+        from alsolike.models.spark.torch_processes import in_processes
+
         weigher = self.training_weigher(log, goal)
         sides = self.sides(log, weigher)
         towers = Towers(**self.model_dump(include=set(Towers.model_fields)))
         counts = moved(sides.counts, sides.active, log.item_count)
-        task = Task(towers, self.rank, self.seed, sides.users.bags, sides.items.bags, counts)
+        task = TrainingSetup(towers, self.rank, self.seed, sides.users.bags, sides.items.bags, counts)
         trained = in_processes(partial(train_towers, task), partitioned(log, self.processes, weigher.histories))
         logger.info("%s trained on %s", self.label, trained.device)
         for epoch, recall in enumerate(trained.recalls, 1):

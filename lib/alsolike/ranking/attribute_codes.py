@@ -7,20 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from alsolike.data.block import Block
-from alsolike.data.log import Log
-from alsolike.data.names import is_among
-from alsolike.data.traits import is_code, labels, numbers, times, tokens
-from alsolike.engine.codec import packable
+from alsolike.dataset.attribute_encoding import is_code, labels, numbers, times, tokens
+from alsolike.dataset.block import Block
+from alsolike.dataset.log import Log
+from alsolike.dataset.names import is_among
+from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, moved
+from alsolike.kernels.sparse import CsrMatrix, moved
 
 MOST_CATEGORIES = 32
 """As many as a split of `kernels.trees` tells apart."""
 _MOST_COLUMNS = 12
 
 
-@packable("code")
+@stored("code", "form commonest")
 @dataclass(frozen=True)
 class Code:
     """How one column becomes a number: as it is, as a time, or as the place of its value among the commonest."""
@@ -57,12 +57,12 @@ class Code:
         return np.full(len(column), np.nan) if values is None else values
 
 
-@packable("attribute_codes")
+@stored("attribute_codes", "items tokens users")
 @dataclass(frozen=True)
 class AttributeCodes:
     items: dict[str, tuple[str, Array]]
     """Each column's form, and float64[items]."""
-    tokens: dict[str, tuple[Rows, int]]
+    tokens: dict[str, tuple[CsrMatrix, int]]
     users: dict[str, Code]
 
     @staticmethod
@@ -76,7 +76,7 @@ class AttributeCodes:
             return dict([(name, code) for name, code in codes.items() if code][:_MOST_COLUMNS])
 
         items: dict[str, tuple[str, Array]] = {}
-        shared: dict[str, tuple[Rows, int]] = {}
+        shared: dict[str, tuple[CsrMatrix, int]] = {}
         for name, column in usable(log.catalogue.attributes).items():
             if len(items) < _MOST_COLUMNS and (code := Code.of(column)):
                 items[name] = code.form, code(column)

@@ -6,22 +6,22 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
+from alsolike.dataset.log import Log
 from alsolike.errors import InputError
 from alsolike.models.base import Model
-from alsolike.models.space import Space
+from alsolike.models.space import SearchSpace
 from alsolike.ranking.blend import fit_blend, spreads
-from alsolike.ranking.first_stage import Coded
+from alsolike.ranking.first_stage import FeatureSchema
 from alsolike.ranking.half_lives import best_half_lives
-from alsolike.ranking.learning import Labelling, Learning, can_teach
-from alsolike.ranking.lessons import Lesson
+from alsolike.ranking.learning import Labelling, Learning, has_enough_labels
 from alsolike.ranking.reranking import Reranking
+from alsolike.ranking.training_set import TrainingSet
 from alsolike.ranking.two_stage import TwoStage
+from alsolike.scoring.goal import Goal
 from alsolike.settings import format_duration
 
 _LEAST_OWN_GAIN = 0.005
-_LEAST_SAY = 0.02
+_LEAST_IMPORTANCE = 0.02
 _RANKER = {"objective": "classifier", "trees": 200, "stop_early": False, "learning_rate": 0.06}
 _WITHOUT_TIMES = {"share.als": 1, "share.rp3beta": 1, "share.similar_attributes": 0.2, "share.recent": 0.1}
 _WITHOUT_TIMES |= {"pair.had": 2, "pair.weight": 1}
@@ -51,7 +51,7 @@ class Auto(Labelling, Model):
     def check_size(self, log: Log, goal: Goal) -> None:
         TwoStage(candidates=["popular"]).check_size(log, goal)
 
-    def search_space(self, log: Log, goal: Goal) -> Space:
+    def search_space(self, log: Log, goal: Goal) -> SearchSpace:
         return {"model.windows": [2, 4, 8], "model.ranker": [True, False], **self.weights_of_kinds(log, goal)}
 
     def fit(self, log: Log, goal: Goal) -> Reranking:
@@ -61,36 +61,36 @@ class Auto(Labelling, Model):
             mode="json", exclude_unset=True, include={"windows", "sample", "leave_out", "confidence"}
         )
         settings |= {"type": "two_stage", "name": self.label, "rankers": [_RANKER] * self.ranker}
-        coded = TwoStage.model_validate(settings).coded(log, goal)
-        sources = _sources(log, coded)
+        feature_schema = TwoStage.model_validate(settings).feature_schema(log, goal)
+        sources = _sources(log, feature_schema)
         if not log.summary.dated:
             settings["weights"] = _WITHOUT_TIMES
         wide = TwoStage.model_validate(settings | {"candidates": list(sources.values())})
-        if not can_teach(lesson := wide.lesson(log, coded)):
-            return wide.finished(log, coded, wide.learn(None))
-        weights = fit_blend(lesson)
+        if not has_enough_labels(training_set := wide.training_set(log, feature_schema)):
+            return wide.finished(log, feature_schema, wide.learn(None))
+        weights = fit_blend(training_set)
         # The lists by segment are also for cold users, whom the lesson lacks.
-        if idle := [name for name in _idle_sources(lesson, weights) if "segment" not in sources[name]]:
-            lesson = lesson.without(idle)
-            weights = fit_blend(lesson, weights)
+        if idle := [name for name in _idle_sources(training_set, weights) if "segment" not in sources[name]]:
+            training_set = training_set.without(idle)
+            weights = fit_blend(training_set, weights)
         # With few hits, trees mostly learn noise, and even a clear win on held-out users is often luck.
-        tried = self.ranker and np.count_nonzero(lesson.gain) >= _AMPLE_HITS
+        tried = self.ranker and np.count_nonzero(training_set.gain) >= _AMPLE_HITS
         trial = Learning.model_validate({"rankers": [_RANKER | {"trees": _TRIAL_TREES}] if tried else []}).trial(
-            lesson, True
+            training_set, True
         )
         wins = trial.lead > 0
         settings |= {
-            "candidates": [sources[name] for name in lesson.listed],
+            "candidates": [sources[name] for name in training_set.listed],
             "weights": weights,
             "rankers": [_RANKER] * wins,
         }
         chosen = TwoStage.model_validate(settings)
-        return chosen.finished(log, coded, trial.added_to(chosen.learn(lesson)))
+        return chosen.finished(log, feature_schema, trial.added_to(chosen.learn(training_set)))
 
 
-def _sources(log: Log, coded: Coded) -> dict[str, dict[str, Any]]:
+def _sources(log: Log, feature_schema: FeatureSchema) -> dict[str, dict[str, Any]]:
     """All that the log can serve within the limits, by label. Each counts what the others do not."""
-    goal, dated = coded.goal, log.summary.dated
+    goal, dated = feature_schema.goal, log.summary.dated
     lives = best_half_lives(log, goal) if goal.confidence.half_life == "auto" else {}
     sources: list[dict[str, Any]] = [{"type": "popular", "name": "recent", "depth": 50, **lives.get("popular", {})}]
     if goal.repeats or goal.other_kinds(log):
@@ -113,7 +113,7 @@ def _sources(log: Log, coded: Coded) -> dict[str, dict[str, Any]]:
         {"type": "rp3beta", "depth": 25, "beta": 0.3, "history": 200, "longest": 200, "neighbours": 60},
         {"type": "als", "depth": 30, "rank": 32, "iterations": 6},
     ]
-    segments = {name: len(code.commonest) for name, code in coded.codes.users.items() if code.commonest}
+    segments = {name: len(code.commonest) for name, code in feature_schema.codes.users.items() if code.commonest}
     if segments:
         sources.append(
             {
@@ -123,8 +123,8 @@ def _sources(log: Log, coded: Coded) -> dict[str, dict[str, Any]]:
                 "fewest_users": 30,
             }
         )
-    if coded.codes.tokens:
-        sources.append({"type": "similar_attributes", "depth": 10, "attributes": list(coded.codes.tokens)})
+    if feature_schema.codes.tokens:
+        sources.append({"type": "similar_attributes", "depth": 10, "attributes": list(feature_schema.codes.tokens)})
     usable = {}
     for settings in sources:
         with suppress(InputError):
@@ -135,13 +135,16 @@ def _sources(log: Log, coded: Coded) -> dict[str, dict[str, Any]]:
     return usable
 
 
-def _idle_sources(lesson: Lesson, weights: dict[str, float]) -> list[str]:
+def _idle_sources(training_set: TrainingSet, weights: dict[str, float]) -> list[str]:
     """Those that find almost nothing of their own and have almost no say in the order. The first always stays."""
-    say = spreads(weights, lesson)
+    importance = spreads(weights, training_set)
     idle: list[str] = []
-    for name in reversed(list(lesson.listed)[1:]):
-        others = np.any([rows for other, rows in lesson.listed.items() if other not in (name, *idle)], axis=0)
-        own_gain = lesson.gain[lesson.listed[name] & ~others].sum() / lesson.gain.sum()
-        if own_gain < _LEAST_OWN_GAIN and say.get(f"share.{name}", 0) + say.get(f"rank.{name}", 0) < _LEAST_SAY:
+    for name in reversed(list(training_set.listed)[1:]):
+        others = np.any([rows for other, rows in training_set.listed.items() if other not in (name, *idle)], axis=0)
+        own_gain = training_set.gain[training_set.listed[name] & ~others].sum() / training_set.gain.sum()
+        if (
+            own_gain < _LEAST_OWN_GAIN
+            and importance.get(f"share.{name}", 0) + importance.get(f"rank.{name}", 0) < _LEAST_IMPORTANCE
+        ):
             idle.append(name)
     return idle

@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self
 
-from alsolike.data.block import Block
-from alsolike.data.confidence import Confidence
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import Confidence
+from alsolike.dataset.log import Log
 from alsolike.engine.codec import packable
 from alsolike.kernels.heaps import Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, union
+from alsolike.kernels.sparse import CsrMatrix, union
 from alsolike.models.base import Model
 from alsolike.models.buy_again import BuyAgain
 from alsolike.models.popular import Popular
-from alsolike.scoring.recommender import Recommender
-from alsolike.scoring.scorer import Allowed, Scorer
+from alsolike.scoring.goal import Goal
+from alsolike.scoring.recommender import ScorerChain
+from alsolike.scoring.scorer import ItemFilter, Scorer
 
 _POPULAR_NEW = "popular_new"
 
@@ -29,10 +29,10 @@ class _Unseen:
     scorer: Scorer
     kinds: list[str]
 
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
-        return self.scorer.top(block, depth, Allowed(allowed.boost, union([allowed.barred, block.seen(self.kinds)])))
+    def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
+        return self.scorer.top(block, depth, ItemFilter(allowed.boost, union([allowed.barred, block.seen(self.kinds)])))
 
-    def score(self, block: Block, pairs: Rows) -> Array:
+    def score(self, block: Block, pairs: CsrMatrix) -> Array:
         return self.scorer.score(block, pairs)
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
@@ -71,5 +71,5 @@ def fit_baselines(models: list[Model], log: Log, goal: Goal) -> dict[str, dict[s
     return {label: {model.label: scorers[model.label] for model in chain} for label, chain in chains.items()}
 
 
-def fit_baseline(model: Model, log: Log, goal: Goal) -> Recommender:
-    return Recommender(log.catalogue.ids, fit_baselines([model], log, goal)[model.label])
+def fit_baseline(model: Model, log: Log, goal: Goal) -> ScorerChain:
+    return ScorerChain(log.catalogue.ids, fit_baselines([model], log, goal)[model.label])

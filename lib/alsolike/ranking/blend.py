@@ -8,7 +8,7 @@ import numpy as np
 from alsolike.engine.blas import one_thread
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers
-from alsolike.ranking.lessons import Lesson
+from alsolike.ranking.training_set import TrainingSet
 
 Weights = dict[str, float]
 
@@ -47,7 +47,7 @@ _PRIOR = {
     "had.*": 0.0,
 }
 """The features of the blend, and the weights that hold until a log shows better. The first match counts."""
-_DOUBT = 5.0
+_L2_PENALTY = 5.0
 _NEWTON_STEPS = 12
 
 
@@ -73,29 +73,29 @@ def log_shares(scores: Array, offsets: Array, counted: Array | None = None) -> A
     return np.minimum(scores - (best + np.log(np.maximum(totals, 1)).astype(scores.dtype))[query], 0)
 
 
-def fit_blend(lesson: Lesson, guess: Weights | None = None) -> Weights:
+def fit_blend(training_set: TrainingSet, guess: Weights | None = None) -> Weights:
     """The weights under which what was had is likeliest, drawn towards the prior. Rounded, for a config."""
-    start = prior(lesson.names)
-    lesson = lesson.keeping(list(start)).take(lesson.per_query(lesson.gain) > 0)
-    features, query, centre = np.nan_to_num(lesson.features), lesson.query, np.array(list(start.values()))
+    start = prior(training_set.names)
+    training_set = training_set.keeping(list(start)).take(training_set.per_query(training_set.gain) > 0)
+    features, query, centre = np.nan_to_num(training_set.features), training_set.query, np.array(list(start.values()))
     if not len(query):
         return start
-    mass, had = lesson.per_query(lesson.gain), features.astype(np.float64) @ lesson.gain
+    mass, had = training_set.per_query(training_set.gain), features.astype(np.float64) @ training_set.gain
 
     def loss(weights: Array) -> tuple[float, Array]:
-        shares = log_shares(weights.astype(np.float32) @ features, lesson.offsets)
-        penalty = _DOUBT / 2 * np.square(weights - centre).sum()
-        return penalty - np.dot(lesson.gain, shares.astype(np.float64)), np.exp(shares)
+        shares = log_shares(weights.astype(np.float32) @ features, training_set.offsets)
+        penalty = _L2_PENALTY / 2 * np.square(weights - centre).sum()
+        return penalty - np.dot(training_set.gain, shares.astype(np.float64)), np.exp(shares)
 
     with one_thread():
         weights = np.array([guess[name] for name in start]) if guess else centre
         value, shares = loss(weights)
         for _ in range(_NEWTON_STEPS):
-            means = np.add.reduceat(features * shares, lesson.offsets[:-1], axis=1).astype(np.float64)
-            spread = features - means.astype(np.float32).repeat(np.diff(lesson.offsets), axis=1)
+            means = np.add.reduceat(features * shares, training_set.offsets[:-1], axis=1).astype(np.float64)
+            spread = features - means.astype(np.float32).repeat(np.diff(training_set.offsets), axis=1)
             spread *= np.sqrt(shares * mass[query]).astype(np.float32)
-            slope = means @ mass - had + _DOUBT * (weights - centre)
-            step = np.linalg.solve(spread @ spread.T + _DOUBT * np.eye(len(centre)), slope)
+            slope = means @ mass - had + _L2_PENALTY * (weights - centre)
+            step = np.linalg.solve(spread @ spread.T + _L2_PENALTY * np.eye(len(centre)), slope)
             while (tried := loss(weights - step))[0] > value and np.abs(step).max() > 1e-4:
                 step /= 2
             weights, (value, shares) = weights - step, tried
@@ -104,7 +104,9 @@ def fit_blend(lesson: Lesson, guess: Weights | None = None) -> Weights:
     return {name: round(float(weight), 3) for name, weight in zip(start, weights, strict=True)}
 
 
-def spreads(weights: Weights, lesson: Lesson) -> dict[str, float]:
+def spreads(weights: Weights, training_set: TrainingSet) -> dict[str, float]:
     """Each feature's say in the blend: its weight times its standard deviation, as a share of all."""
-    sizes = {name: abs(weight) * float(np.nan_to_num(lesson.column(name)).std()) for name, weight in weights.items()}
+    sizes = {
+        name: abs(weight) * float(np.nan_to_num(training_set.column(name)).std()) for name, weight in weights.items()
+    }
     return {name: size / max(sum(sizes.values()), 1e-30) for name, size in sizes.items()}

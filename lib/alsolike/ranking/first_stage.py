@@ -5,45 +5,45 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.data.names import is_among
-from alsolike.engine.codec import packable
+from alsolike.dataset.block import Block
+from alsolike.dataset.log import Log
+from alsolike.dataset.names import is_among
+from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, look_up, row_numbers, union
+from alsolike.kernels.sparse import CsrMatrix, look_up, row_numbers, union
 from alsolike.models.base import Model
 from alsolike.ranking.attribute_codes import AttributeCodes
 from alsolike.ranking.features import Column, of_histories, of_source
-from alsolike.ranking.item_stats import ItemStats, Reader
-from alsolike.scoring.scorer import Allowed, Bound, Scorer
+from alsolike.ranking.item_stats import FeatureExtractor, ItemStats
+from alsolike.scoring.goal import Goal
+from alsolike.scoring.scorer import Bound, ItemFilter, Scorer
 
 
 @dataclass(frozen=True)
-class Coded:
+class FeatureSchema:
     """What is settled once, so that all windows have the same features."""
 
     goal: Goal
-    reader: Reader
+    extractor: FeatureExtractor
     codes: AttributeCodes
     left_out: list[str]
 
     @staticmethod
-    def of(log: Log, goal: Goal, left_out: list[str]) -> "Coded":
-        return Coded(goal, Reader.of(log, goal), AttributeCodes.of(log, left_out), left_out)
+    def of(log: Log, goal: Goal, left_out: list[str]) -> "FeatureSchema":
+        return FeatureSchema(goal, FeatureExtractor.of(log, goal), AttributeCodes.of(log, left_out), left_out)
 
     def as_seen_by(self, model: Model | None, log: Log) -> Log:
         """With the columns of today emptied, except one by which the model groups items."""
         grouping = [model.grouped_by] if model and model.grouped_by else []
         return log.without_columns([name for name in self.left_out if not is_among(name, grouping)])
 
-    def context(self, past: Log) -> tuple[Reader, AttributeCodes, ItemStats]:
-        return self.reader, self.codes, ItemStats.of(self.as_seen_by(None, past), self.reader, self.codes)
+    def context(self, past: Log) -> tuple[FeatureExtractor, AttributeCodes, ItemStats]:
+        return self.extractor, self.codes, ItemStats.of(self.as_seen_by(None, past), self.extractor, self.codes)
 
 
 @dataclass(frozen=True)
 class Candidates:
-    pairs: Rows
+    pairs: CsrMatrix
     ranks: dict[str, Array]
     """Each entry's place in each source's list, from 1; or 0."""
     features: dict[str, Column]
@@ -57,12 +57,12 @@ class Candidates:
         return self.features[name]()
 
 
-@packable("first_stage")
+@stored("first_stage", "sources depths reader codes stats")
 @dataclass(frozen=True)
 class FirstStage:
     sources: dict[str, Scorer]
     depths: dict[str, int]
-    reader: Reader
+    extractor: FeatureExtractor
     codes: AttributeCodes
     stats: ItemStats
 
@@ -71,12 +71,12 @@ class FirstStage:
         return FirstStage(
             {name: scorer.renumbered(*change) for name, scorer in self.sources.items()},
             self.depths,
-            replace(self.reader, weigher=self.reader.weigher.renumbered(*change)),
+            replace(self.extractor, weigher=self.extractor.weigher.renumbered(*change)),
             self.codes.renumbered(*change),
             self.stats.renumbered(*change),
         )
 
-    def candidates(self, block: Block, allowed: Allowed, also: Sequence[Rows] = ()) -> Candidates:
+    def candidates(self, block: Block, allowed: ItemFilter, also: Sequence[CsrMatrix] = ()) -> Candidates:
         """What the sources list for each user, and the entries of `also`."""
         sources, lists = {name: Bound.of(scorer, block) for name, scorer in self.sources.items()}, {}
         for name, source in sources.items():
@@ -88,4 +88,4 @@ class FirstStage:
         features: dict[str, Column] = {}
         for name, source in sources.items():
             features |= of_source(name, source, pairs, ranks[name], self.depths[name])
-        return Candidates(pairs, ranks, features | of_histories(block, pairs, self.reader, self.codes, self.stats))
+        return Candidates(pairs, ranks, features | of_histories(block, pairs, self.extractor, self.codes, self.stats))

@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.data.confidence import Confidence
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import Confidence
+from alsolike.dataset.log import Log
 from alsolike.engine.shards import InMemory
-from alsolike.evaluation.cases import cases_at
-from alsolike.evaluation.folds import Fold
 from alsolike.kernels.accuracy import ACCURACY_METRICS, accuracy
 from alsolike.kernels.jit import Array
+from alsolike.metrics.ground_truth import HeldOutUsers, held_out_at
 from alsolike.models.base import MODELS
 from alsolike.ranking.learning import FEWEST_HITS
-from alsolike.ranking.lessons import JUDGED_DEPTH
+from alsolike.ranking.training_set import VALIDATION_DEPTH
 from alsolike.ranking.windows import rules_for_learning, windows_of
+from alsolike.scoring.goal import Goal
 from alsolike.settings import format_duration
 
 _IN_HORIZONS = {"popular": (1, 1 / 16, 1 / 4, 4), "buy_again": (8, 2, 32)}
@@ -42,8 +41,8 @@ def best_half_lives(log: Log, goal: Goal) -> dict[str, dict[str, Any]]:
         if block.number in sampled and len(block.item):
             sample = Log.survey(InMemory([block]), block.number + 1, shared.value, as_of)
             for window in windows_of(sample, goal, _WINDOWS):
-                fold = Fold(sample.before(window.start), cases_at(sample, window.start, goal), goal)
-                yield np.array([_hits(name, half_life, fold) for name, half_life in tried])
+                past, (held_out,) = sample.before(window.start), held_out_at(sample, window.start, goal).collect()
+                yield np.array([_hits(name, half_life, past, held_out, goal) for name, half_life in tried])
 
     totals, best = sum(log.blocks.flat_map(trials).collect(), np.zeros((len(tried), 2))), {}
     for name in _IN_HORIZONS:
@@ -54,11 +53,10 @@ def best_half_lives(log: Log, goal: Goal) -> dict[str, dict[str, Any]]:
     return best
 
 
-def _hits(name: str, half_life: timedelta, fold: Fold) -> Array:
+def _hits(name: str, half_life: timedelta, past: Log, held_out: HeldOutUsers, goal: Goal) -> Array:
     """The sum of NDCG, and the users with a hit."""
-    (cases,), past = fold.cases.collect(), fold.past
     model = MODELS[name].model_validate({"confidence": Confidence(half_life=half_life)})
-    block = replace(cases.past, newest=past.summary.newest)
-    lists = model.fit(past, fold.goal).top(block, JUDGED_DEPTH, rules_for_learning(past, fold.goal).allowed(block))
-    found = accuracy(lists.items, np.arange(len(block)), cases.truth, JUDGED_DEPTH).sum(axis=0)
+    block = replace(held_out.past, newest=past.summary.newest)
+    lists = model.fit(past, goal).top(block, VALIDATION_DEPTH, rules_for_learning(past, goal).allowed(block))
+    found = accuracy(lists.items, np.arange(len(block)), held_out.truth, VALIDATION_DEPTH).sum(axis=0)
     return found[[ACCURACY_METRICS.index("ndcg"), ACCURACY_METRICS.index("hit_rate")]]

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from alsolike import clock
-from alsolike.data.block import TRIGGER, Block
-from alsolike.data.columns import PRICE
-from alsolike.data.confidence import Confidence, Weigher
-from alsolike.data.goal import Goal
-from alsolike.data.item_facts import has_prices, log_prices
-from alsolike.data.log import Log
-from alsolike.engine.codec import packable
-from alsolike.kernels import dossiers as d
+from alsolike.dataset.block import Block
+from alsolike.dataset.columns import PRICE
+from alsolike.dataset.confidence import Confidence, Weigher
+from alsolike.dataset.item_facts import has_prices, log_prices
+from alsolike.dataset.log import Log
+from alsolike.engine.codec import stored
+from alsolike.kernels import aggregates
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, moved, row_numbers
+from alsolike.kernels.sparse import CsrMatrix, moved, row_numbers
 from alsolike.ranking.attribute_codes import AttributeCodes
+from alsolike.scoring.goal import Goal
 
 HALF_LIVES = (1 / 16, 1 / 4, 1, 4)
 BYTES_PER_ITEM = 250
@@ -23,9 +23,9 @@ _MOST_OTHER_KINDS = 4
 _LONGEST_PAUSE = 30 * 60 * 10**6
 
 
-@packable("reader")
+@stored("reader", "weigher targets others horizon")
 @dataclass(frozen=True)
-class Reader:
+class FeatureExtractor:
     """Turns a block into dossiers."""
 
     weigher: Weigher
@@ -34,24 +34,24 @@ class Reader:
     horizon: int
 
     @staticmethod
-    def of(log: Log, goal: Goal) -> "Reader":
+    def of(log: Log, goal: Goal) -> "FeatureExtractor":
         kinds = log.summary.kind_events
         others = sorted(goal.other_kinds(log), key=lambda kind: -kinds[kind])
         weigher = replace(goal.weigher(log, Confidence(), None, 0.5), half_life=None)
-        return Reader(weigher, goal.targets, sorted(others[:_MOST_OTHER_KINDS]), clock.micros(goal.horizon))
+        return FeatureExtractor(weigher, goal.targets, sorted(others[:_MOST_OTHER_KINDS]), clock.micros(goal.horizon))
 
-    def __call__(self, block: Block) -> tuple[Rows, Array, Array]:
-        roles = dict.fromkeys([*self.targets, TRIGGER], d.TARGET) | {kind: 1 + n for n, kind in enumerate(self.others)}
+    def __call__(self, block: Block) -> tuple[CsrMatrix, Array, Array]:
+        roles = dict.fromkeys(self.targets, aggregates.TARGET) | {kind: 1 + n for n, kind in enumerate(self.others)}
         weights = self.weigher.events(block)
-        role = np.array([roles.get(kind, d.IGNORED) for kind in block.kinds], np.int8)[block.kind]
-        role[weights == 0] = d.IGNORED
+        role = np.array([roles.get(kind, aggregates.IGNORED) for kind in block.kinds], np.int8)[block.kind]
+        role[weights == 0] = aggregates.IGNORED
         age, pause = block.ages / self.horizon, min(_LONGEST_PAUSE / self.horizon, 1 / 16)
-        return d.dossiers(
-            Rows(block.offsets, block.item, weights), role, age, len(self.others), block.item_count, pause
+        return aggregates.aggregate(
+            CsrMatrix(block.offsets, block.item, weights), role, age, len(self.others), block.item_count, pause
         )
 
 
-@packable("item_stats")
+@stored("item_stats", "columns unseen usual")
 @dataclass(frozen=True)
 class ItemStats:
     columns: dict[str, Array]
@@ -61,17 +61,17 @@ class ItemStats:
     """For each attribute, the share of users' items that have each token."""
 
     @staticmethod
-    def of(log: Log, reader: Reader, codes: AttributeCodes) -> "ItemStats":
-        span = (log.summary.newest - log.summary.oldest) / reader.horizon + 1
-        sums = log.by_item(lambda block: _sums(block, reader, span), _combined).T
+    def of(log: Log, extractor: FeatureExtractor, codes: AttributeCodes) -> "ItemStats":
+        span = (log.summary.newest - log.summary.oldest) / extractor.horizon + 1
+        sums = log.by_item(lambda block: _sums(block, extractor, span), _combined).T
         # One more item, without events, gives the values for those that come after the fit.
-        columns = _derived(np.pad(sums, ((0, 0), (0, 1))), reader.others, span)
+        columns = _derived(np.pad(sums, ((0, 0), (0, 1))), extractor.others, span)
         unseen = {name: float(column[-1]) for name, column in columns.items()}
         columns = {name: column[:-1] for name, column in columns.items()}
         if has_prices(log):
             columns[PRICE] = log_prices(log)
         for name, (form, values) in codes.items.items():
-            ages = (log.summary.newest - values) / reader.horizon if form == "time" else None
+            ages = (log.summary.newest - values) / extractor.horizon if form == "time" else None
             columns[f"{form}.{name}"] = values if ages is None else np.log(np.maximum(ages, 0) + 0.05)
         usual, users, lately = {}, sums[_USERS], sums[_USERS + 1 + HALF_LIVES.index(1)]
         for name, (tokens, width) in codes.tokens.items():
@@ -91,24 +91,32 @@ class ItemStats:
 _OLDEST, _NEWEST, _USERS = range(3)
 
 
-def _sums(block: Block, reader: Reader, span: float) -> Array:
+def _sums(block: Block, extractor: FeatureExtractor, span: float) -> Array:
     """A user counts once per item, by their latest event. The first two columns are maxima."""
-    pairs, facts, _ = reader(block)
-    item, count, last = pairs.columns, facts[:, d.COUNT], np.nan_to_num(facts[:, d.LAST_AGE], nan=np.inf)
-    again, first = count > 1, np.nan_to_num(facts[:, d.FIRST_AGE])
+    pairs, facts, _ = extractor(block)
+    item, count, last = (
+        pairs.columns,
+        facts[:, aggregates.COUNT],
+        np.nan_to_num(facts[:, aggregates.LAST_AGE], nan=np.inf),
+    )
+    again, first = count > 1, np.nan_to_num(facts[:, aggregates.FIRST_AGE])
     lately, gaps = np.exp2(-last), np.log(np.where(again, (first - last) / np.maximum(count - 1, 1), 1) + 1e-6) * again
     activity = np.log1p(np.diff(pairs.offsets)).astype(np.float32)[row_numbers(pairs.offsets)]
-    amounts = [count > 0, *(np.exp2(-last / life) for life in HALF_LIVES), *(last < window for window in d.WINDOWS)]
+    amounts = [
+        count > 0,
+        *(np.exp2(-last / life) for life in HALF_LIVES),
+        *(last < window for window in aggregates.WINDOWS),
+    ]
     amounts += [
         count,
         again,
         gaps,
         lately * again,
         lately * activity,
-        np.log(facts[:, d.WEIGHT] / np.maximum(count, 1)),
+        np.log(facts[:, aggregates.WEIGHT] / np.maximum(count, 1)),
     ]
-    for kind in range(len(reader.others)):
-        ages = np.nan_to_num(facts[:, d.OTHER_KINDS + 2 * kind + 1], nan=np.inf)
+    for kind in range(len(extractor.others)):
+        ages = np.nan_to_num(facts[:, aggregates.OTHER_KINDS + 2 * kind + 1], nan=np.inf)
         amounts += [np.isfinite(ages), np.exp2(-4 * ages), np.exp2(-ages)]
     sums = np.zeros((2 + len(amounts), block.item_count), np.float32)
     np.maximum.at(sums[_OLDEST], item, np.where(count > 0, first + 1, 0).astype(np.float32))
@@ -128,7 +136,7 @@ def _combined(so_far: Array, part: Array) -> Array:
 def _derived(sums: Array, others: list[str], span: float) -> dict[str, Array]:
     rest = iter(sums[_USERS + 1 :])
     users, decayed = sums[_USERS], {life: next(rest) for life in HALF_LIVES}
-    windows = {window: next(rest) for window in d.WINDOWS}
+    windows = {window: next(rest) for window in aggregates.WINDOWS}
     visits, again, gaps, lately_again, activity, weights = (next(rest) for _ in range(6))
 
     def logged(counts: Array) -> Array:
@@ -162,7 +170,7 @@ def _derived(sums: Array, others: list[str], span: float) -> dict[str, Array]:
     return columns
 
 
-def _popularity_of_kin(tokens: Rows, width: int, popularity: Array, active: Array) -> Array:
+def _popularity_of_kin(tokens: CsrMatrix, width: int, popularity: Array, active: Array) -> Array:
     """How far the other items with an item's tokens are above the mean, which says most about a new item."""
     item = row_numbers(tokens.offsets)
     above = np.where(active, popularity - popularity[active].mean() if active.any() else 0, 0)[item]

@@ -9,19 +9,19 @@ import numpy as np
 from pydantic import Field, StringConstraints
 
 from alsolike import clock
-from alsolike.data.goal import Goal
-from alsolike.data.leaks import leaking_columns
-from alsolike.data.log import Log
-from alsolike.data.names import is_among, mentions, require_name
-from alsolike.data.policy import LISTING
+from alsolike.dataset.columns import LISTING
+from alsolike.dataset.leaks import leaking_columns
+from alsolike.dataset.log import Log
+from alsolike.dataset.names import is_among, mentions, require_name
 from alsolike.kernels.jit import Array
 from alsolike.ranking.blend import fit_blend, spreads
-from alsolike.ranking.lessons import Lesson
 from alsolike.ranking.rankers import RANDOM_RATIO, Ranker
 from alsolike.ranking.reranking import Findings
 from alsolike.ranking.second_stage import FOLDS, SecondStage, split
+from alsolike.ranking.training_set import TrainingSet
 from alsolike.ranking.validation import Totals, leads_of, totals_of
 from alsolike.ranking.windows import windows_of
+from alsolike.scoring.goal import Goal
 from alsolike.settings import OneOrMore, Settings
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class Labelling(Settings):
         return self.model_copy(update={"leave_out": [*self.leave_out, *new]})
 
     def left_out(self, log: Log, goal: Goal) -> list[str]:
-        conditions = " ".join(goal.policy.conditions)
+        conditions = " ".join(goal.rule_settings.conditions)
         of_today = (name for name in log.catalogue.names if _OF_TODAY.search(name) or mentions(conditions, name))
         return [*self.leave_out, *goal.leaks, *of_today]
 
@@ -74,7 +74,7 @@ class Learnt:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Validation:
     quality: dict[str, Array]
     """Of each held-out query: under each source's own order, the blend and the rankers."""
     trees: list[int]
@@ -114,28 +114,28 @@ class Learning(Labelling):
         ratios = [ranker.ratio or RANDOM_RATIO for ranker in self.rankers if ranker.negatives == "random"]
         return min(round(4 * max(ratios, default=0) + 0.49), _MOST_RANDOM_ITEMS)
 
-    def learn(self, lesson: Lesson | None) -> Learnt:
-        if not can_teach(lesson):
+    def learn(self, training_set: TrainingSet | None) -> Learnt:
+        if not has_enough_labels(training_set):
             if self.needs_labels:
                 logger.info("The log is too short or too small to backtest, so a fixed blend orders the candidates")
             return Learnt(SecondStage(self.weights, [], [], 0), Findings())
-        trial = Trial({}, [ranker.trees for ranker in self.rankers])
+        trial = Validation({}, [ranker.trees for ranker in self.rankers])
         if self.needs_trial:
-            trial = self.trial(lesson)
-        second = self._blend(lesson)
+            trial = self.trial(training_set)
+        second = self._blend(training_set)
         if "rankers" in trial.quality or not trial.quality:  # else there were too few users to validate them
-            second = second.with_rankers(lesson, self.rankers, trial.trees)
-        importance = second.importance() if second.rankers else spreads(second.weights or {}, lesson)
+            second = second.with_rankers(training_set, self.rankers, trial.trees)
+        importance = second.importance() if second.rankers else spreads(second.weights or {}, training_set)
         second = second if second.rankers else SecondStage(second.weights, [], [], 0)
-        return trial.added_to(Learnt(second, Findings(lesson.recall(), importance=importance)))
+        return trial.added_to(Learnt(second, Findings(training_set.recall(), importance=importance)))
 
-    def trial(self, lesson: Lesson, until_clear: bool = False) -> Trial:
+    def trial(self, training_set: TrainingSet, until_clear: bool = False) -> Validation:
         """Learns from some users and is judged on others, later. `until_clear` goes on to further thirds of them."""
-        trial = Trial({}, [ranker.trees for ranker in self.rankers])
-        if not lesson.can_validate:
+        trial = Validation({}, [ranker.trees for ranker in self.rankers])
+        if not training_set.can_validate:
             return trial
         for fold in range(FOLDS if until_clear and self.rankers else 1):
-            training, held_out = split(lesson, fold)
+            training, held_out = split(training_set, fold)
             blend = self._blend(training)
             ranked = blend.with_rankers(training, self.rankers, trial.trees, held_out)
             held_out = held_out.where(held_out.proposed)
@@ -144,20 +144,20 @@ class Learning(Labelling):
                 orders["rankers"] = ranked.on(held_out)
             elif fold:
                 break
-            quality = {name: held_out.quality_of(name) for name in lesson.listed}
+            quality = {name: held_out.quality_of(name) for name in training_set.listed}
             quality |= {name: held_out.quality(scores) for name, scores in orders.items()}
             # All users and windows are twice the examples, which bear more trees.
             trees = [min(most, 2 * fitted.count) for most, fitted in zip(trial.trees, ranked.rankers, strict=False)]
             quality = {name: np.r_[trial.quality.get(name, []), new] for name, new in quality.items()}
-            trial = Trial(quality, trees or trial.trees, [*trial.totals, totals_of(held_out, orders)])
+            trial = Validation(quality, trees or trial.trees, [*trial.totals, totals_of(held_out, orders)])
             if not ranked.rankers or abs(trial.lead) > _CLEAR_LEAD:
                 break
         return trial
 
-    def _blend(self, lesson: Lesson) -> SecondStage:
-        weights = fit_blend(lesson.where(lesson.proposed)) if self.weights is None else self.weights
-        return SecondStage(weights, [], [], self.rerank).among(lesson.names)
+    def _blend(self, training_set: TrainingSet) -> SecondStage:
+        weights = fit_blend(training_set.where(training_set.proposed)) if self.weights is None else self.weights
+        return SecondStage(weights, [], [], self.rerank).among(training_set.names)
 
 
-def can_teach(lesson: Lesson | None) -> TypeGuard[Lesson]:
-    return lesson is not None and int(np.count_nonzero(lesson.gain * lesson.proposed)) >= FEWEST_HITS
+def has_enough_labels(training_set: TrainingSet | None) -> TypeGuard[TrainingSet]:
+    return training_set is not None and int(np.count_nonzero(training_set.gain * training_set.proposed)) >= FEWEST_HITS

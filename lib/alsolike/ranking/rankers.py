@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from alsolike.kernels.jit import Array
 from alsolike.ranking.blend import log_shares
-from alsolike.ranking.lessons import Lesson
+from alsolike.ranking.training_set import TrainingSet
 from alsolike.ranking.trees import Trees
 from alsolike.settings import Settings
 
@@ -50,18 +50,18 @@ class Ranker(Settings):
             raise ValueError(f"{self.learner} is not installed. Install it, here and for the executors.")
         return self
 
-    def examples(self, lesson: Lesson, reranked: Array) -> Lesson:
+    def examples(self, training_set: TrainingSet, reranked: Array) -> TrainingSet:
         """The rows to learn from, of the queries that have a positive."""
-        had, at_random = lesson.gain > 0, self.negatives == "random"
-        positives, negatives = (had, lesson.drawn & ~had) if at_random else (had & reranked, reranked & ~had)
-        negatives = negatives & (lesson.per_query(positives) > 0)[lesson.query]
+        had, at_random = training_set.gain > 0, self.negatives == "random"
+        positives, negatives = (had, training_set.drawn & ~had) if at_random else (had & reranked, reranked & ~had)
+        negatives = negatives & (training_set.per_query(positives) > 0)[training_set.query]
         if ratio := self.ratio or (RANDOM_RATIO if at_random else None):
-            negatives &= (lesson.draw + self.seed * 0.618) % 1 < ratio * positives.sum() / max(negatives.sum(), 1)
-        lesson = lesson.where(positives | negatives)
-        sizes = np.diff(lesson.offsets)
-        return lesson.take((sizes > 0) & (sizes <= _LONGEST_QUERY))
+            negatives &= (training_set.draw + self.seed * 0.618) % 1 < ratio * positives.sum() / max(negatives.sum(), 1)
+        training_set = training_set.where(positives | negatives)
+        sizes = np.diff(training_set.offsets)
+        return training_set.take((sizes > 0) & (sizes <= _LONGEST_QUERY))
 
-    def fit(self, examples: Lesson, trees: int, held_out: Lesson | None = None) -> Trees:
+    def fit(self, examples: TrainingSet, trees: int, held_out: TrainingSet | None = None) -> Trees:
         """With `held_out`, it stops at the number of trees that does best there."""
         train = _train_catboost if self.learner == "catboost" else _train_lightgbm
         stored, count, gains = train(self, examples, trees, held_out)
@@ -69,32 +69,39 @@ class Ranker(Settings):
         return Trees(self.learner, np.frombuffer(stored, np.uint8), count, self.weight, importance)
 
 
-def _start(lesson: Lesson) -> Array:
+def _start(training_set: TrainingSet) -> Array:
     """The blend's log-odds, given how many of a query's rows were had, so that no tree is spent on predicting that."""
-    chances = np.exp(log_shares(lesson.column(BASE), lesson.offsets)) * lesson.per_query(lesson.gain > 0)[lesson.query]
+    chances = (
+        np.exp(log_shares(training_set.column(BASE), training_set.offsets))
+        * training_set.per_query(training_set.gain > 0)[training_set.query]
+    )
     return np.log(np.maximum(chances, 1e-12))
 
 
-def _row_weights(lesson: Lesson) -> Array:
+def _row_weights(training_set: TrainingSet) -> Array:
     """Users with much to find count no more than others."""
-    positives = lesson.per_query(lesson.gain > 0)
-    usual = (lesson.per_query(lesson.gain) / np.maximum(positives, 1))[lesson.query]
-    return np.where(lesson.gain > 0, lesson.gain, usual) / usual.mean()
+    positives = training_set.per_query(training_set.gain > 0)
+    usual = (training_set.per_query(training_set.gain) / np.maximum(positives, 1))[training_set.query]
+    return np.where(training_set.gain > 0, training_set.gain, usual) / usual.mean()
 
 
-def _train_lightgbm(ranker: Ranker, examples: Lesson, trees: int, held_out: Lesson | None) -> tuple[bytes, int, Any]:
+def _train_lightgbm(
+    ranker: Ranker, examples: TrainingSet, trees: int, held_out: TrainingSet | None
+) -> tuple[bytes, int, Any]:
     import lightgbm  # slow to import, and most jobs need none
 
     ranks = ranker.objective == "lambdarank"
 
-    def dataset(lesson: Lesson, reference: Any = None) -> Any:
+    def dataset(training_set: TrainingSet, reference: Any = None) -> Any:
         return lightgbm.Dataset(
-            lesson.features.T,
-            label=lesson.gain > 0,
-            weight=None if ranks else _row_weights(lesson),
-            group=np.diff(lesson.offsets),
-            init_score=lesson.column(BASE) if ranks else _start(lesson),
-            categorical_feature=[number for number, name in enumerate(lesson.names) if name.startswith(_CATEGORIES)],
+            training_set.features.T,
+            label=training_set.gain > 0,
+            weight=None if ranks else _row_weights(training_set),
+            group=np.diff(training_set.offsets),
+            init_score=training_set.column(BASE) if ranks else _start(training_set),
+            categorical_feature=[
+                number for number, name in enumerate(training_set.names) if name.startswith(_CATEGORIES)
+            ],
             reference=reference,
         )
 
@@ -115,15 +122,17 @@ def _train_lightgbm(ranker: Ranker, examples: Lesson, trees: int, held_out: Less
     return booster.model_to_string(count).encode(), count, booster.feature_importance("gain", count)
 
 
-def _train_catboost(ranker: Ranker, examples: Lesson, trees: int, held_out: Lesson | None) -> tuple[bytes, int, Any]:
+def _train_catboost(
+    ranker: Ranker, examples: TrainingSet, trees: int, held_out: TrainingSet | None
+) -> tuple[bytes, int, Any]:
     from catboost import CatBoost, Pool
 
     ranks = ranker.objective == "lambdarank"
 
-    def pool(lesson: Lesson) -> Any:
-        how = {"group_id": lesson.query} if ranks else {"weight": _row_weights(lesson)}
-        start = lesson.column(BASE) if ranks else _start(lesson)
-        return Pool(lesson.features.T, (lesson.gain > 0).astype(np.float32), baseline=start, **how)
+    def pool(training_set: TrainingSet) -> Any:
+        how = {"group_id": training_set.query} if ranks else {"weight": _row_weights(training_set)}
+        start = training_set.column(BASE) if ranks else _start(training_set)
+        return Pool(training_set.features.T, (training_set.gain > 0).astype(np.float32), baseline=start, **how)
 
     settings: dict[str, Any] = {
         "loss_function": "LambdaMart" if ranks else "Logloss",

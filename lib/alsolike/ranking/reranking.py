@@ -6,23 +6,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.engine.codec import packable
+from alsolike.dataset.block import Block
+from alsolike.engine.codec import stored
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, look_up, stack
+from alsolike.kernels.sparse import CsrMatrix, look_up, stack
 from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.second_stage import SecondStage
 from alsolike.ranking.validation import Lead
 from alsolike.scoring.lists import top_of_rows
 from alsolike.scoring.reasons import reasons
-from alsolike.scoring.scorer import Allowed, list_scores
+from alsolike.scoring.recommender import ScorerChain
+from alsolike.scoring.scorer import ItemFilter, list_scores
 
 _MOST_ROWS_AT_ONCE = 1_000_000
 _LARGEST_EXPONENT = 60.0
 
 
-@packable("findings")
+@stored("findings", "recall quality importance leads")
 @dataclass(frozen=True)
 class Findings:
     """What was measured while fitting."""
@@ -40,7 +41,7 @@ class Findings:
         return dict(sorted(self.importance.items(), key=lambda named: -named[1])[:count])
 
 
-@packable("reranking")
+@stored("reranking", "first second findings settings")
 @dataclass(frozen=True)
 class Reranking:
     first: FirstStage
@@ -49,20 +50,20 @@ class Reranking:
     settings: dict[str, Any] = field(default_factory=dict)
     """The config of a `two_stage` that gives this scorer."""
 
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
+    def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         return top_of_rows(stack(list(self._scored(block, allowed))), depth, allowed)
 
-    def score(self, block: Block, pairs: Rows) -> Array:
-        return self.score_among(block, pairs, Allowed.everything(block))
+    def score(self, block: Block, pairs: CsrMatrix) -> Array:
+        return self.score_among(block, pairs, ItemFilter.everything(block))
 
-    def score_among(self, block: Block, pairs: Rows, allowed: Allowed) -> Array:
+    def score_among(self, block: Block, pairs: CsrMatrix, allowed: ItemFilter) -> Array:
         """A score is a share among the user's candidates, which depend on what is allowed."""
         return look_up(stack(list(self._scored(block, allowed, [pairs]))), pairs, block.item_count)
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         return replace(self, first=self.first.renumbered(new_numbers, item_count))
 
-    def _scored(self, block: Block, allowed: Allowed, also: Sequence[Rows] = ()) -> Iterator[Rows]:
+    def _scored(self, block: Block, allowed: ItemFilter, also: Sequence[CsrMatrix] = ()) -> Iterator[CsrMatrix]:
         """A user without events gets nothing, and so the fallback."""
         parts = len(block) * sum(self.first.depths.values()) // _MOST_ROWS_AT_ONCE + 1
         for users in np.array_split(np.arange(len(block)), parts):
@@ -78,10 +79,15 @@ list_scores.register(Reranking, Reranking.score_among)
 
 
 @reasons.register
-def _(scorer: Reranking, block: Block, pairs: Rows) -> Ranked:
+def _(scorer: Reranking, block: Block, pairs: CsrMatrix) -> Ranked:
     """Those of the first source that has any."""
     found = reasons(None, block, pairs)
     for source in scorer.first.sources.values():
         lacking = found.items[:, 0] == NO_ITEM
         found.items[lacking], found.scores[lacking] = reasons(source, block, pairs.where(lacking))
     return found
+
+
+def findings_of(recommender: ScorerChain) -> Findings:
+    scorer = recommender.sources[recommender.name]
+    return scorer.findings if isinstance(scorer, Reranking) else Findings()

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from alsolike.engine.codec import packable
+from alsolike.engine.codec import stored
 from alsolike.kernels.hashing import draws
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers
 from alsolike.ranking.blend import Weights, blended, log_shares, prior
-from alsolike.ranking.lessons import Lesson, places_by
 from alsolike.ranking.rankers import BASE, Ranker
+from alsolike.ranking.training_set import TrainingSet, places_by
 from alsolike.ranking.trees import Trees
 
 _PLACE = "blend_place"
@@ -19,7 +19,7 @@ FOLDS = 3
 _FEWEST_QUERIES = 20
 
 
-@packable("second_stage")
+@stored("second_stage", "weights names rankers rerank")
 @dataclass(frozen=True)
 class SecondStage:
     weights: Weights | None
@@ -52,8 +52,8 @@ class SecondStage:
         features = np.empty((len(self.names), len(rows)), np.float32)
         for number, name in enumerate(self.names):
             features[number] = (own[name] if name in own else column(name)).take(rows)
-        say = sum(trees.weight for trees in self.rankers)
-        added = sum(trees.weight / say * trees(features) for trees in self.rankers)
+        total_weight = sum(trees.weight for trees in self.rankers)
+        added = sum(trees.weight / total_weight * trees(features) for trees in self.rankers)
         # The rest stay behind, in the blend's order.
         query, least = row_numbers(offsets), np.zeros(len(offsets) - 1, np.float32)
         np.minimum.at(least, query[rows], np.float32(added))
@@ -61,26 +61,30 @@ class SecondStage:
         scores[rows] = base[rows] + added
         return scores
 
-    def on(self, lesson: Lesson) -> Array:
+    def on(self, training_set: TrainingSet) -> Array:
         """The scores of its rows."""
-        return self.scores(lesson.column, lesson.offsets, lesson.proposed)
+        return self.scores(training_set.column, training_set.offsets, training_set.proposed)
 
     def with_rankers(
-        self, lesson: Lesson, rankers: Sequence[Ranker], trees: Sequence[int], held_out: Lesson | None = None
+        self,
+        training_set: TrainingSet,
+        rankers: Sequence[Ranker],
+        trees: Sequence[int],
+        held_out: TrainingSet | None = None,
     ) -> "SecondStage":
         """Those that find examples to learn from."""
         if not rankers:
             return self
-        lesson, held_out, fitted = self._extended(lesson), held_out and self._extended(held_out), []
+        training_set, held_out, fitted = self._extended(training_set), held_out and self._extended(held_out), []
         for ranker, most in zip(rankers, trees, strict=True):
             examples, checks = (
-                each and ranker.examples(each, each.column(_PLACE) < self.rerank) for each in (lesson, held_out)
+                each and ranker.examples(each, each.column(_PLACE) < self.rerank) for each in (training_set, held_out)
             )
             if examples and len(examples.hashes) >= _FEWEST_QUERIES and not examples.gain.all():
                 fitted.append(
                     ranker.fit(examples, most, checks if ranker.stop_early and checks and len(checks.hashes) else None)
                 )
-        return replace(self, names=lesson.names, rankers=fitted if len(fitted) == len(rankers) else [])
+        return replace(self, names=training_set.names, rankers=fitted if len(fitted) == len(rankers) else [])
 
     def importance(self) -> dict[str, float]:
         shares = np.average([trees.importance for trees in self.rankers], 0, [trees.weight for trees in self.rankers])
@@ -92,12 +96,14 @@ class SecondStage:
             return base, np.zeros(len(base))
         return base, np.where(proposed, places_by(np.where(proposed, base, -np.inf), offsets), self.rerank)
 
-    def _extended(self, lesson: Lesson) -> Lesson:
-        added = np.array(self._blend(lesson.column, lesson.offsets, lesson.proposed), np.float32)
-        return replace(lesson, names=[*lesson.names, BASE, _PLACE], features=np.vstack([lesson.features, added]))
+    def _extended(self, training_set: TrainingSet) -> TrainingSet:
+        added = np.array(self._blend(training_set.column, training_set.offsets, training_set.proposed), np.float32)
+        return replace(
+            training_set, names=[*training_set.names, BASE, _PLACE], features=np.vstack([training_set.features, added])
+        )
 
 
-def split(lesson: Lesson, fold: int = 0) -> tuple[Lesson, Lesson]:
+def split(training_set: TrainingSet, fold: int = 0) -> tuple[TrainingSet, TrainingSet]:
     """For training and for validation, which share no user and no window."""
-    held_out = (draws(lesson.hashes, 0) * FOLDS).astype(int) == fold
-    return lesson.take(~held_out & ~lesson.late), lesson.take(held_out & lesson.late)
+    held_out = (draws(training_set.hashes, 0) * FOLDS).astype(int) == fold
+    return training_set.take(~held_out & ~training_set.late), training_set.take(held_out & training_set.late)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from alsolike.data.confidence import Confidence
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
-from alsolike.data.traits import unit_vectors
+from alsolike.dataset.attribute_encoding import unit_vectors
+from alsolike.dataset.confidence import Confidence
+from alsolike.dataset.log import Log
 from alsolike.kernels.sparse import sorted_sets
 from alsolike.models.cooccurrence import Cooccurrence
 from alsolike.scoring.discounts import ItemSimilarity
+from alsolike.scoring.goal import Goal
 from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR
 
 _NEIGHBOURS = 100

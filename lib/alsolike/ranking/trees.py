@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from alsolike.engine.codec import packable
+from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import offsets_of, row_numbers
 from alsolike.kernels.trees import Forest, sum_of_trees
@@ -14,7 +14,7 @@ from alsolike.kernels.trees import Forest, sum_of_trees
 _CATEGORICAL, _DEFAULT_LEFT, _SAW_NAN = 1, 2, 8  # the bits of LightGBM's `decision_type`
 
 
-@packable("trees")
+@stored("trees", "learner stored count weight importance")
 @dataclass(frozen=True)
 class Trees:
     learner: str

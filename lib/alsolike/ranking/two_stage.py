@@ -4,16 +4,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
+from alsolike.dataset.log import Log
 from alsolike.models.base import AnyModel, Model, check_labels
-from alsolike.models.space import Space
-from alsolike.ranking.first_stage import Coded, FirstStage
+from alsolike.models.space import SearchSpace
+from alsolike.ranking.first_stage import FeatureSchema, FirstStage
 from alsolike.ranking.item_stats import BYTES_PER_ITEM
 from alsolike.ranking.learning import Learning, Learnt
-from alsolike.ranking.lessons import Lesson, is_late
 from alsolike.ranking.reranking import Reranking
-from alsolike.ranking.windows import user_lessons, windows_of
+from alsolike.ranking.training_set import TrainingSet, is_late
+from alsolike.ranking.windows import user_training_sets, windows_of
+from alsolike.scoring.goal import Goal
 from alsolike.settings import OneOrMore
 
 _MOST_ROWS = 8_000_000
@@ -59,35 +59,47 @@ class TwoStage(Learning, Model):
         for model in self.candidates:
             model.check_size(log, goal)
 
-    def search_space(self, log: Log, goal: Goal) -> Space:
+    def search_space(self, log: Log, goal: Goal) -> SearchSpace:
         return {"model.windows": [2, 4, 8], "model.rerank": [25, 50, 100], **self.weights_of_kinds(log, goal)}
 
     def fit(self, log: Log, goal: Goal) -> Reranking:
         if not self.needs_labels:
-            return self.finished(log, self.coded(log, goal), self.learn(None))
+            return self.finished(log, self.feature_schema(log, goal), self.learn(None))
         model = self.without_leaks(log, goal)
-        coded = model.coded(log, goal)
-        return model.finished(log, coded, model.learn(model.lesson(log, coded, model.needs_trial)))
+        feature_schema = model.feature_schema(log, goal)
+        return model.finished(
+            log, feature_schema, model.learn(model.training_set(log, feature_schema, model.needs_trial))
+        )
 
-    def coded(self, log: Log, goal: Goal) -> Coded:
+    def feature_schema(self, log: Log, goal: Goal) -> FeatureSchema:
         goal = replace(goal, confidence=goal.confidence.overridden(self.confidence))
-        return Coded.of(log, goal, self.left_out(log, goal))
+        return FeatureSchema.of(log, goal, self.left_out(log, goal))
 
-    def lesson(self, log: Log, coded: Coded, validates: bool = True) -> Lesson | None:
-        windows, fit = windows_of(log, coded.goal, self.windows), partial(self._first_stage, coded=coded)
+    def training_set(self, log: Log, feature_schema: FeatureSchema, validates: bool = True) -> TrainingSet | None:
+        windows, fit = (
+            windows_of(log, feature_schema.goal, self.windows),
+            partial(self._first_stage, feature_schema=feature_schema),
+        )
         users = self.sample // max(len(windows), 1) + 1
-        lessons = partial(user_lessons, goal=coded.goal, fit=fit, users=users, random_items=self.random_items)
+        training_sets = partial(
+            user_training_sets, goal=feature_schema.goal, fit=fit, users=users, random_items=self.random_items
+        )
         makers = [
-            partial(lessons, window=window, validates=validates and bool(is_late(window.number, len(windows))))
+            partial(training_sets, window=window, validates=validates and bool(is_late(window.number, len(windows))))
             for window in windows
         ]
-        return Lesson.joined(log.collect_each(makers, in_tasks=not self.needs_spark))
+        return TrainingSet.joined(log.collect_each(makers, in_tasks=not self.needs_spark))
 
-    def finished(self, log: Log, coded: Coded, learnt: Learnt) -> Reranking:
-        fit = partial(self._first_stage, coded=coded)
+    def finished(self, log: Log, feature_schema: FeatureSchema, learnt: Learnt) -> Reranking:
+        fit = partial(self._first_stage, feature_schema=feature_schema)
         first = fit(log) if self.needs_spark else log.apply(fit)
         return Reranking(first, learnt.second, learnt.findings, self.model_dump(mode="json", exclude_unset=True))
 
-    def _first_stage(self, log: Log, coded: Coded) -> FirstStage:
-        sources = {model.label: model.fit(coded.as_seen_by(model, log), coded.goal) for model in self.candidates}
-        return FirstStage(sources, {model.label: model.depth for model in self.candidates}, *coded.context(log))
+    def _first_stage(self, log: Log, feature_schema: FeatureSchema) -> FirstStage:
+        sources = {
+            model.label: model.fit(feature_schema.as_seen_by(model, log), feature_schema.goal)
+            for model in self.candidates
+        }
+        return FirstStage(
+            sources, {model.label: model.depth for model in self.candidates}, *feature_schema.context(log)
+        )

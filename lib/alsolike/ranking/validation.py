@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from alsolike.engine.codec import packable
+from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
-from alsolike.ranking.lessons import DISCOUNTS, JUDGED_DEPTH, MISS, Lesson, hit_worth, places_by
+from alsolike.ranking.training_set import DISCOUNTS, MISS, VALIDATION_DEPTH, TrainingSet, hit_worth, places_by
 
 _CLUSTERS = 1024
 
@@ -15,7 +15,7 @@ Totals = dict[str, tuple[int, dict[str, Array]]]
 """By part of the truth: the queries that have some, and for each list its NDCG summed by clusters of hits."""
 
 
-@packable("lead")
+@stored("lead", "own baseline theirs margin")
 class Lead(NamedTuple):
     """NDCG@10 on one part of the truth, against the strongest baseline there."""
 
@@ -26,22 +26,25 @@ class Lead(NamedTuple):
     """Of the difference, at 95%. Which items did well in a window is luck too, so it is items that are independent."""
 
 
-def totals_of(lesson: Lesson, orders: dict[str, Array]) -> Totals:
+def totals_of(training_set: TrainingSet, orders: dict[str, Array]) -> Totals:
     """`orders` are scores of its rows."""
-    lists, totals = dict(lesson.baselines), {}
-    if lesson.hits is None:
+    lists, totals = dict(training_set.baselines), {}
+    if training_set.hits is None:
         return {}
-    if "recent" in lesson.listed:  # the popularity whose half-life `auto` has chosen
-        orders = orders | {"recent": lesson.column("rank.recent")}
+    if "recent" in training_set.listed:  # the popularity whose half-life `auto` has chosen
+        orders = orders | {"recent": training_set.column("rank.recent")}
     for name, scores in orders.items():
-        places, lists[name] = places_by(scores, lesson.offsets), np.full((JUDGED_DEPTH, len(lesson.hashes)), MISS)
-        top = places < JUDGED_DEPTH
-        lists[name][places[top], lesson.query[top]] = lesson.hits[top]
-    for part, to_find in lesson.to_find.items():
+        places, lists[name] = (
+            places_by(scores, training_set.offsets),
+            np.full((VALIDATION_DEPTH, len(training_set.hashes)), MISS),
+        )
+        top = places < VALIDATION_DEPTH
+        lists[name][places[top], training_set.query[top]] = training_set.hits[top]
+    for part, to_find in training_set.to_find.items():
         gains, sums = DISCOUNTS[:, None] * hit_worth(to_find), {}
         for name, hits in lists.items():
             counted = (hits != MISS) & (hits % 2 != {"repeat": 1, "new": 0}.get(part))
-            clusters = (hits // 2 + 101 * lesson.window) % _CLUSTERS
+            clusters = (hits // 2 + 101 * training_set.window) % _CLUSTERS
             sums[name] = np.bincount(clusters[counted], gains[counted], _CLUSTERS)
         totals[part] = int(np.count_nonzero(to_find)), sums
     return totals

@@ -9,13 +9,13 @@ import numpy as np
 
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards
-from alsolike.evaluation.intervals import clustered_error, interval
-from alsolike.evaluation.metrics import Metric
 from alsolike.kernels.histories import order_in_time
 from alsolike.kernels.jit import Array
 from alsolike.kernels.ratings import concordance
-from alsolike.kernels.sparse import Rows, row_numbers
-from alsolike.ratings.splits import Exam
+from alsolike.kernels.sparse import CsrMatrix, row_numbers
+from alsolike.metrics.intervals import clustered_error, interval
+from alsolike.metrics.measures import Metric
+from alsolike.ratings.splits import RatingFold
 
 MEANS = ("mae", "mse", "concordance")
 NO_K = 0
@@ -33,9 +33,11 @@ class Errors:
     """By predictor: the sums of those terms."""
 
     @staticmethod
-    def of(exam: Exam, predictions: Mapping[str, Shards[tuple[int, Array]]]) -> "Errors":
+    def of(exam: RatingFold, predictions: Mapping[str, Shards[tuple[int, Array]]]) -> "Errors":
         users = exam.known.users
-        parts = users.beside(exam.held_out.map(lambda band: (band.first, band.rows)), *predictions.values())
+        parts = users.beside(
+            exam.held_out.map(lambda row_block: (row_block.first, row_block.rows)), *predictions.values()
+        )
         tested, counts, totals = (np.concatenate(part, -1) for part in zip(*parts.map(_sums).collect(), strict=True))
         return Errors(users.counts[tested] > 0, counts, dict(zip(predictions, totals, strict=True)))
 
@@ -73,7 +75,7 @@ class Errors:
 
 def _sums(part: list[Any]) -> tuple[Array, Array, Array]:
     """Which of a band's rows are tested; their counts[MEANS, users]; and their totals[predictors, MEANS, users]."""
-    truth: Rows = part[0]
+    truth: CsrMatrix = part[0]
     lengths, user = np.diff(truth.offsets), row_numbers(truth.offsets)
     by_truth, totals = order_in_time(truth.offsets, truth.values, truth.columns), []
     for guesses in part[1:]:

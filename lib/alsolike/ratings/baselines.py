@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.matrix import Band
-from alsolike.data.ratings import RatingMatrix, Side
+from alsolike.dataset.matrix import RowBlock
+from alsolike.dataset.ratings import RatingMatrix, RatingSide
 from alsolike.engine.shards import Shards
 from alsolike.kernels.jit import Array
 from alsolike.kernels.ratings import row_medians
@@ -21,9 +21,9 @@ class Constant(Predictor):
     value: float | None = Field(None, gt=-1e38, lt=1e38)
     """Defaults to the mean of the known ratings."""
 
-    def predict(self, known: RatingMatrix, asked: Shards[Band]) -> Shards[Band]:
+    def predict(self, known: RatingMatrix, asked: Shards[RowBlock]) -> Shards[RowBlock]:
         value = known.mean if self.value is None else self.value
-        return from_model(asked, value, lambda value, band: np.full(len(band.rows.columns), value))
+        return from_model(asked, value, lambda value, row_block: np.full(len(row_block.rows.columns), value))
 
 
 class UserMedian(Predictor):
@@ -31,7 +31,7 @@ class UserMedian(Predictor):
 
     type: Literal["user_median"] = "user_median"
 
-    def predict(self, known: RatingMatrix, asked: Shards[Band]) -> Shards[Band]:
+    def predict(self, known: RatingMatrix, asked: Shards[RowBlock]) -> Shards[RowBlock]:
         return from_model(asked, (_medians(known.users)[0], np.zeros(len(known.item_counts))), _sums)
 
 
@@ -40,7 +40,7 @@ class ItemMedian(Predictor):
 
     type: Literal["item_median"] = "item_median"
 
-    def predict(self, known: RatingMatrix, asked: Shards[Band]) -> Shards[Band]:
+    def predict(self, known: RatingMatrix, asked: Shards[RowBlock]) -> Shards[RowBlock]:
         return from_model(asked, (np.zeros(len(known.users.counts)), _medians(known.items)[0]), _sums)
 
 
@@ -49,18 +49,18 @@ class UserAdjusted(Predictor):
 
     type: Literal["user_adjusted"] = "user_adjusted"
 
-    def predict(self, known: RatingMatrix, asked: Shards[Band]) -> Shards[Band]:
+    def predict(self, known: RatingMatrix, asked: Shards[RowBlock]) -> Shards[RowBlock]:
         users, typical = _medians(known.users)
         return from_model(asked, (users - typical, _medians(known.items)[0]), _sums)
 
 
-def _medians(side: Side) -> tuple[Array, float]:
+def _medians(side: RatingSide) -> tuple[Array, float]:
     """Each row's median, and the median of those, which is also what an empty row gets."""
-    medians = side.per_row(lambda band: row_medians(band.rows))
+    medians = side.per_row(lambda row_block: row_medians(row_block.rows))
     typical = float(np.nanmedian(medians))
     return np.nan_to_num(medians, nan=typical), typical
 
 
-def _sums(terms: tuple[Array, Array], band: Band) -> Array:
+def _sums(terms: tuple[Array, Array], row_block: RowBlock) -> Array:
     users, items = terms
-    return users[band.first + row_numbers(band.rows.offsets)] + items[band.rows.columns]
+    return users[row_block.first + row_numbers(row_block.rows.offsets)] + items[row_block.rows.columns]

@@ -8,10 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
-from alsolike.data.goal import Goal
-from alsolike.data.log import Log
+from alsolike.dataset.log import Log
 from alsolike.engine.codec import packable
-from alsolike.evaluation.metrics import Metric
+from alsolike.metrics.measures import Metric
 from alsolike.models.base import of_type
 from alsolike.ratings.accuracy import Errors
 from alsolike.ratings.baselines import Constant, ItemMedian, UserAdjusted, UserMedian
@@ -19,6 +18,7 @@ from alsolike.ratings.factorised import Biases, MfPredictor
 from alsolike.ratings.knn import ItemKnn, UserKnn
 from alsolike.ratings.predictor import Predictor
 from alsolike.ratings.splits import RatingSplit
+from alsolike.scoring.goal import Goal
 from alsolike.settings import OneOrMore
 
 logger = logging.getLogger(__name__)
@@ -36,14 +36,14 @@ AnyPredictor = Annotated[SerializeAsAny[Predictor], BeforeValidator(_choose)]
 
 @packable("rating_outcome")
 @dataclass(frozen=True)
-class Outcome:
+class RatingResults:
     as_of: int
     trained_on: int
     errors: Errors
     seconds: dict[str, float]
 
 
-class Comparison(RatingSplit):
+class RatingComparison(RatingSplit):
     predictors: Annotated[list[AnyPredictor], OneOrMore] = Field(
         list(PREDICTORS), min_length=1, max_length=50, validate_default=True
     )
@@ -67,10 +67,10 @@ class Comparison(RatingSplit):
             raise ValueError(f"{times} predictors have the label {label!r}. Give each a `name`.")
         return predictors
 
-    def run(self, log: Log, goal: Goal, scale: tuple[float, float]) -> Outcome:
+    def run(self, log: Log, goal: Goal, scale: tuple[float, float]) -> RatingResults:
         return log.apply(lambda log: self._run(log, goal, scale))
 
-    def _run(self, log: Log, goal: Goal, scale: tuple[float, float]) -> Outcome:
+    def _run(self, log: Log, goal: Goal, scale: tuple[float, float]) -> RatingResults:
         exam, predictions, seconds = self.exam(log, goal.targets), {}, {}
         for predictor in self.predictors:
             predictor.check(exam.known, goal.limits)
@@ -79,9 +79,9 @@ class Comparison(RatingSplit):
             predictions[predictor.label] = predictor.clipped(exam.known, exam.held_out, scale)
             seconds[predictor.label] = time.perf_counter() - start
             logger.info("  %s took %.1f s", predictor.label, seconds[predictor.label])
-        return Outcome(exam.as_of, int(exam.known.item_counts.sum()), Errors.of(exam, predictions), seconds)
+        return RatingResults(exam.as_of, int(exam.known.item_counts.sum()), Errors.of(exam, predictions), seconds)
 
-    def standings(self, errors: Errors) -> list[Metric]:
+    def leaderboard(self, errors: Errors) -> list[Metric]:
         """Best first; of equals, the one listed first. MSE decides if no user has ratings to put in order."""
         rows = [row for row in errors.metrics() if row.slice == "all"]
         metric = self.metric if any(row.metric == self.metric for row in rows) else "mse"
@@ -90,7 +90,7 @@ class Comparison(RatingSplit):
 
     def verdict(self, errors: Errors) -> str:
         """The leader against the runner-up, by the interval of their difference user by user."""
-        first, *others = self.standings(errors)
+        first, *others = self.leaderboard(errors)
         lead = f"{first.model} has the best {first.metric}, {first.value:.3f}"
         if not others:
             return f"{lead}."

@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from alsolike.data.limits import Limits
-from alsolike.data.matrix import Band
-from alsolike.data.ratings import RatingMatrix
+from alsolike.dataset.limits import Limits
+from alsolike.dataset.matrix import RowBlock
+from alsolike.dataset.ratings import RatingMatrix
 from alsolike.engine.shards import Shards
 from alsolike.kernels.dot_products import score_by_dot_product
 from alsolike.kernels.jit import Array
@@ -24,9 +24,9 @@ class MfPredictor(Factorisation, Predictor):
     def check(self, known: RatingMatrix, limits: Limits) -> None:
         self.check_vectors(int(np.count_nonzero(known.users.counts)), len(known.item_counts) - 1, limits)
 
-    def predict(self, known: RatingMatrix, asked: Shards[Band]) -> Shards[Band]:
+    def predict(self, known: RatingMatrix, asked: Shards[RowBlock]) -> Shards[RowBlock]:
         mean, spread = known.mean, known.spread
-        return from_model(asked, self.solve(known), lambda vectors, band: mean + spread * dots(vectors, band))
+        return from_model(asked, self.solve(known), lambda vectors, row_block: mean + spread * dots(vectors, row_block))
 
 
 class WithOffsets(Offsets, Predictor):
@@ -42,12 +42,15 @@ class Biases(WithOffsets):
 
     type: Literal["biases"] = "biases"
 
-    def predict(self, known: RatingMatrix, asked: Shards[Band]) -> Shards[Band]:
+    def predict(self, known: RatingMatrix, asked: Shards[RowBlock]) -> Shards[RowBlock]:
         return self.offsets.predict(known, asked)
 
 
-def dots(vectors: tuple[Array, Array], band: Band) -> Array:
+def dots(vectors: tuple[Array, Array], row_block: RowBlock) -> Array:
     """float64[entries]: standardised ratings, from the vectors of all rows and of all columns."""
     rows, columns = vectors
-    own, everything = rows[band.first : band.first + band.rows.height], np.arange(len(columns), dtype=np.int32)
-    return score_by_dot_product(own, columns, everything, band.rows).astype(np.float64)
+    own, everything = (
+        rows[row_block.first : row_block.first + row_block.rows.height],
+        np.arange(len(columns), dtype=np.int32),
+    )
+    return score_by_dot_product(own, columns, everything, row_block.rows).astype(np.float64)

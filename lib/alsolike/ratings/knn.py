@@ -12,13 +12,13 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.limits import Limits
-from alsolike.data.matrix import Band, transposed
-from alsolike.data.ratings import RatingMatrix, Side, with_values
+from alsolike.dataset.limits import Limits
+from alsolike.dataset.matrix import RowBlock, transposed
+from alsolike.dataset.ratings import RatingMatrix, RatingSide, with_values
 from alsolike.engine.shards import Shards
 from alsolike.kernels.jit import Array
 from alsolike.kernels.ratings import mean_of_nearest
-from alsolike.kernels.sparse import Rows, row_numbers, stack
+from alsolike.kernels.sparse import CsrMatrix, row_numbers, stack
 from alsolike.ratings.factorised import WithOffsets, dots
 from alsolike.ratings.predictor import from_model
 from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR
@@ -41,7 +41,7 @@ class Knn(WithOffsets):
         remedy = "Lower its `panel`, take it out of `ratings.predictors`"
         limits.check_model_size(f"The panel of {self.label}", int(entries) * BYTES_PER_NEIGHBOUR, remedy)
 
-    def predict(self, known: RatingMatrix, asked: Shards[Band]) -> Shards[Band]:
+    def predict(self, known: RatingMatrix, asked: Shards[RowBlock]) -> Shards[RowBlock]:
         users, items = self.offsets.solve(known)
         if self.of_users:
             return self._predict_rows(known, known.users, known.items, (users, items), asked)
@@ -50,35 +50,40 @@ class Knn(WithOffsets):
         return transposed(predicted, known.users.ranges)
 
     def _predict_rows(
-        self, known: RatingMatrix, rows: Side, columns: Side, offsets: tuple[Array, Array], asked: Shards[Band]
-    ) -> Shards[Band]:
+        self,
+        known: RatingMatrix,
+        rows: RatingSide,
+        columns: RatingSide,
+        offsets: tuple[Array, Array],
+        asked: Shards[RowBlock],
+    ) -> Shards[RowBlock]:
         mean, spread, count = known.mean, known.spread, rows.ranges.size
 
-        def centred(offsets: tuple[Array, Array], band: Band) -> Array:
-            return (band.rows.values.astype(np.float64) - mean) / spread - dots(offsets, band)
+        def centred(offsets: tuple[Array, Array], row_block: RowBlock) -> Array:
+            return (row_block.rows.values.astype(np.float64) - mean) / spread - dots(offsets, row_block)
 
-        own = replace(rows, bands=from_model(rows.bands, offsets, centred))
-        norms = np.sqrt(own.per_row(lambda band: _squares(band.rows)) + self.shrinkage).astype(np.float32)
+        own = replace(rows, row_blocks=from_model(rows.row_blocks, offsets, centred))
+        norms = np.sqrt(own.per_row(lambda row_block: _squares(row_block.rows)) + self.shrinkage).astype(np.float32)
         shared, ranges = asked.share((offsets, norms, _places(rows.counts))), rows.ranges
 
-        def to_panel(band: Band) -> Iterator[tuple[int, tuple[str, Band]]]:
+        def to_panel(row_block: RowBlock) -> Iterator[tuple[int, tuple[str, RowBlock]]]:
             _, norms, places = shared.value
-            part = Band(band.first, _foremost(band.rows, places, self.panel))
+            part = RowBlock(row_block.first, _foremost(row_block.rows, places, self.panel))
             part = with_values(part, part.rows.values / norms[part.rows.columns])
             return ((number, ("panel", part)) for number in range(count))
 
-        def sent(role: str, bands: Shards[Band]) -> Shards[tuple[int, tuple[str, Band]]]:
-            return bands.map(lambda band: (ranges.number_of(band.first), (role, band)))
+        def sent(role: str, row_blocks: Shards[RowBlock]) -> Shards[tuple[int, tuple[str, RowBlock]]]:
+            return row_blocks.map(lambda row_block: (ranges.number_of(row_block.first), (role, row_block)))
 
-        def merge(_number: int, inbox: list[Any]) -> Band:
+        def merge(_number: int, inbox: list[Any]) -> RowBlock:
             offsets, norms, _ = shared.value
-            panel, bands = stack([band.rows for role, band in inbox if role == "panel"]), dict(inbox)
-            (first, ratings), wanted = bands["own"], bands["asked"]
+            panel, row_blocks = stack([row_block.rows for role, row_block in inbox if role == "panel"]), dict(inbox)
+            (first, ratings), wanted = row_blocks["own"], row_blocks["asked"]
             shift = mean_of_nearest(ratings, first, wanted.rows, panel, norms, self.neighbours, self.damping)
             return with_values(wanted, mean + spread * (dots(offsets, wanted) + shift))
 
-        panel = from_model(columns.bands, offsets[::-1], centred).flat_map(to_panel)
-        messages = panel.union(sent("own", own.bands)).union(sent("asked", asked))
+        panel = from_model(columns.row_blocks, offsets[::-1], centred).flat_map(to_panel)
+        messages = panel.union(sent("own", own.row_blocks)).union(sent("asked", asked))
         return messages.exchange(count, lambda message: [message], merge)
 
 
@@ -98,7 +103,7 @@ class ItemKnn(Knn):
     of_users: ClassVar[bool] = False
 
 
-def _squares(rows: Rows) -> Array:
+def _squares(rows: CsrMatrix) -> Array:
     return np.bincount(row_numbers(rows.offsets), np.square(rows.values), rows.height)
 
 
@@ -107,7 +112,7 @@ def _places(counts: Array) -> Array:
     return np.argsort(np.argsort(-counts, kind="stable")).astype(np.int32)
 
 
-def _foremost(rows: Rows, places: Array, most: int) -> Rows:
+def _foremost(rows: CsrMatrix, places: Array, most: int) -> CsrMatrix:
     """Each row cut to the `most` columns with the lowest places."""
     keep = np.ones(len(rows.columns), bool)
     for row in np.flatnonzero(np.diff(rows.offsets) > most):

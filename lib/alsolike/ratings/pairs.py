@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from alsolike.data.block import Block
-from alsolike.data.columns import ITEM, USER
-from alsolike.data.goal import Goal
-from alsolike.data.ids import Ids
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band
-from alsolike.data.ratings import Layout, RatingMatrix, rated_blocks
-from alsolike.data.user_rows import UserRows
+from alsolike.dataset.block import Block
+from alsolike.dataset.columns import ITEM, USER
+from alsolike.dataset.ids import Ids
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import RowBlock
+from alsolike.dataset.ratings import Layout, RatingMatrix, rated_blocks
+from alsolike.dataset.user_rows import UserRows
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import InMemory, Shards
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, offsets_of, row_numbers, sorted_sets
+from alsolike.kernels.sparse import CsrMatrix, offsets_of, row_numbers, sorted_sets
 from alsolike.ratings.predictor import Predictor
+from alsolike.scoring.goal import Goal
 
 RATING = "rating"
 
@@ -50,8 +50,8 @@ class Pairs:
 class Questions:
     """One block's ratings, and the distinct pairs that are asked of it: as ids, and in the same order as entries."""
 
-    known: Band
-    asked: Band
+    known: RowBlock
+    asked: RowBlock
     pairs: Pairs
     unknown: tuple[int, int]
     """How many of the pairs have a user, and an item, that the log lacks."""
@@ -81,9 +81,9 @@ def questions(log: Log, goal: Goal, tables: Shards[pa.Table]) -> Shards[Question
         row, column = block.users.find(pairs.users)[pairs.user], index.value.find(pairs.items)[pairs.item]
         unknown = int((row < 0).sum()), int((column < 0).sum())
         row[row < 0], column[column < 0] = len(block), block.item_count
-        order, known = np.argsort(row.astype(np.int64) << 32 | column, kind="stable"), layout.band(block)
+        order, known = np.argsort(row.astype(np.int64) << 32 | column, kind="stable"), layout.row_block(block)
         offsets = offsets_of(np.bincount(row, minlength=known.rows.height))
-        asked = Band(known.first, Rows(offsets, column[order], np.zeros(len(order), np.float32)))
+        asked = RowBlock(known.first, CsrMatrix(offsets, column[order], np.zeros(len(order), np.float32)))
         pairs = replace(pairs, user=pairs.user[order], item=pairs.item[order])
         return Questions(known, asked, pairs, unknown, sum(part for part in inbox if isinstance(part, int)))
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.limits import Limits
-from alsolike.data.matrix import Band
-from alsolike.data.ratings import RatingMatrix, with_values
+from alsolike.dataset.limits import Limits
+from alsolike.dataset.matrix import RowBlock
+from alsolike.dataset.ratings import RatingMatrix, with_values
 from alsolike.engine.shards import Shards
 from alsolike.kernels.jit import Array
 from alsolike.settings import Settings
@@ -22,7 +22,7 @@ class Predictor(Settings, ABC):
     """Its label in `model`. Defaults to the type."""
 
     @abstractmethod
-    def predict(self, known: RatingMatrix, asked: Shards[Band]) -> Shards[Band]:
+    def predict(self, known: RatingMatrix, asked: Shards[RowBlock]) -> Shards[RowBlock]:
         """The asked entries with predictions as their values. They are in the bands of `known.users`."""
 
     def check(self, known: RatingMatrix, limits: Limits) -> None:
@@ -33,14 +33,14 @@ class Predictor(Settings, ABC):
         return self.name or self.type
 
     def clipped(
-        self, known: RatingMatrix, asked: Shards[Band], scale: tuple[float, float]
+        self, known: RatingMatrix, asked: Shards[RowBlock], scale: tuple[float, float]
     ) -> Shards[tuple[int, Array]]:
         """Each band's first row and its predictions, between the ends of the scale. Computed now."""
         predicted = self.predict(known, asked)
-        return predicted.map(lambda band: (band.first, np.clip(band.rows.values, *scale))).keep()
+        return predicted.map(lambda row_block: (row_block.first, np.clip(row_block.rows.values, *scale))).keep()
 
 
-def from_model(bands: Shards[Band], model: Any, values: Callable[[Any, Band], Array]) -> Shards[Band]:
+def from_model(row_blocks: Shards[RowBlock], model: Any, values: Callable[[Any, RowBlock], Array]) -> Shards[RowBlock]:
     """The same entries with values(model, band), for a model that every worker gets."""
-    shared = bands.share(model)
-    return bands.map(lambda band: with_values(band, values(shared.value, band)))
+    shared = row_blocks.share(model)
+    return row_blocks.map(lambda row_block: with_values(row_block, values(shared.value, row_block)))

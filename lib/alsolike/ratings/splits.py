@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from alsolike.data.block import Block
-from alsolike.data.log import Log
-from alsolike.data.matrix import Band
-from alsolike.data.ratings import Layout, RatingMatrix, rated_blocks
+from alsolike.dataset.block import Block
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import RowBlock
+from alsolike.dataset.ratings import Layout, RatingMatrix, rated_blocks
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
 from alsolike.kernels.hashing import mix_into
@@ -21,9 +21,9 @@ _BINS = 1 << 14
 
 
 @dataclass(frozen=True)
-class Exam:
+class RatingFold:
     known: RatingMatrix
-    held_out: Shards[Band]
+    held_out: Shards[RowBlock]
     as_of: int
     """All known ratings are from before this."""
 
@@ -36,18 +36,20 @@ class RatingSplit(Settings):
     seed: int = Field(0, ge=0, lt=2**31)
     """Decides the random split."""
 
-    def exam(self, log: Log, kinds: list[str]) -> Exam:
+    def exam(self, log: Log, kinds: list[str]) -> RatingFold:
         rated, layout, as_of = rated_blocks(log, kinds), Layout.of(log), log.summary.as_of
         if self.split == "time":
             as_of = _cut(rated, self.train_share or 0.5)
         share, item_hashes = self.train_share or 0.75, rated.share(log.catalogue.ids.hashes)
 
-        def halves(block: Block) -> tuple[Band, Band]:
+        def halves(block: Block) -> tuple[RowBlock, RowBlock]:
             seen = block.time < as_of if self.split == "time" else self._draws(block, item_hashes.value) < share
-            return layout.band(block.where(seen)), layout.band(block.where(~seen))
+            return layout.row_block(block.where(seen)), layout.row_block(block.where(~seen))
 
         both = rated.map(halves).keep()
-        sizes = np.sum(both.map(lambda bands: [len(band.rows.columns) for band in bands]).collect(), axis=0)
+        sizes = np.sum(
+            both.map(lambda row_blocks: [len(row_block.rows.columns) for row_block in row_blocks]).collect(), axis=0
+        )
         if not sizes.all():
             raise InputError(
                 "All ratings have one time, so a split by time leaves none to test. Set `ratings.split: random`."
@@ -55,7 +57,11 @@ class RatingSplit(Settings):
                 else f"The random split leaves {sizes[0]:,} ratings to train on and {sizes[1]:,} to test. "
                 "Change `ratings.train_share`, or give more ratings."
             )
-        return Exam(RatingMatrix.of(log, both.map(lambda bands: bands[0])), both.map(lambda bands: bands[1]), as_of)
+        return RatingFold(
+            RatingMatrix.of(log, both.map(lambda row_blocks: row_blocks[0])),
+            both.map(lambda row_blocks: row_blocks[1]),
+            as_of,
+        )
 
     def _draws(self, block: Block, item_hashes: Array) -> Array:
         """In [0, 1) for each event, by its user and item alone, so that no pair is on both sides."""

@@ -5,16 +5,16 @@ from typing import Self
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.data.confidence import Weigher
-from alsolike.engine.codec import packable
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import Weigher
+from alsolike.engine.codec import stored
 from alsolike.kernels import feedback
 from alsolike.kernels.heaps import NO_ITEM, Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.neighbours import score_from_neighbours
-from alsolike.kernels.sparse import Rows, look_up, row_numbers
+from alsolike.kernels.sparse import CsrMatrix, look_up, row_numbers
 from alsolike.scoring.lists import top_of_rows
-from alsolike.scoring.scorer import Allowed, Scorer
+from alsolike.scoring.scorer import ItemFilter, Scorer
 
 _COUNT = Weigher({}, 1.0, "ignore", None)
 _HISTORY = 200
@@ -24,17 +24,17 @@ _FIRST_DEPTH = 250
 _MOST_PLACES_AT_ONCE = 1_000_000
 
 
-@packable("item_similarity")
+@stored("item_similarity", "neighbours tokens width")
 @dataclass(frozen=True)
 class ItemSimilarity:
     """The cosine of two items' users, plus that of their attributes."""
 
-    neighbours: Rows
-    tokens: Rows
+    neighbours: CsrMatrix
+    tokens: CsrMatrix
     width: int
     """The number of tokens."""
 
-    def to_histories(self, histories: Rows, pairs: Rows) -> Array:
+    def to_histories(self, histories: CsrMatrix, pairs: CsrMatrix) -> Array:
         """For each entry of pairs[users, items], the sum of its similarities to the user's items."""
         found = score_from_neighbours(histories, self.neighbours, pairs, self.neighbours.height)
         own = self.tokens.take(pairs.columns)
@@ -56,7 +56,7 @@ class Discount:
     half_life: float | None
     """Of an impression. With None, impressions do not count."""
 
-    def applied(self, block: Block, pairs: Rows, scores: Array) -> Array:
+    def applied(self, block: Block, pairs: CsrMatrix, scores: Array) -> Array:
         factors = np.ones(len(scores))
         if self.similarity and len((disliked := block.with_effect(feedback.DISLIKED)).item):
             like, unlike = (
@@ -71,7 +71,7 @@ class Discount:
             factors /= 1 + np.square(shown / (1 + had) / _IMPRESSIONS_TO_HALVE)
         return np.where(scores < 0, scores / factors, scores * factors).astype(np.float32)
 
-    def top(self, scorer: Scorer, block: Block, depth: int, allowed: Allowed) -> Ranked:
+    def top(self, scorer: Scorer, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         """Exact: a discount only lowers a score, so the search deepens until no further item could get in."""
         effects = [feedback.IGNORED] * bool(self.half_life) + [feedback.DISLIKED] * bool(self.similarity)
         affected = np.any([np.diff(block.with_effect(effect).offsets) for effect in effects], axis=0)
@@ -88,7 +88,7 @@ class Discount:
                 best = scorer.top(some, reach, allowed.take(rows))
                 pairs = best.rows()
                 pairs = pairs._replace(values=self.applied(some, pairs, pairs.values))
-                found.items[rows], found.scores[rows] = top_of_rows(pairs, depth, Allowed.everything(some))
+                found.items[rows], found.scores[rows] = top_of_rows(pairs, depth, ItemFilter.everything(some))
                 unsure.append(rows[(best.items[:, -1] != NO_ITEM) & (found.scores[rows, -1] < best.scores[:, -1])])
             users, reach = np.concatenate(unsure) if reach < block.item_count else users[:0], reach * 8
         return found

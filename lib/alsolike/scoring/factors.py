@@ -5,25 +5,25 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.data.confidence import Weigher
-from alsolike.engine.codec import packable
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import Weigher
+from alsolike.engine.codec import stored
 from alsolike.kernels.dot_products import row_norms, score_by_dot_product, top_by_dot_product
 from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import improve
-from alsolike.kernels.sparse import Rows, positions_in
-from alsolike.scoring.scorer import Allowed, Bound, Personal
+from alsolike.kernels.sparse import CsrMatrix, positions_in
+from alsolike.scoring.scorer import Bound, ItemFilter, Personal
 
 _MOST_STEPS = 32
 
 
 class FoldIn(Protocol):
-    def __call__(self, histories: Rows, vectors: Array) -> Array:
+    def __call__(self, histories: CsrMatrix, vectors: Array) -> Array:
         """User vectors[users, rank], from histories whose columns are rows of vectors[n, rank]."""
 
 
-@packable("least_squares")
+@stored("least_squares", "spectrum alpha regularisation")
 @dataclass(frozen=True)
 class LeastSquares:
     """The user step of implicit ALS, solved to convergence. The item vectors' Gram matrix is diag(spectrum)."""
@@ -32,19 +32,19 @@ class LeastSquares:
     alpha: float
     regularisation: float
 
-    def __call__(self, histories: Rows, vectors: Array) -> Array:
+    def __call__(self, histories: CsrMatrix, vectors: Array) -> Array:
         users = np.zeros((histories.height, vectors.shape[1]), np.float32)
         improve(users, confidences(histories, self.alpha), vectors, self.spectrum, self.regularisation, _MOST_STEPS)
         return users
 
 
-def confidences(histories: Rows, alpha: float) -> Rows:
+def confidences(histories: CsrMatrix, alpha: float) -> CsrMatrix:
     """Above 1, from weights. A dislike's stays below 0 however small it gets, as its sign is all that marks it."""
     values = histories.values * np.float32(alpha)
     return histories._replace(values=np.where(histories.values < 0, np.minimum(values, np.float32(-1e-30)), values))
 
 
-@packable("factors")
+@stored("factors", "items vectors norms weigher fold_in")
 @dataclass(frozen=True)
 class Factors(Personal):
     items: Array
@@ -66,7 +66,7 @@ class Factors(Personal):
         """Whether they are part of a user's vector."""
         return isinstance(self.fold_in, LeastSquares)
 
-    def histories(self, block: Block) -> Rows:
+    def histories(self, block: Block) -> CsrMatrix:
         """The items that make up each user, as rows of `vectors`."""
         weigh = self.weigher.signed_histories if self.knows_dislikes else self.weigher.histories
         return weigh(block).renumbered(positions_in(self.items, block.item_count))
@@ -77,12 +77,12 @@ class Factors(Personal):
     def bound(self, block: Block) -> Bound:
         users = self.user_vectors(block)
 
-        def top(depth: int, allowed: Allowed) -> Ranked:
+        def top(depth: int, allowed: ItemFilter) -> Ranked:
             heaps = empty_heaps(len(block), depth)
             top_by_dot_product(users, self.vectors, self.norms, self.items, allowed.boost, allowed.barred, heaps)
             return drain(heaps)
 
-        def score(pairs: Rows) -> Array:
+        def score(pairs: CsrMatrix) -> Array:
             return score_by_dot_product(users, self.vectors, positions_in(self.items, block.item_count), pairs)
 
         return Bound(top, score)

@@ -1,54 +1,21 @@
 """The scores of a table's own pairs of user and item, and their places in the lists."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 
-from alsolike.data.block import Block
-from alsolike.data.columns import ITEM, RANK, SCORE, USER
-from alsolike.data.id_columns import as_id_text
-from alsolike.data.log import Log
-from alsolike.data.user_rows import UserRows, join_by_user
-from alsolike.engine.on_spark import OnSpark, on_spark
+from alsolike.dataset.block import Block
+from alsolike.dataset.columns import ITEM, RANK, SCORE, USER
+from alsolike.dataset.log import Log
+from alsolike.dataset.user_rows import UserRows, join_by_user
 from alsolike.engine.shards import Shards
 from alsolike.kernels.heaps import Ranked
 from alsolike.kernels.sparse import look_up, row_numbers, sorted_sets
 from alsolike.scoring.rated_factors import RatedFactors
-from alsolike.scoring.recommender import Recommender
+from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
 
-_COLUMNS = {USER: "string", ITEM: "string", SCORE: "float", RANK: "int"}
-_ROWS_PER_BATCH = 1_000_000
 
-
-def with_scores(
-    frame: DataFrame,
-    ids: tuple[Column, Column],
-    names: Sequence[str],
-    recommender: Recommender,
-    log: Log,
-    rules: Rules,
-    k: int,
-) -> DataFrame:
-    """All of the frame's rows, with the score and, given a second name, the rank."""
-    frame = frame.localCheckpoint()  # it is read twice, and may not be the same the second time
-    user, item = (as_id_text(frame, column) for column in ids)
-    tables = scored_pairs(
-        OnSpark.of_tables(frame.select(user.alias(USER), item.alias(ITEM))), recommender, log, rules, k
-    )
-    batches = on_spark(tables.flat_map(lambda table: table.to_batches(_ROWS_PER_BATCH)))
-    found = batches.to_frame(
-        lambda batch: batch, ", ".join(f"alsolike_{name} {kind}" for name, kind in _COLUMNS.items())
-    )
-    joined = frame.join(found, (user == F.col(f"alsolike_{USER}")) & (item == F.col(f"alsolike_{ITEM}")), "left")
-    added = {name: F.col(f"alsolike_{own}") for name, own in zip(names, (SCORE, RANK), strict=False)}
-    return joined.withColumns(added).drop(*found.columns)
-
-
-def scored_pairs(pairs: Shards[pa.Table], recommender: Recommender, log: Log, rules: Rules, k: int) -> Shards[pa.Table]:
+def scored_pairs(pairs: Shards[pa.Table], recommender: ScorerChain, log: Log, rules: Rules, k: int) -> Shards[pa.Table]:
     """The distinct pairs whose user and item the log has. Without `k` no rank is found."""
     shared = log.blocks.share((recommender.on(log.catalogue.ids), rules, log.known_items))
 

@@ -6,37 +6,37 @@ from typing import Self
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.data.confidence import ALL, Weigher
-from alsolike.engine.codec import packable
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import ALL, Weigher
+from alsolike.engine.codec import stored
 from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.histories import latest_items
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lists import boosted_keys, top_from_common_list, top_from_own_lists
-from alsolike.kernels.sparse import Rows, look_up, moved
-from alsolike.scoring.scorer import Allowed, Bound, Personal
+from alsolike.kernels.sparse import CsrMatrix, look_up, moved
+from alsolike.scoring.scorer import Bound, ItemFilter, Personal
 
 
-@packable("common_list")
+@stored("common_list", "scores lists_new_items")
 @dataclass(frozen=True)
 class CommonList:
     scores: Array
     """float32[items]. An item that scores 0 is still listed, last; NaN leaves it out."""
     lists_new_items: bool = True
 
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
+    def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         heaps, keys = empty_heaps(len(block), depth), np.sort(boosted_keys(self.scores, allowed.boost))
         top_from_common_list(keys, np.arange(len(block)), allowed.barred, heaps)
         return drain(heaps)
 
-    def score(self, block: Block, pairs: Rows) -> Array:
+    def score(self, block: Block, pairs: CsrMatrix) -> Array:
         return np.nan_to_num(self.scores[pairs.columns])
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         return replace(self, scores=moved(self.scores, new_numbers, item_count, 0 if self.lists_new_items else np.nan))
 
 
-@packable("own_list")
+@stored("own_list", "weigher intervals horizon")
 @dataclass(frozen=True)
 class OwnList(Personal):
     weigher: Weigher
@@ -44,13 +44,13 @@ class OwnList(Personal):
     """float64[items] microseconds: if given, an item counts less until its usual interval has passed."""
     horizon: int = 0
 
-    def entries(self, block: Block) -> Rows:
+    def entries(self, block: Block) -> CsrMatrix:
         own = self.weigher.histories(block)
         if self.intervals is None:
             return own
         ages = (block.ages + self.horizon).astype(np.float32)
         closeness = np.where(self.weigher.events(block) > 0, 1 / ages, np.float32(0))
-        waited = 1 / latest_items(Rows(block.offsets, block.item, closeness), block.item_count, ALL, True).values
+        waited = 1 / latest_items(CsrMatrix(block.offsets, block.item, closeness), block.item_count, ALL, True).values
         due = np.nan_to_num(-np.expm1(-waited / self.intervals[own.columns]), nan=1)
         return own._replace(values=(own.values * due).astype(np.float32))
 
@@ -63,7 +63,7 @@ class OwnList(Personal):
         return replace(self, weigher=self.weigher.renumbered(new_numbers, item_count), intervals=intervals)
 
 
-def top_of_rows(scored: Rows, depth: int, allowed: Allowed) -> Ranked:
+def top_of_rows(scored: CsrMatrix, depth: int, allowed: ItemFilter) -> Ranked:
     """Each user's best allowed entries."""
     heaps = empty_heaps(scored.height, depth)
     top_from_own_lists(scored, allowed.boost, allowed.barred, heaps)

@@ -5,31 +5,31 @@ from typing import Self
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.data.confidence import Weigher
-from alsolike.engine.codec import packable
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import Weigher
+from alsolike.engine.codec import stored
 from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.neighbours import score_from_neighbours, top_from_neighbours
-from alsolike.kernels.sparse import Rows, offsets_of, row_numbers
-from alsolike.scoring.scorer import Allowed, Bound, Personal
+from alsolike.kernels.sparse import CsrMatrix, offsets_of, row_numbers
+from alsolike.scoring.scorer import Bound, ItemFilter, Personal
 
 BYTES_PER_NEIGHBOUR = 8
 
 
-@packable("neighbours")
+@stored("neighbours", "table weighers history via")
 @dataclass(frozen=True)
 class Neighbours(Personal):
-    table: Rows
+    table: CsrMatrix
     """For each weigher in turn, one row per item."""
     weighers: list[Weigher]
     """Several, if several kinds of event each have their own neighbours."""
     history: int
     """How many of a user's latest distinct items count."""
-    via: Rows | None = None
+    via: CsrMatrix | None = None
     """If given, the table has one row per token instead, and these are each item's weighted tokens."""
 
-    def triggers(self, block: Block) -> tuple[Rows, Array]:
+    def triggers(self, block: Block) -> tuple[CsrMatrix, Array]:
         """Each user's weighted rows of the table, and the item behind each entry."""
         histories = [weigher.histories(block, self.history) for weigher in self.weighers]
         if len(histories) > 1:
@@ -38,18 +38,18 @@ class Neighbours(Personal):
             order = np.lexsort((rows % block.item_count, user))
             values = np.concatenate([part.values for part in histories])[order]
             offsets = offsets_of(np.bincount(user, minlength=len(block)))
-            return Rows(offsets, rows[order], values), rows[order] % block.item_count
+            return CsrMatrix(offsets, rows[order], values), rows[order] % block.item_count
         offsets, items, weights = histories[0]
         if self.via is None:
             return histories[0], items
         tokens = self.via.take(items)
         entry = row_numbers(tokens.offsets)
-        return Rows(tokens.offsets[offsets], tokens.columns, tokens.values * weights[entry]), items[entry]
+        return CsrMatrix(tokens.offsets[offsets], tokens.columns, tokens.values * weights[entry]), items[entry]
 
     def bound(self, block: Block) -> Bound:
         triggers, _ = self.triggers(block)
 
-        def top(depth: int, allowed: Allowed) -> Ranked:
+        def top(depth: int, allowed: ItemFilter) -> Ranked:
             heaps = empty_heaps(len(block), depth)
             top_from_neighbours(triggers, self.table, allowed.boost, allowed.barred, heaps)
             return drain(heaps)

@@ -5,18 +5,18 @@ from typing import Self
 
 import numpy as np
 
-from alsolike.data.block import TRIGGER, Block
-from alsolike.data.confidence import ALL, Weigher
-from alsolike.data.vocabulary import Vocabulary
-from alsolike.engine.codec import packable
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import ALL, Weigher
+from alsolike.dataset.vocabulary import Vocabulary
+from alsolike.engine.codec import stored
 from alsolike.kernels.dot_products import row_norms, unit, weighted_means
 from alsolike.kernels.hashing import draws
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, positions_in, row_numbers
+from alsolike.kernels.sparse import CsrMatrix, positions_in, row_numbers
 from alsolike.scoring.factors import Factors
 
 
-@packable("mean_of_items")
+@stored("mean_of_items", "history sampled cosine")
 @dataclass(frozen=True)
 class MeanOfItems:
     history: int
@@ -24,12 +24,12 @@ class MeanOfItems:
     """Whether those items are a random sample, and not the latest."""
     cosine: bool = False
 
-    def __call__(self, histories: Rows, vectors: Array) -> Array:
+    def __call__(self, histories: CsrMatrix, vectors: Array) -> Array:
         means = weighted_means(histories, vectors)
         return unit(means) if self.cosine else means
 
 
-@packable("known_users")
+@stored("known_users", "hashes vectors vocabulary tokens")
 @dataclass(frozen=True)
 class KnownUsers:
     hashes: Array
@@ -51,7 +51,7 @@ class KnownUsers:
             users[known] = self.vectors[rows[known]]
 
 
-@packable("pooled_factors")
+@stored("pooled_factors", "items vectors norms weigher fold_in queries users")
 @dataclass(frozen=True)
 class PooledFactors(Factors):
     fold_in: MeanOfItems
@@ -68,7 +68,7 @@ class PooledFactors(Factors):
         plain = Factors.of(items, vectors[items], weigher, mean)
         return PooledFactors(**vars(plain), queries=None if queries is None else queries[plain.items], users=users)
 
-    def histories(self, block: Block) -> Rows:
+    def histories(self, block: Block) -> CsrMatrix:
         mean, row_of = self.fold_in, positions_in(self.items, block.item_count)
         known = block.where(row_of[block.item] >= 0)
         found = self.weigher.histories(known, ALL if mean.sampled else mean.history).renumbered(row_of)
@@ -76,11 +76,11 @@ class PooledFactors(Factors):
             return found
         user = row_numbers(found.offsets)
         order = np.lexsort((draws(block.users.hashes[user] + found.columns.astype(np.uint64), 0), user))
-        return Rows(found.offsets, found.columns[order], found.values[order]).first(mean.history)
+        return CsrMatrix(found.offsets, found.columns[order], found.values[order]).first(mean.history)
 
     def user_vectors(self, block: Block) -> Array:
         users = self.fold_in(self.histories(block), self.vectors if self.queries is None else self.queries)
-        if self.users and block.kinds != [TRIGGER]:  # a trigger's id may be some user's too
+        if self.users:
             self.users.overrule(block, users)
         return users
 

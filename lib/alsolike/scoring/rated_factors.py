@@ -8,23 +8,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alsolike.data.block import TRIGGER, Block
-from alsolike.data.ratings import latest_ratings, only_ratings
-from alsolike.engine.codec import packable
-from alsolike.kernels.dot_products import weighted_sums
+from alsolike.dataset.block import Block
+from alsolike.dataset.ratings import latest_ratings, only_ratings
+from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import Ridge, descend
-from alsolike.kernels.sparse import Rows, positions_in
+from alsolike.kernels.sparse import CsrMatrix, positions_in
 from alsolike.scoring.factors import Factors
 
 USER_OFFSET, ITEM_OFFSET, OFFSETS = 0, 1, 2
 
 _MOST_STEPS = 32
 
-packable("ridge")(Ridge)
+stored("ridge", "fixed per_entry stiffness")(Ridge)
 
 
-@packable("rating_step")
+@stored("rating_step", "mean spread ridge")
 @dataclass(frozen=True)
 class RatingStep:
     """One side's least squares. As a `FoldIn` it is the users' side, solved to convergence."""
@@ -33,14 +32,14 @@ class RatingStep:
     spread: float
     ridge: Ridge
 
-    def improve(self, solutions: Array, ratings: Rows, fixed: Array, steps: int) -> None:
+    def improve(self, solutions: Array, ratings: CsrMatrix, fixed: Array, steps: int) -> None:
         held = np.isinf(self.ridge.stiffness)
         standard = ((ratings.values.astype(np.float64) - self.mean) / self.spread).astype(np.float32)
         solutions[:, held] = 1
         descend(solutions, ratings._replace(values=standard), fixed, self.ridge, True, steps)
         solutions[:, held] = 1  # a row without ratings still takes the other side's offset
 
-    def __call__(self, histories: Rows, vectors: Array) -> Array:
+    def __call__(self, histories: CsrMatrix, vectors: Array) -> Array:
         users = np.zeros((histories.height, vectors.shape[1]), np.float32)
         self.improve(users, histories, vectors, _MOST_STEPS)
         users *= np.float32(self.spread)
@@ -49,16 +48,12 @@ class RatingStep:
         return users
 
 
-@packable("rated_factors")
+@stored("rated_factors", "items vectors norms weigher fold_in")
 @dataclass(frozen=True)
 class RatedFactors(Factors):
     """A history is the user's ratings, in events of the weigher's kinds."""
 
     def user_vectors(self, block: Block) -> Array:
         row_of = positions_in(self.items, block.item_count)
-        if block.kinds == [TRIGGER]:  # a carousel's stand-in has no rating, so it gets its item's taste
-            tastes = weighted_sums(self.weigher.histories(block).renumbered(row_of), self.vectors)
-            tastes[:, :OFFSETS] = 0
-            return tastes
         ratings = latest_ratings(only_ratings(block, self.weigher.kinds))
         return self.fold_in(ratings.renumbered(row_of), self.vectors)

@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from alsolike.data.block import Block
-from alsolike.data.ids import Ids
-from alsolike.data.log import Log
-from alsolike.engine.codec import packable
+from alsolike.dataset.block import Block
+from alsolike.dataset.ids import Ids
+from alsolike.dataset.log import Log
+from alsolike.engine.codec import stored
 from alsolike.engine.shards import Shards
 from alsolike.kernels.assembly import Quotas, fill_up
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows, sorted_sets
+from alsolike.kernels.sparse import CsrMatrix, sorted_sets
 from alsolike.scoring.discounts import Discount, ItemSimilarity
 from alsolike.scoring.factors import Factors
 from alsolike.scoring.rated_factors import RatedFactors
@@ -28,9 +28,9 @@ _MOST_PLACES_AT_ONCE = 1_000_000
 _DEEPEST, _DEEPEST_OF_THE_LAST = 1000, 10_000
 
 
-@packable("recommender")
+@stored("recommender", "items sources similarity")
 @dataclass(frozen=True)
-class Recommender:
+class ScorerChain:
     items: Ids
     """The item index that the scorers' numbers refer to."""
     sources: dict[str, Scorer]
@@ -42,23 +42,23 @@ class Recommender:
         return next(iter(self.sources))
 
     @property
-    def last_resort(self) -> "Recommender":
+    def last_resort(self) -> "ScorerChain":
         """The source that knows every item."""
-        return Recommender(self.items, dict([list(self.sources.items())[-1]]))
+        return ScorerChain(self.items, dict([list(self.sources.items())[-1]]))
 
     @property
-    def for_newcomers(self) -> "Recommender":
+    def for_newcomers(self) -> "ScorerChain":
         """The lists by segment, then the last resort."""
         segments = {name: scorer for name, scorer in self.sources.items() if isinstance(scorer, UserSegments)}
-        return Recommender(self.items, segments | self.last_resort.sources)
+        return ScorerChain(self.items, segments | self.last_resort.sources)
 
-    def on(self, items: Ids) -> "Recommender":
+    def on(self, items: Ids) -> "ScorerChain":
         """The same recommender for a log with another item index."""
         if self.items.text.equals(items.text):
             return self
         new_numbers = items.find(self.items)
         sources = {name: scorer.renumbered(new_numbers, len(items)) for name, scorer in self.sources.items()}
-        return Recommender(items, sources, self.similarity and self.similarity.renumbered(new_numbers, len(items)))
+        return ScorerChain(items, sources, self.similarity and self.similarity.renumbered(new_numbers, len(items)))
 
     def recommend(self, log: Log, rules: Rules, k: int, explain: bool = False) -> Shards[UserLists]:
         shared = log.blocks.share((self.on(log.catalogue.ids), rules))
@@ -79,10 +79,10 @@ class Recommender:
         if rules.pinned:
             scorers = {PINNED: rules.pinned, **scorers}
         for source, (name, scorer) in enumerate(scorers.items()):
-            own = replace(rules, boost=np.sign(rules.boost), quotas=None, variety=None) if name == PINNED else rules
+            own = replace(rules, boost=np.sign(rules.boost), quotas=None, mmr=None) if name == PINNED else rules
             top = scorer.top if name == PINNED else partial(self._discount(scorer, rules).top, scorer)
             deepest = min(max(_DEEPEST_OF_THE_LAST if source == len(scorers) - 1 else _DEEPEST, k), block.item_count)
-            depth = max(shape[1] * (2 if rules.rejects else 1), rules.variety.pool if rules.variety else 0)
+            depth = max(shape[1] * (2 if rules.rejects else 1), rules.mmr.pool if rules.mmr else 0)
             short = np.flatnonzero(ranked.items[:, -1] == NO_ITEM)
             # What quotas turn away is made up for from further down the model's own ranking.
             while len(short):
@@ -97,7 +97,7 @@ class Recommender:
                 short, depth = np.concatenate(unfinished) if depth < deepest else short[:0], depth * 8
         return UserLists(block.users, ranked.items, ranked.scores, sources, list(scorers))
 
-    def scores(self, block: Block, pairs: Rows, rules: Rules) -> Array:
+    def scores(self, block: Block, pairs: CsrMatrix, rules: Rules) -> Array:
         """The first source's, as its lists have them before any boost."""
         block, scorer = rules.signals.positives(block), self.sources[self.name]
         return self._discount(scorer, rules).applied(

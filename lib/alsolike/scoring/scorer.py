@@ -8,34 +8,34 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from alsolike.data.block import Block
+from alsolike.dataset.block import Block
 from alsolike.kernels.heaps import Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import Rows
+from alsolike.kernels.sparse import CsrMatrix
 
 
 @dataclass(frozen=True)
-class Allowed:
+class ItemFilter:
     """What may be in the lists of one block's users."""
 
     boost: Array
     """float32[items]: multiplies a positive score and divides a negative one. 0 bars the item for everyone."""
-    barred: Rows
+    barred: CsrMatrix
     """Each user's barred items, rising."""
 
     @staticmethod
-    def everything(block: Block) -> "Allowed":
-        return Allowed(np.ones(block.item_count, np.float32), block.item_sets(slice(0)))
+    def everything(block: Block) -> "ItemFilter":
+        return ItemFilter(np.ones(block.item_count, np.float32), block.item_sets(slice(0)))
 
-    def take(self, users: Array) -> "Allowed":
-        return Allowed(self.boost, self.barred.take(users))
+    def take(self, users: Array) -> "ItemFilter":
+        return ItemFilter(self.boost, self.barred.take(users))
 
 
 class Scorer(Protocol):
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
+    def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         """Each user's best allowed items. A list is short where the model has nothing to say."""
 
-    def score(self, block: Block, pairs: Rows) -> Array:
+    def score(self, block: Block, pairs: CsrMatrix) -> Array:
         """float32 for each (user, item) entry, and 0 where the model has nothing to say."""
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
@@ -43,7 +43,7 @@ class Scorer(Protocol):
 
 
 @singledispatch
-def list_scores(scorer: Any, block: Block, pairs: Rows, allowed: Allowed) -> Array:
+def list_scores(scorer: Any, block: Block, pairs: CsrMatrix, allowed: ItemFilter) -> Array:
     """`score`, as `top` has it before any boost. The two differ where an item's score depends on its rivals."""
     return scorer.score(block, pairs)
 
@@ -51,8 +51,8 @@ def list_scores(scorer: Any, block: Block, pairs: Rows, allowed: Allowed) -> Arr
 class Bound(NamedTuple):
     """A scorer's `top` and `score` for one block."""
 
-    top: Callable[[int, Allowed], Ranked]
-    score: Callable[[Rows], Array]
+    top: Callable[[int, ItemFilter], Ranked]
+    score: Callable[[CsrMatrix], Array]
 
     @staticmethod
     def of(scorer: Scorer, block: Block) -> "Bound":
@@ -67,8 +67,8 @@ class Personal(ABC):
     @abstractmethod
     def bound(self, block: Block) -> Bound: ...
 
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
+    def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         return self.bound(block).top(depth, allowed)
 
-    def score(self, block: Block, pairs: Rows) -> Array:
+    def score(self, block: Block, pairs: CsrMatrix) -> Array:
         return self.bound(block).score(pairs)

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from alsolike.data.block import Block
-from alsolike.data.ids import Ids
-from alsolike.data.traits import column_of, labels
-from alsolike.engine.codec import packable
+from alsolike.dataset.attribute_encoding import column_of, labels
+from alsolike.dataset.block import Block
+from alsolike.dataset.ids import Ids
+from alsolike.engine.codec import stored
 from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lists import look_up_in_segments, top_from_segments
-from alsolike.kernels.sparse import Rows, moved, row_numbers
-from alsolike.scoring.scorer import Allowed
+from alsolike.kernels.sparse import CsrMatrix, moved, row_numbers
+from alsolike.scoring.scorer import ItemFilter
 
 
 def segment_names(block: Block, columns: list[str]) -> pa.Array:
@@ -27,10 +27,10 @@ def segment_names(block: Block, columns: list[str]) -> pa.Array:
     return pc.binary_join_element_wise(*parts, pa.scalar("", pa.large_string()))
 
 
-@packable("user_segments")
+@stored("user_segments", "lists names columns")
 @dataclass(frozen=True)
 class UserSegments:
-    lists: Rows
+    lists: CsrMatrix
     """One row per name, best first."""
     names: Ids
     columns: list[str] | None
@@ -44,22 +44,22 @@ class UserSegments:
         names, numbers = Ids.encode(segment_names(block, self.columns))
         return np.append(self.names.find(names), np.int32(-1))[numbers]
 
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
+    def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         return _top(self.lists, self.segments(block), depth, allowed)
 
-    def score(self, block: Block, pairs: Rows) -> Array:
+    def score(self, block: Block, pairs: CsrMatrix) -> Array:
         return look_up_in_segments(self.lists, self.segments(block), pairs, block.item_count)
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         return replace(self, lists=self.lists.renumbered(new_numbers))
 
 
-@packable("item_groups")
+@stored("item_groups", "lists groups")
 @dataclass(frozen=True)
 class ItemGroups:
     """A user's list is the group of their latest item."""
 
-    lists: Rows
+    lists: CsrMatrix
     """One row per group, best first."""
     groups: Array
     """int32[items], -1 for none."""
@@ -70,10 +70,10 @@ class ItemGroups:
         segments[active] = self.groups[block.item[block.offsets[1:][active] - 1]]
         return segments
 
-    def top(self, block: Block, depth: int, allowed: Allowed) -> Ranked:
+    def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         return _top(self.lists, self.segments(block), depth, allowed)
 
-    def score(self, block: Block, pairs: Rows) -> Array:
+    def score(self, block: Block, pairs: CsrMatrix) -> Array:
         scores = np.zeros(block.item_count, np.float32)
         scores[self.lists.columns] = self.lists.values
         return scores[pairs.columns] * (self.groups[pairs.columns] == self.segments(block)[row_numbers(pairs.offsets)])
@@ -82,7 +82,7 @@ class ItemGroups:
         return type(self)(self.lists.renumbered(new_numbers), moved(self.groups, new_numbers, item_count, -1))
 
 
-def _top(lists: Rows, segments: Array, depth: int, allowed: Allowed) -> Ranked:
+def _top(lists: CsrMatrix, segments: Array, depth: int, allowed: ItemFilter) -> Ranked:
     heaps = empty_heaps(len(segments), depth)
     top_from_segments(lists.where(allowed.boost[lists.columns] > 0), segments, allowed.boost, allowed.barred, heaps)
     return drain(heaps)

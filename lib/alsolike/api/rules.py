@@ -1,0 +1,65 @@
+"""The parts of the rules that need Spark: SQL conditions on `items`, and the table of exclusions."""
+
+import logging
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pyspark.sql import functions as F
+
+from alsolike.dataset.columns import FAULT, ITEM, USER
+from alsolike.dataset.exclusions import with_exclusions
+from alsolike.dataset.ids import Ids
+from alsolike.dataset.log import Log
+from alsolike.engine.on_spark import OnSpark
+from alsolike.errors import InputError
+from alsolike.io.sources.columns import quoted
+from alsolike.scoring.goal import Goal
+from alsolike.scoring.rules import eligibility, numbers_of
+
+if TYPE_CHECKING:
+    from alsolike.api.dataset import Dataset
+
+
+logger = logging.getLogger(__name__)
+
+
+def with_matches(data: "Dataset", goal: Goal) -> Goal:
+    """The conditions are put to `items` as it is now, so a refresh sees today's stock."""
+    config, matches = data.config, dict(goal.matches)
+    rule_sections = [config.rules, *(carousel.rules for carousel in config.related.values())]
+    for condition in dict.fromkeys(
+        condition for rule_settings in rule_sections for condition in rule_settings.conditions
+    ):
+        if config.items is None and condition in matches:
+            continue
+        if config.items is None:
+            raise InputError(f"The rule `{condition}` needs `items` in the config, with the columns that it names.")
+        frame = config.items.scan(data.spark)
+        frame = frame.where(F.col(FAULT).isNull()) if FAULT in frame.columns else frame
+        rows, _ = config.items.select(frame, {ITEM: quoted(config.items.id_column(frame, "items.item"))}, condition)
+        matches[condition] = Ids.encode(rows.toArrow()[ITEM])[0]
+    return replace(goal, matches=matches)
+
+
+def announce_rules(data: "Dataset") -> None:
+    """Says what the rules leave out, and refuses those that cannot work."""
+    log, goal, left = data.log, data.goal_with_rules, data.log.known_items
+    for reason, passing in eligibility(log, goal).items():
+        if barred := int(np.count_nonzero(left & ~passing)):
+            logger.info("%s items are never recommended: %s", f"{barred:,}", reason)
+            data.record.metrics[f"rules.barred.{reason}"] = barred
+        left = left & passing
+    if not left.any():
+        raise InputError("The `rules` leave no item to recommend. Check `eligible` and `active_within`.")
+    named = [*goal.rule_settings.pin, *(item for boost in goal.rule_settings.boost for item in boost.items or ())]
+    if named and (unknown := [item for item, number in zip(named, numbers_of(named, log), strict=True) if number < 0]):
+        logger.warning("The rules name items that are not in the log: %s. Quote ids with leading zeros.", unknown[:10])
+    _ = data.rules  # it refuses a quota or diversity that cannot work
+
+
+def excluding(data: "Dataset") -> Log:
+    if (source := data.config.rules.exclude) is None:
+        return data.log
+    pairs = source.read_ids(data.spark, {USER: "rules.exclude.user", ITEM: "rules.exclude.item"})
+    return with_exclusions(data.log, OnSpark.of_tables(pairs))

@@ -1,0 +1,1 @@
+"""Lists beside an item, and their evaluation."""

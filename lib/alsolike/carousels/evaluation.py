@@ -1,0 +1,182 @@
+"""How full a carousel is, and how often it holds what was bought next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from alsolike.cooccurrence.pair_counts import by_trigger, scattered
+from alsolike.cooccurrence.scopes import Kinds, Scope
+from alsolike.dataset.block import Block
+from alsolike.dataset.ids import Ids
+from alsolike.dataset.log import Log
+from alsolike.dataset.matrix import Ranges
+from alsolike.engine.codec import packable
+from alsolike.engine.shards import Shards
+from alsolike.kernels.heaps import NO_ITEM, Ranked
+from alsolike.kernels.jit import Array
+from alsolike.kernels.pairs import Stretches, count_listed
+from alsolike.metrics.ground_truth import in_horizon
+from alsolike.metrics.measures import Metric
+from alsolike.metrics.verdicts import BASELINE
+from alsolike.scoring.goal import Goal
+from alsolike.scoring.user_lists import UserLists
+
+_SAMPLES = 4
+_METRICS = ("coverage", "coverage_by_traffic", "recall")
+
+
+@dataclass(frozen=True)
+class CarouselTruth:
+    """Which target events follow from which triggers."""
+
+    scope: Scope
+    triggers: Kinds
+
+    def pairs(self, block: Block, goal: Goal, as_of: int) -> Stretches:
+        """Those in the horizon after `as_of`."""
+        return self.scope.pairing(in_horizon(block, goal, as_of), self.triggers, goal.targets).stretches()
+
+    def visits(self, block: Block, goal: Goal, as_of: int) -> Array:
+        """The item of each trigger event in that horizon."""
+        ahead = in_horizon(block, goal, as_of)
+        return ahead.item if self.triggers is None else ahead.item[ahead.is_kind(self.triggers)]
+
+
+@dataclass(frozen=True)
+class CarouselResult:
+    name: str
+    metrics: list[Metric]
+    samples: list[tuple[int, list[tuple[int, str]]]]
+    """Some triggers, each with its (item, source). Items are numbers in the log's index."""
+    baselines: dict[str, list[Metric]] = field(default_factory=dict)
+    """By label, the metrics of their whole lists."""
+
+    @property
+    def all_metrics(self) -> list[Metric]:
+        return [*self.metrics, *(row for rows in self.baselines.values() for row in rows)]
+
+    def beside(self, baselines: "dict[str, CarouselResult]") -> "CarouselResult":
+        rows = {
+            label: [replace(row, model=f"{row.model} {label}{BASELINE}") for row in each.metrics if row.slice == "all"]
+            for label, each in baselines.items()
+        }
+        return replace(self, baselines=rows)
+
+
+@packable("carousel_traffic")
+class _Traffic(NamedTuple):
+    pairs: Stretches
+    visits: Array
+
+
+@packable("carousel_rows")
+class _Listed(NamedTuple):
+    triggers: Array
+    items: Array
+    sources: Array
+    steps: list[str]
+
+
+@packable("carousel_sample")
+class _Sample(NamedTuple):
+    visits: int
+    trigger: int
+    related: list[tuple[int, str]]
+
+
+@packable("carousel_tally")
+class _Tally(NamedTuple):
+    """Of one range of triggers."""
+
+    steps: list[str]
+    """Empty if the range has no lists."""
+    totals: Array
+    """What each of the metrics is a share of: the triggers, their events and their pairs."""
+    reached: Array
+    """float64[steps, metrics]: how many of those the lists serve, as far as each step."""
+    samples: list[_Sample]
+
+
+def evaluate_carousel(
+    name: str,
+    lists: Shards[UserLists],
+    items: Ids,
+    k: int,
+    truth_scope: CarouselTruth,
+    log: Log,
+    goal: Goal,
+    as_of: int,
+) -> CarouselResult:
+    """`lists` were made at `as_of` on the item index `items`, and `log` goes on through the horizon.
+
+    A step's figures are those of the lists as far as that step, so the last step's are the carousel's.
+    """
+    ranges = Ranges.of_items(log)
+    found = log.catalogue.ids.find(items)  # an item that has left the log gets the number after the last
+    shared = log.blocks.share((log.catalogue.ids, np.where(found < 0, log.item_count, found)))
+
+    def split(part: Block | UserLists) -> Iterator[tuple[int, _Traffic | _Listed]]:
+        if isinstance(part, Block):
+            visits = truth_scope.visits(part, goal, as_of)
+            in_range = dict(ranges.split(visits))
+            for number, pairs in scattered(truth_scope.pairs(part, goal, as_of), ranges):
+                yield number, _Traffic(pairs, visits[in_range[number]])
+            return
+        index, new_numbers = shared.value
+        triggers = index.find(part.users)
+        listed = np.where(part.items == NO_ITEM, NO_ITEM, new_numbers[part.items]).astype(np.int32)
+        known = np.flatnonzero(triggers >= 0)
+        for number, rows in ranges.split(triggers[known]):
+            rows = known[rows]
+            yield number, _Listed(triggers[rows], listed[rows, :k], part.sources[rows, :k], part.source_names)
+
+    def merge(number: int, inbox: list[Any]) -> _Tally:
+        return _tally(inbox, *ranges.bounds(number), k, len(shared.value[0]))
+
+    tallies = log.blocks.union(lists).exchange(ranges.size, split, merge).collect()
+    steps = next((tally.steps for tally in tallies if tally.steps), [])
+    totals = np.sum([tally.totals for tally in tallies], axis=0)
+    reached = np.sum([tally.reached for tally in tallies if tally.steps], axis=0)
+    slices = {"all": len(steps) - 1} | {f"step={label}": step for step, label in enumerate(steps)}
+    metrics = [
+        Metric(f"related.{name}", metric, k, label, float(count / total), None, None, int(total))
+        for label, step in (slices.items() if steps else ())
+        for metric, count, total in zip(_METRICS, reached[step], totals, strict=True)
+        if total
+    ]
+    return CarouselResult(name, metrics, _spread([sample for tally in tallies for sample in tally.samples]))
+
+
+def _tally(inbox: list[_Traffic | _Listed], first: int, end: int, k: int, items: int) -> _Tally:
+    pairs, visited = zip(*(part for part in inbox if isinstance(part, _Traffic)), strict=True)
+    visits = np.bincount(np.concatenate(visited) - first, minlength=end - first)
+    listed, sources = np.full((end - first, k), NO_ITEM, np.int32), np.zeros((end - first, k), np.uint8)
+    is_trigger, steps = np.zeros(end - first, bool), []
+    for part in inbox:
+        if isinstance(part, _Listed):
+            rows, width, steps = part.triggers - first, part.items.shape[1], part.steps
+            listed[rows, :width], sources[rows, :width], is_trigger[rows] = part.items, part.sources, True
+    present, entries = listed != NO_ITEM, Ranked(listed, np.zeros(listed.shape, np.float32)).rows()
+    hits, wanted = count_listed(*by_trigger(list(pairs), first, end), entries, items + 1)
+    reached = []
+    for step in range(len(steps)):
+        full = (present & (sources <= step)).all(axis=1)
+        reached.append([full.sum(), visits[full].sum(), hits[sources[present] <= step].sum()])
+
+    def sample(row: int) -> _Sample:
+        related = zip(listed[row][present[row]], sources[row][present[row]], strict=True)
+        return _Sample(visits[row], first + row, [(item, steps[source]) for item, source in related])
+
+    triggers = np.flatnonzero(is_trigger)
+    busiest = triggers[np.argsort(-visits[triggers], kind="stable")]
+    samples = [sample(row) for row in dict.fromkeys([*busiest[:_SAMPLES], *triggers[:_SAMPLES]])]
+    return _Tally(steps, np.array([len(triggers), visits.sum(), wanted.sum()]), np.array(reached, np.float64), samples)
+
+
+def _spread(samples: list[_Sample]) -> list[tuple[int, list[tuple[int, str]]]]:
+    """The busiest triggers, then those with the lowest numbers, which are random."""
+    busiest = sorted(samples, key=lambda sample: -sample.visits)[:_SAMPLES]
+    others = sorted((sample for sample in samples if sample not in busiest), key=lambda sample: sample.trigger)
+    return [(sample.trigger, sample.related) for sample in [*busiest, *others[:_SAMPLES]]]

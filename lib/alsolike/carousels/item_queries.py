@@ -1,0 +1,56 @@
+"""A scorer answers for histories. To ask it about an item, it is given a history of that item alone."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import Weigher
+from alsolike.dataset.ids import Ids
+from alsolike.kernels.dot_products import weighted_sums
+from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import positions_in
+from alsolike.ranking.first_stage import FirstStage
+from alsolike.scoring.factors import Factors
+from alsolike.scoring.lists import OwnList
+from alsolike.scoring.neighbours import Neighbours
+from alsolike.scoring.pooled import PooledFactors
+from alsolike.scoring.rated_factors import OFFSETS, RatedFactors
+from alsolike.scoring.scorer import Scorer
+
+_UNWEIGHTED = Weigher(kinds={}, other_kinds=1.0, value="ignore", half_life=None)
+
+
+def item_histories(items: Array, ids: Ids, kind: str, newest: int) -> Block:
+    """One for each of the items, which must rise. Its id is the item's."""
+    offsets, time, kinds = np.arange(len(items) + 1), np.full(len(items), newest), np.zeros(len(items), np.uint8)
+    return Block(0, ids[items], offsets, items.astype(np.int32), time, kinds, {}, None, [kind], len(ids), newest)
+
+
+def for_items(scorer: Scorer) -> Scorer:
+    """Without what only applies to users: the weights of their events, their own vectors, and their ratings."""
+    match scorer:
+        case Neighbours():
+            return replace(scorer, weighers=[_UNWEIGHTED] * len(scorer.weighers))
+        case PooledFactors():
+            return replace(scorer, weigher=_UNWEIGHTED, users=None)
+        case RatedFactors():
+            return _ItemTastes(scorer.items, scorer.vectors, scorer.norms, _UNWEIGHTED, scorer.fold_in)
+        case Factors() | OwnList():
+            return replace(scorer, weigher=_UNWEIGHTED)
+    return scorer
+
+
+def first_stage_for_items(stage: FirstStage) -> FirstStage:
+    sources = {name: for_items(scorer) for name, scorer in stage.sources.items()}
+    return replace(stage, sources=sources, extractor=replace(stage.extractor, weigher=_UNWEIGHTED))
+
+
+class _ItemTastes(RatedFactors):
+    """An item has no rating to solve for, so it asks with its own vector, less the offsets."""
+
+    def user_vectors(self, block: Block) -> Array:
+        row_of = positions_in(self.items, block.item_count)
+        tastes = weighted_sums(self.weigher.histories(block).renumbered(row_of), self.vectors)
+        tastes[:, :OFFSETS] = 0
+        return tastes

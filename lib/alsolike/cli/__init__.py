@@ -1,0 +1,5 @@
+"""The `alsolike` command: its arguments, and the commands that are no batch jobs."""
+
+from alsolike.cli.command import main
+
+__all__ = ["main"]

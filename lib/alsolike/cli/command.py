@@ -1,0 +1,191 @@
+"""The `alsolike` command. Heavy modules load only once the arguments are known to be good."""
+
+import argparse
+import gc
+import importlib
+import logging
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from alsolike import clock
+from alsolike.errors import input_error_in, redacted, root_cause
+
+JOBS = {
+    "run": "prepare, train, recommend and related on one Spark session",
+    "check": "validate the config and the data, and describe the log, without training",
+    "prepare": "read and clean the log, and fix as_of",
+    "train": "fit the model on the prepared log",
+    "recommend": "write each user's top k, and the popular list",
+    "related": "write each item's top k, for each carousel",
+    "evaluate": "score stored lists against the horizon that followed",
+    "backtest": "fit and score several models at past cut-offs",
+    "vectors": "write item vectors, and what the config asks to be made of them",
+    "tune": "search for the best settings, and write them as a config",
+    "ratings": "compare predictors of explicit ratings, and predict given pairs",
+    "report": "write an HTML page on the log, the models and some users' lists",
+    "rollback": "put back the tables as they were before the last publishing",
+    "clean": "delete versions, models and lists that are older than `keep`",
+    "erase": "remove some users from all that is stored, at once",
+}
+"""Each is a function of the same name in a module of the same name under `jobs`."""
+
+OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
+    "evaluate": {"due": {"action": "store_true", "help": "score the newest lists whose horizon has ended by --as-of"}},
+    "rollback": {"table": {"metavar": "NAME", "help": "only this table"}},
+    "clean": {"now": {"action": "store_true", "help": "all but the current tables and the newest steps"}},
+    "erase": {"user": {"nargs": "+", "action": "extend", "metavar": "ID", "required": True, "help": "whom to erase"}},
+}
+"""The options that only one job has, which its function takes by name."""
+_WITHOUT_GUARDS = ["guards.users=0", "guards.events=0", "guards.tables=0", "guards.lists=0"]
+
+_REMEDIES = {
+    "OutOfMemoryError": "Raise spark.driver.memory, or on a cluster spark.executor.memory.",
+    "No module named 'alsolike'": "Install alsolike in the executors' Python, or pass --ship-environment.",
+    "No space left on device": "Free some disk, or point spark.local.dir at a larger one.",
+}
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("conf", type=Path, metavar="CONF", help="the YAML config")
+    parser.add_argument("--as-of", metavar="TIME", help="use only events before this date or ISO time")
+    parser.add_argument(
+        "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="override a key, as in model.rank=32"
+    )
+    parser.add_argument("--force", action="store_true", help="publish even if users or events have fallen sharply")
+    parser.add_argument("--verbose", action="store_true", help="show Spark's own log and full stack traces")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="alsolike", description="Recommendations from an event log, on Spark.")
+    top.add_argument("--version", action="version", version=f"alsolike {version('alsolike')}")
+    top.set_defaults(verbose=False, force=False)
+    commands = top.add_subparsers(dest="job", required=True, metavar="JOB")
+    for name, purpose in JOBS.items():
+        job = commands.add_parser(name, help=purpose, description=purpose)
+        add_job_arguments(job)
+        for option, declaration in OPTIONS.get(name, {}).items():
+            job.add_argument(f"--{option}", **declaration)
+        job.set_defaults(command=_run_job)
+    show = commands.add_parser("show", help="print a user's list and its reasons, or an item's carousels")
+    add_job_arguments(show)
+    subject = show.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--user", metavar="ID")
+    subject.add_argument("--item", metavar="ID")
+    show.set_defaults(command=lambda given: _run_job(given, user=given.user, item=given.item))
+    demo = commands.add_parser("demo", help="run and evaluate on a generated log, and show some lists")
+    demo.add_argument("folder", type=Path, nargs="?", default=Path("demo"), help="where to write (default: demo)")
+    demo.set_defaults(command=_run_demo)
+    init = commands.add_parser("init", help="look at a log, and write a starter config")
+    init.add_argument("path", metavar="PATH", help="the log: a file, a folder or a glob")
+    init.add_argument(
+        "conf", type=Path, nargs="?", default=Path("conf.yaml"), help="what to write (default: conf.yaml)"
+    )
+    init.add_argument(
+        "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="settle a key, as in events.user=id"
+    )
+    init.add_argument("--verbose", action="store_true", help="show Spark's own log and full stack traces")
+    init.set_defaults(command=_write_starter)
+    search = commands.add_parser("search", help="print the items nearest to a sum of items and tokens")
+    add_job_arguments(search)
+    search.add_argument("--item", action="append", default=[], metavar="ID", help="an item to start from")
+    search.add_argument("--plus", action="append", default=[], metavar="TOKEN", help="a word or column=value to add")
+    search.add_argument("--minus", action="append", default=[], metavar="TOKEN", help="one to take away")
+    search.set_defaults(command=lambda given: _run_job(given, items=given.item, plus=given.plus, minus=given.minus))
+    jars = commands.add_parser("jars", help="fetch Delta's JARs into a folder, for a closed network")
+    jars.add_argument("folder", type=Path)
+    jars.set_defaults(command=_fetch_jars)
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    return reporting_errors(lambda: arguments.command(arguments), arguments.verbose)
+
+
+class _Redacting(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redacted(super().format(record))
+
+
+def reporting_errors(command: Callable[[], None], verbose: bool) -> int:
+    """Runs the command with logging set up, and turns a failure into one message and an exit status."""
+    handler, logger = logging.StreamHandler(), logging.getLogger("alsolike")
+    handler.setFormatter(_Redacting("%(asctime)s %(message)s", "%H:%M:%S"))
+    logger.handlers = [handler]
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    try:
+        command()
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        if verbose:
+            print(redacted(traceback.format_exc()), file=sys.stderr)
+        print(f"alsolike: {redacted(_cause(error))}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _cause(error: Exception) -> str:
+    if message := input_error_in(error):
+        return message
+    remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in str(error)), "--verbose shows the details.")
+    return f"The job failed: {root_cause(error)}. {remedy}"
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Imports leave no garbage, and looking for some, then and at exit, is a quarter of the time to a config error."""
+    known = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > known:
+            gc.freeze()
+        gc.enable()
+
+
+def _run_job(arguments: argparse.Namespace, **options: object) -> None:
+    with _importing():
+        from alsolike.config.loading import load_config
+        from alsolike.engine.query_logs import without_query_logs
+        from alsolike.jobs.job import started
+
+    config = load_config(arguments.conf, [*arguments.set, *_WITHOUT_GUARDS * arguments.force])
+    as_of = None if arguments.as_of is None else clock.parse(arguments.as_of, config.timezone)
+    if as_of is not None:
+        clock.check_past(as_of)
+    options |= {option: getattr(arguments, option) for option in OPTIONS.get(arguments.job, ())}
+    package = "jobs" if arguments.job in JOBS else "cli"
+    work = getattr(importlib.import_module(f"alsolike.{package}.{arguments.job}"), arguments.job)
+    with without_query_logs(), started(arguments.job, config, as_of, arguments.verbose) as job:
+        work(job, **options)
+
+
+def _run_demo(arguments: argparse.Namespace) -> None:
+    from alsolike.cli.demo import AS_OF, write_demo
+
+    _run_job(argparse.Namespace(**vars(arguments), conf=write_demo(arguments.folder), as_of=AS_OF, set=[]))
+
+
+def _write_starter(arguments: argparse.Namespace) -> None:
+    from alsolike.cli.init import init
+    from alsolike.config.loading import with_overrides
+    from alsolike.engine.query_logs import without_query_logs
+
+    given = with_overrides({"events": {"path": arguments.path}}, arguments.set)
+    with without_query_logs():
+        init(given, arguments.conf, arguments.verbose)
+
+
+def _fetch_jars(arguments: argparse.Namespace) -> None:
+    from alsolike.spark.jars import fetch
+    from alsolike.spark.session import check_java
+
+    check_java()
+    fetch(arguments.folder, {})

@@ -1,0 +1,95 @@
+"""show: print one user's published list with its reasons, or one item's carousels."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from alsolike import clock
+from alsolike.dataset.columns import AS_OF, CAROUSEL, ITEM, RANK, RELATED, SCORE, SEGMENT, SOURCE, USER
+from alsolike.dataset.ids import Ids
+from alsolike.dataset.log import Log
+from alsolike.errors import InputError
+from alsolike.evaluation.report import titles_of
+from alsolike.io.frames import EVERYONE
+from alsolike.jobs import prepare, train
+from alsolike.jobs.job import Job
+from alsolike.jobs.printing import print_table
+from alsolike.kernels.heaps import NO_ITEM
+from alsolike.scoring.goal import Goal
+from alsolike.scoring.rules import numbers_of
+from alsolike.scoring.user_lists import UserLists
+
+_LONGEST_TITLE = 40
+Row = dict[str, Any]
+
+
+def show(job: Job, user: str | None = None, item: str | None = None) -> None:
+    table = "related" if user is None else "recommendations"
+    if (as_of := job.table(table).as_of()) is None:
+        raise InputError(f"Nothing is published at {job.config.output}/{table}. Run `alsolike run` first.")
+    if job.as_of not in (None, as_of):
+        raise InputError(f"`show` prints the published lists, which are for {clock.show(as_of)}. Leave --as-of out.")
+    if user is None:
+        _show_item(job, _log_at(job, as_of)[0], str(item))
+    elif rows := _published(job, table, USER, user):  # their list may have been refreshed since
+        _show_user(job, *_log_at(job, clock.parse(rows[0][AS_OF].isoformat())), rows)
+    else:
+        lines = _lines(job, _log_at(job, as_of)[0], _published(job, "popular", SEGMENT, EVERYONE), ITEM)
+        print_table(f"The user {user!r} has no list of their own. Users who are not in the log get:", lines)
+
+
+def _log_at(job: Job, as_of: int) -> tuple[Log, Goal]:
+    data = prepare.load(replace(job, as_of=as_of))
+    return data.log, data.goal
+
+
+def _show_item(job: Job, log: Log, item: str) -> None:
+    if not (rows := _published(job, "related", ITEM, item)):
+        raise InputError(f"The item {item!r} has no carousel. Ids look like {log.catalogue.ids.text[0].as_py()!r}.")
+    (title,) = _titles(job, log, [item])
+    for carousel in sorted({row[CAROUSEL] for row in rows}):
+        print_table(
+            f"{carousel}, beside {item} {title}",
+            _lines(job, log, [row for row in rows if row[CAROUSEL] == carousel], RELATED),
+        )
+
+
+def _show_user(job: Job, log: Log, goal: Goal, rows: list[Row]) -> None:
+    user, names = str(rows[0][USER]), list(dict.fromkeys(row[SOURCE] for row in rows))
+    wanted, _ = Ids.encode(pa.array([user]))
+    items = numbers_of([str(row[ITEM]) for row in rows], log).astype(np.int32)[None]
+    sources = np.array([[names.index(row[SOURCE]) for row in rows]], np.uint8)
+    lists = UserLists(wanted, items, np.zeros(items.shape, np.float32), sources, names)
+
+    lines, ids = _lines(job, log, rows, ITEM), log.catalogue.ids
+    for block in log.of_users(wanted).blocks.collect():
+        reasons = train.load(job, log.summary.as_of).on(ids).reasons(goal.signals.positives(block), lists).items[0]
+        for line, because in zip(lines, reasons, strict=True):
+            had = ids.text.take(because[because != NO_ITEM]).to_pylist()
+            titled = zip(had, _titles(job, log, had), strict=True)
+            line["because of"] = "; ".join(title or item for item, title in titled)
+    print_table(f"The list of {user}, as of {clock.show(log.summary.as_of)}", lines)
+
+
+def _published(job: Job, table: str, column: str, wanted: str) -> list[Row]:
+    rows = job.spark.read.load(job.table(table).path, "delta")
+    matches = F.col(column) == F.lit(wanted).try_cast(rows.schema[column].dataType)
+    return sorted(rows.where(matches).toArrow().to_pylist(), key=lambda row: row[RANK])
+
+
+def _lines(job: Job, log: Log, rows: list[Row], column: str) -> list[Row]:
+    items = [str(row[column]) for row in rows]
+    return [
+        {RANK: row[RANK], "item": item, "title": title, SCORE: row[SCORE], SOURCE: row.get(SOURCE, "popular")}
+        for row, item, title in zip(rows, items, _titles(job, log, items), strict=True)
+    ]
+
+
+def _titles(job: Job, log: Log, items: list[str]) -> list[str]:
+    """Without control characters, which a terminal would obey."""
+    titles = titles_of(log.catalogue, job.config.report.title)
+    found = ["" if titles is None or n < 0 else str(titles[int(n)].as_py() or "") for n in numbers_of(items, log)]
+    return ["".join(char if char.isprintable() else " " for char in title[:_LONGEST_TITLE]) for title in found]

@@ -1,0 +1,111 @@
+"""What a job has besides the `JobConfig`: its output, guards, clean-up, tracking and Spark settings."""
+
+import hashlib
+import os
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from alsolike.config.config import Config
+from alsolike.errors import conceal
+from alsolike.io.artifacts import Retention
+from alsolike.io.sources.attributes import UserSource
+from alsolike.io.sources.source import Source
+from alsolike.io.tracking import Tracking
+from alsolike.settings import Duration, Settings, as_list
+
+_MOST_CLOSED_DAYS = 366
+
+
+def _each_date(given: Any) -> Any:
+    dates = []
+    for part in as_list(given) or []:
+        if not isinstance(part, str) or ".." not in part:
+            dates.append(part)
+            continue
+        first, last = (date.fromisoformat(end.strip()) for end in part.split("..", 1))
+        if not 0 <= (last - first).days < _MOST_CLOSED_DAYS:
+            raise ValueError(f"{part} must run forwards, over at most {_MOST_CLOSED_DAYS} days.")
+        dates += [first + timedelta(days) for days in range((last - first).days + 1)]
+    return dates
+
+
+class Guards(Settings):
+    users: float = Field(0.5, ge=0, lt=1)
+    """The least share of the published number of users that a run must have. 0 turns this guard off."""
+    events: float = Field(0.6, ge=0, lt=1)
+    """The least share of its usual events that the latest day must have; less if the log is erratic. 0 turns off
+    all guards on the events' days."""
+    tables: float = Field(0.75, ge=0, lt=1)
+    """The least share of their earlier rows that `items`, `users` and `rules.exclude` must have. 0 is off."""
+    lists: float = Field(0.5, ge=0, lt=1)
+    """The least share of their published length and of their eligible items that lists must keep. 0 is off."""
+    stalled: Duration = timedelta(hours=36)
+    """Without `--as-of`, how long the source may go without new events; longer if the log has quiet days."""
+    closed: Annotated[list[date], BeforeValidator(_each_date)] = []
+    """Dates, or spans such as `2025-12-24..2026-01-02`, that will be quiet although the log does not show it."""
+
+
+class Refresh(Settings):
+    model: str | None = Field(None, pattern=r"^(runs:/\w+|models:/[\w.-]+(@[\w-]+|/\d+))$")
+    """A stored model as `runs:/ID`, `models:/NAME@ALIAS` or `models:/NAME/VERSION`. Defaults to the newest."""
+    users: UserSource | None = None
+    """A source with a column of user ids. `recommend` then replaces only their rows."""
+
+
+class IdTypeSettings(Settings):
+    user: Literal["string", "long"] | None = None
+    """The type of `user_id` in the output. Defaults to the published table's, or else the source's."""
+    item: Literal["string", "long"] | None = None
+    """The same for `item_id`."""
+
+
+SparkValue = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
+
+
+class JobConfig(Config):
+    output: str = Field(min_length=1)
+    """The folder for the tables, on any file system that Spark writes."""
+    catalog: str | None = Field(None, pattern=r"^\w+(\.\w+)?$")
+    """A database, as `name` or `catalog.name`, in which the tables are also registered."""
+    wide: bool = False
+    """Whether to write `recommendations_wide` too: one row per user, as EvalRS takes them."""
+    explain: bool = False
+    """Whether `recommendations` gets the column `because`: the history items that add most to each row's score."""
+    id_types: IdTypeSettings = IdTypeSettings()
+    """The types of the id columns in the output."""
+    guards: Guards = Guards()
+    """What stops a job from replacing the published tables."""
+    refresh: Refresh = Refresh()
+    """The model that `recommend` uses, and the users that it is limited to."""
+    keep: Retention = Retention()
+    """How long earlier lists, models, prepared logs and versions of tables stay under `output`."""
+    mlflow: Tracking = Tracking()
+    """How runs are tracked. The store is `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the working folder."""
+    spark: dict[str, SparkValue] = {}
+    """Spark settings, such as `spark.master`. Local mode needs none."""
+
+    @property
+    def sources(self) -> list[Source | None]:
+        return [*super().sources, self.refresh.users]
+
+    @property
+    def reads_catalog(self) -> bool:
+        return bool(self.catalog) or super().reads_catalog
+
+    @property
+    def whole_hash(self) -> str:
+        """Of all but how the job is guarded and run."""
+        described = self.model_dump_json(exclude={"guards", "spark", "mlflow"}, exclude_unset=True)
+        return hashlib.sha256(described.encode()).hexdigest()
+
+    @property
+    def filters(self) -> dict[str, str]:
+        """A hash of each side table's `where`, as that may name users."""
+        tables = {"items": self.items, "users": self.users, "rules.exclude": self.rules.exclude}
+        found = {name: table.where for name, table in tables.items() if table and table.where}
+        return {name: hashlib.sha256(where.encode()).hexdigest() for name, where in found.items()}
+
+    def conceal_secrets(self) -> None:
+        conceal(os.environ, self.spark, *(source.options for source in self.sources if source))

@@ -1,0 +1,1 @@
+"""Counting the pairs of items that the same users had."""

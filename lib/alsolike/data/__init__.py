@@ -1,1 +1,0 @@
-"""From a DataFrame of events to the Log that every model reads."""

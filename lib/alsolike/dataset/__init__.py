@@ -1,0 +1,1 @@
+"""The log: events, ids, attributes, signals and confidence."""

@@ -1,0 +1,150 @@
+"""What each event says about its user. Fitting, seen items, labels, the truth and reasons all ask here."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from alsolike.dataset.block import Block
+from alsolike.dataset.columns import EFFECT, VALUE
+from alsolike.dataset.log import Log
+from alsolike.dataset.signal_names import Meaning, is_approval, is_purchase, undone_by, usual_meaning
+from alsolike.engine.codec import stored
+from alsolike.kernels import feedback
+from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import CsrMatrix, difference, union
+
+_SIGNALS: dict[Meaning, int] = {
+    "negative": feedback.DISLIKE,
+    "return": feedback.RETURN,
+    "skip": feedback.RETURN,
+    "shown": feedback.IMPRESSION,
+    "ignore": feedback.NEUTRAL,
+}
+_LEAST_AMOUNT = float(np.finfo(np.float32).tiny)
+
+
+@stored("thresholds", "positive_from dislike_below unrated")
+@dataclass(frozen=True)
+class Thresholds:
+    """How the values of one kind of event are read. By default they are amounts."""
+
+    positive_from: float = _LEAST_AMOUNT
+    dislike_below: float | None = None
+    """Only ratings have it. An amount below 0 is a return."""
+    unrated: float | None = None
+    """A number that stands for no value."""
+
+
+@stored("signals", "targets meanings thresholds by_evidence pushed")
+@dataclass(frozen=True)
+class Signals:
+    targets: list[str] = field(default_factory=list)
+    """Without any, all events are taken as they are."""
+    meanings: dict[str, Meaning] = field(default_factory=dict)
+    """A kind that is not here has its name's usual meaning, or else is positive."""
+    thresholds: dict[str, Thresholds] = field(default_factory=dict)
+    by_evidence: list[str] = field(default_factory=list)
+    """The kinds whose meaning was inferred from the log."""
+    pushed: dict[str, Array] = field(default_factory=dict)
+    """For the positive ones of those, the log's items on which they lead to nothing, and so are impressions."""
+
+    def meaning(self, kind: str) -> Meaning:
+        if kind in self.targets or not self.targets:
+            return "positive"
+        return self.meanings.get(kind) or usual_meaning(kind, self.targets) or "positive"
+
+    def positive_log(self, log: Log) -> Log:
+        """With `positives` as its blocks. It keeps all users, and the log's span."""
+        summary, least = log.summary, log.summary.least_value
+        all_positive = all(self.meaning(kind) == "positive" for kind in summary.kind_events) and (
+            least is None or all(least >= each.positive_from for each in [Thresholds(), *self.thresholds.values()])
+        )
+        if (all_positive and not self.pushed) or not self.targets or summary.dislikes is not None:
+            return log
+        return log.with_blocks(log.blocks.map(self.positives))
+
+    def positives(self, block: Block) -> Block:
+        """The positive events that nothing has cancelled. All events stay in `logged`, with their effects."""
+        if block.logged is not None or not self.targets:
+            return block
+        signal, values, is_rating = self._of_events(block)
+        if signal.max(initial=0) <= feedback.INTEREST and not self._has_fillers:
+            return block
+        is_whole = is_rating | block.is_kind([kind for kind in block.kinds if self.meaning(kind) == "skip"])
+        amounts = np.where(is_whole, np.float32("nan"), values)
+        events = feedback.Feedback(block.item, block.time, block.kind, signal, amounts)
+        cancels = np.array([np.isin(block.kinds, self._cancelled_by(kind, block.kinds)) for kind in block.kinds])
+        effect = feedback.effects(block.offsets, events, cancels, block.item_count)
+        logged = replace(block, extras=block.extras | {EFFECT: effect}, attributes=None, excluded=None, earlier=None)
+        if VALUE in block.extras:
+            block = replace(block, extras=block.extras | {VALUE: np.where(is_rating, values, amounts)})
+        return replace(block.where(effect == feedback.POSITIVE), logged=logged, signals=self)
+
+    def is_positive(self, block: Block) -> Array:
+        """bool[events]: those that `positives` keeps."""
+        logged = self.positives(block).logged
+        return np.ones(len(block.item), bool) if logged is None else logged.extras[EFFECT] == feedback.POSITIVE
+
+    def dislikes(self, block: Block) -> Block:
+        """One event for each item that a user of `positives` dislikes. Its value says how much."""
+        disliked = block.with_effect(feedback.DISLIKED)
+        if VALUE not in disliked.extras:
+            return disliked
+        values = disliked.extras[VALUE]
+        # A low rating is mirrored in the middle of its scale.
+        mirrored = 2 * self._by_event(disliked, "positive_from") - values
+        strengths = np.where(np.isnan(self._by_event(disliked, "dislike_below")), -values, mirrored)
+        return replace(disliked, extras={VALUE: np.where(strengths > 0, strengths, np.float32("nan"))})
+
+    def disliked_items(self, block: Block) -> CsrMatrix:
+        """Each user's, rising, also from before the lookback. `block` is one of `positives`."""
+        found = block.with_effect(feedback.DISLIKED).item_sets()
+        if block.earlier is None or not self.targets:
+            return found
+        # Only the last event of each kind is left there, so a return cannot be weighed against the purchases.
+        earlier = self.positives(block.earlier.where(self._of_events(block.earlier)[0] <= feedback.DISLIKE))
+        approved = block.item_sets(self._of_events(block)[0] <= feedback.APPROVAL)
+        return union([found, difference(earlier.with_effect(feedback.DISLIKED).item_sets(), approved)])
+
+    @property
+    def _has_fillers(self) -> bool:
+        return any(each.unrated is not None for each in self.thresholds.values())
+
+    def _of_events(self, block: Block) -> tuple[Array, Array, Array]:
+        """Each event's signal, its value, and whether it is of a kind that has ratings."""
+        signal = np.array([self._of_kind(kind, block.kinds) for kind in block.kinds], np.int8)[block.kind]
+        for kind, items in self.pushed.items():
+            signal[block.is_kind([kind]) & np.isin(block.item, items)] = feedback.IMPRESSION
+        if VALUE not in block.extras:
+            return signal, np.broadcast_to(np.float32("nan"), len(signal)), np.zeros(len(signal), bool)
+        low, values = self._by_event(block, "dislike_below"), block.extras[VALUE]
+        is_rating, values = ~np.isnan(low), np.where(values == self._by_event(block, "unrated"), np.nan, values)
+        signal[(signal == feedback.INTEREST) & is_rating & ~np.isnan(values)] = feedback.APPROVAL
+        short = np.flatnonzero((signal <= feedback.INTEREST) & (values < self._by_event(block, "positive_from")))
+        is_return = np.array([kind in self.targets or is_purchase(kind) for kind in block.kinds], bool)
+        undoing = np.where(is_return[block.kind[short]], feedback.RETURN, feedback.WITHDRAWAL)
+        held_out = [values[short] < low[short], is_rating[short], values[short] < 0]
+        signal[short] = np.select(held_out, [feedback.DISLIKE, feedback.INDIFFERENCE, undoing], feedback.NEUTRAL)
+        return signal, values, is_rating
+
+    def _of_kind(self, kind: str, kinds: list[str]) -> int:
+        if (meaning := self.meaning(kind)) == "positive":
+            return feedback.APPROVAL if kind in self.targets or is_approval(kind) else feedback.INTEREST
+        return feedback.WITHDRAWAL if meaning == "return" and undone_by(kind, kinds) else _SIGNALS[meaning]
+
+    def _cancelled_by(self, kind: str, kinds: list[str]) -> list[str]:
+        """A negative amount cancels events of its own kind, and a return purchases or else targets."""
+        if (meaning := self.meaning(kind)) != "return":
+            return kinds if meaning == "skip" else [kind]
+        purchases = [other for other in kinds if is_purchase(other) and self.meaning(other) == "positive"]
+        return (
+            undone_by(kind, kinds)
+            or [other for other in purchases if other in self.targets]
+            or purchases
+            or self.targets
+        )
+
+    def _by_event(self, block: Block, threshold: str) -> Array:
+        """float32[events], NaN for none."""
+        of_kinds = [getattr(self.thresholds.get(kind, Thresholds()), threshold) for kind in block.kinds]
+        return np.array(of_kinds, np.float32)[block.kind]

@@ -1,0 +1,86 @@
+"""The search of `tune`, in which Optuna proposes each trial's settings."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from typing import Annotated, Any
+
+import optuna
+from pydantic import Field
+
+from alsolike.errors import input_error_in
+from alsolike.models.space import Range, SearchSpace
+from alsolike.settings import Duration, Settings, format_duration
+
+logger = logging.getLogger(__name__)
+
+Trial = dict[str, Any]
+"""changes: config keys and their values; draws: the same as Optuna sees them; value, or None if the
+settings were refused; seconds."""
+
+
+class Tuning(Settings):
+    trials: int = Field(30, ge=1, le=100_000)
+    """The number of trials, including those of an earlier, interrupted search."""
+    time: Duration | None = None
+    """No trial starts once the trials together have taken this long."""
+    folds: int = Field(2, ge=1, le=100)
+    """How many horizons the search sees. One more, the last, is kept for the report."""
+    space: dict[str, Range | Annotated[list[object], Field(min_length=1)]] = {}
+    """Config keys, each with a list of choices or `{low, high, log}`. Defaults to the model's own space."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Decides the order of the search."""
+    write_to: str = "tuned.yaml"
+    """The local file for the best config."""
+
+
+def search(
+    settings: Tuning, space: SearchSpace, earlier: Sequence[Trial], score: Callable[[dict[str, Any]], float]
+) -> Iterator[Trial]:
+    """The trials after the earlier ones. The very first is the config as it is."""
+    distributions = {name: _distribution(tried) for name, tried in space.items()}
+    if trials := list(earlier):
+        logger.info("Resuming after %d trials", len(trials))
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    time_limit = (settings.time or timedelta.max).total_seconds()
+    while len(trials) < settings.trials and sum(trial["seconds"] for trial in trials) < time_limit:
+        start, draws = time.perf_counter(), _propose(trials[1:], distributions, settings.seed) if trials else {}
+        changes = {name: value_of(space[name], draw) for name, draw in draws.items()}
+        try:
+            value = score(changes)
+        except Exception as error:
+            if not trials or not (refusal := input_error_in(error)):
+                raise
+            value = None
+            logger.warning("These settings cannot be used: %s", refusal)
+        trials.append({"draws": draws, "changes": changes, "value": value, "seconds": time.perf_counter() - start})
+        yield trials[-1]
+
+
+def _propose(trials: list[Trial], distributions: dict[str, Any], seed: int) -> dict[str, Any]:
+    """A function of the trials so far alone, so a resumed search goes on as an unbroken one would."""
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed + len(trials)))
+    for trial in trials:
+        value = trial["value"] or 0.0  # steers the search away from settings that were refused
+        study.add_trial(optuna.create_trial(params=trial["draws"], distributions=distributions, value=value))
+    return dict(study.ask(distributions).params)
+
+
+def _distribution(tried: Range | list[object]) -> Any:
+    if not isinstance(tried, Range):
+        return optuna.distributions.CategoricalDistribution(range(len(tried)))
+    low, high = tried.numbers
+    if isinstance(low, int) and isinstance(high, int):
+        return optuna.distributions.IntDistribution(low, high, log=tried.log)
+    return optuna.distributions.FloatDistribution(low, high, log=tried.log)
+
+
+def value_of(tried: Range | list[object], draw: Any) -> Any:
+    """Rounded to three digits, for a config that people read."""
+    if not isinstance(tried, Range):
+        return tried[draw]
+    if not isinstance(tried.low, timedelta):
+        return draw if isinstance(draw, int) else float(f"{draw:.3g}")
+    unit = next(unit for unit in (86_400, 3_600, 60, 1) if draw >= 10 * unit or unit == 1)
+    return format_duration(timedelta(seconds=round(draw / unit) * unit))

@@ -1,0 +1,1 @@
+"""Sources, Delta tables, artifacts and MLflow."""

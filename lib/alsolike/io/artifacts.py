@@ -1,0 +1,287 @@
+"""What one job leaves for the next, under `output/_alsolike`.
+
+Each step writes into a folder of its own, named after its run and its `as_of`. The step exists once its manifest
+does, which is written last, so no job ever reads half of one.
+"""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal
+
+from pyspark.sql import SparkSession
+
+from alsolike import clock
+from alsolike.engine.on_spark import OnSpark, on_spark
+from alsolike.engine.shards import Shards
+from alsolike.errors import InputError
+from alsolike.io.files import Files, literal
+from alsolike.settings import Duration, Settings
+
+FORMAT = 2
+ArtifactKind = Literal["logs", "models", "lists", "carousels", "choices", "trials", "saved", "checkpoints"]
+
+_MANIFEST = "manifest.json"
+_ROLLED_BACK = "rolled-back"
+_ERASURES = "erasures"
+_UNFINISHED = "erasing"
+_LONGEST_JOB = timedelta(days=1)
+_RUN = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
+_FOLDER_NAME = re.compile(rf"(?P<run>{_RUN.pattern})_(?P<as_of>-?\d+)")
+_PAYLOAD_COLUMNS = "key long, parcel binary"
+_ONE_PARTITION_A_FILE = {"maxRecordsPerFile": "1", "compression": "none", "parquet.enable.dictionary": "false"}
+
+
+class Retention(Settings):
+    lists: Duration = timedelta(days=30)
+    """How long after their horizon earlier lists stay available to `evaluate`, counted from when they were made.
+    A table that has not been written for this long, such as `predicted_ratings`, loses the users who have no list."""
+    models: Duration = timedelta(days=30)
+    """How long earlier models and `tune`'s trials stay. For a model, from when `refresh.model` last chose it."""
+    choice: Duration = timedelta(days=30)
+    """How long `auto` uses its choice again, counted in `as_of`, unless the config changes."""
+    logs: Duration = timedelta(days=2)
+    """How long earlier prepared logs stay."""
+    versions: Duration = timedelta(days=7)
+    """How long a table's version stays after it is replaced, for `rollback` and for readers that are under way.
+    Delta counts it in whole hours."""
+    report: Duration = timedelta(days=30)
+    """How long `report.html` stays, which shows some users' histories."""
+
+
+class Damaged(InputError):
+    def __init__(self, path: str, fault: str = "is damaged or cut short") -> None:
+        super().__init__(f"{path} {fault}. Delete the folder of that step, and run the job that wrote it again.")
+
+
+class _Manifest(dict[str, Any]):
+    path = ""
+
+    def __missing__(self, key: str) -> Any:
+        raise Damaged(self.path, f"is damaged: it has no {key!r}")
+
+
+def check_format(found: int, place: str) -> None:
+    if found > FORMAT:
+        raise InputError(f"{place} was written by a newer alsolike. Upgrade this one.")
+
+
+def new_run_id(started: int | None = None) -> str:
+    """Sorts by time."""
+    return f"{clock.to_datetime(started or clock.now()):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(3)}"
+
+
+def started_at(run: str) -> int:
+    return clock.parse(run.partition("-")[0])
+
+
+def _erasures(files: Files, root: str) -> list[str]:
+    return list(filter(_RUN.fullmatch, files.changed_at(f"{literal(root)}/{_ERASURES}/*")))
+
+
+def last_erasure(files: Files, output: str) -> str:
+    return max(_erasures(files, f"{output}/_alsolike"), default="")
+
+
+def _check_no_erasure(files: Files, root: str, run: str) -> None:
+    if any(erasure > run for erasure in _erasures(files, root)):
+        raise InputError(
+            "Users were erased while this job ran, and it may have read their events, so it published nothing. "
+            "Run it again, starting with `prepare`."
+        )
+
+
+@dataclass(frozen=True)
+class Artifact:
+    spark: SparkSession
+    files: Files
+    folder: str
+    run: str
+    as_of: int
+
+    def write_value(self, name: str, value: Any) -> None:
+        self.files.write_value(f"{self.folder}/{name}.bin", value)
+
+    def read_value(self, name: str) -> Any:
+        return self.files.read_value(max(self._editions(name), default=f"{self.folder}/{name}.bin"))
+
+    def has_value(self, name: str) -> bool:
+        return bool(self._editions(name))
+
+    def replace_value(self, name: str, value: Any) -> None:
+        """In a complete step. The new file has a later name, so there is a whole one at every moment."""
+        earlier = self._editions(name)
+        self.files.write_value(partial := f"{self.folder}/{name}.partial", value)
+        self.files.rename(partial, f"{self.folder}/{name}.bin-{new_run_id()}")
+        for path in earlier:
+            self.files.delete(path)
+
+    def _editions(self, name: str) -> list[str]:
+        return list(self.files.glob(f"{literal(self.folder)}/{name}.bin*"))
+
+    def write_shards(self, name: str, shards: Shards[Any]) -> None:
+        try:
+            on_spark(shards).payloads(sealed=True).write.options(**_ONE_PARTITION_A_FILE).parquet(
+                f"{self.folder}/{name}"
+            )
+        except Exception:
+            with suppress(Exception):  # an erasure may have taken the folder away, and tasks have written on
+                self.delete()
+            raise
+
+    def read_shards(self, name: str, count: int | None = None) -> Shards[Any]:
+        """Refuses them unless they are all there, as the manifest lists them."""
+        found = self._partition_sizes(name)
+        listed = self.manifest().get("parcels") or found  # earlier releases listed none
+        if not isinstance(listed, dict):
+            raise Damaged(f"{self.folder}/{_MANIFEST}")
+        for path in sorted({*found, *(path for path in listed if path.startswith(f"{name}/"))}) or [name]:
+            if path not in found:
+                raise Damaged(f"{self.folder}/{path}", "is missing")
+            if not found[path] or found[path] != listed.get(path):
+                raise Damaged(f"{self.folder}/{path}")
+        return OnSpark.of_payloads(
+            self.spark.read.schema(_PAYLOAD_COLUMNS).parquet(literal(f"{self.folder}/{name}")), count
+        )
+
+    def readable_shards(self) -> Shards[Any]:
+        """Whatever it holds, even if it is incomplete or damaged."""
+        paths = [literal(file.path) for file in self.files.walk(self.folder) if file.path.endswith(".parquet")]
+        reader = self.spark.read.schema(_PAYLOAD_COLUMNS).options(ignoreCorruptFiles=True, ignoreMissingFiles=True)
+        return OnSpark.of_payloads(reader.parquet(*paths), None)
+
+    def _partition_sizes(self, name: str = "*") -> dict[str, int]:
+        folders = self.files.glob(f"{literal(self.folder)}/{name}")
+        found = (file for folder in folders for file in self.files.walk(folder))
+        sizes = {file.path.removeprefix(f"{self.folder}/"): file.size for file in found}
+        return {path: size for path, size in sizes.items() if re.fullmatch(r"[^/]+/part-[^/]+", path)}
+
+    def complete(self, manifest: dict[str, Any]) -> None:
+        self._write_manifest({"format": FORMAT, "as_of": clock.show(self.as_of), **manifest})
+        try:  # only now, as an erasure that begins later finds a complete step
+            _check_no_erasure(self.files, self.folder.rsplit("/", 2)[0], self.run)
+        except InputError:
+            self.delete()
+            raise
+
+    def complete_as(self, original: "Artifact") -> None:
+        if self.files.exists(f"{original.folder}/{_ROLLED_BACK}"):
+            self.mark_rolled_back()
+        self._write_manifest(original.manifest())
+
+    def _write_manifest(self, manifest: dict[str, Any]) -> None:
+        listed = {"parcels": sizes} if (sizes := self._partition_sizes()) else {}
+        self.files.write_text(f"{self.folder}/{_MANIFEST}", json.dumps({**manifest, **listed}, indent=1))
+
+    def manifest(self) -> dict[str, Any]:
+        path = f"{self.folder}/{_MANIFEST}"
+        try:
+            manifest = _Manifest(json.loads(self.files.read_text(path)))
+        except Exception as error:
+            if isinstance(error, ValueError | TypeError) or re.search("ChecksumException|EOFException", str(error)):
+                raise Damaged(path) from None
+            raise
+        manifest.path = path
+        if not isinstance(manifest["format"], int):
+            raise Damaged(path)
+        check_format(manifest["format"], self.folder)
+        return manifest
+
+    @property
+    def name(self) -> str:
+        return self.folder.rpartition("/")[2]
+
+    @property
+    def started(self) -> int:
+        return started_at(self.run)
+
+    def mark_rolled_back(self) -> None:
+        self.files.touch(f"{self.folder}/{_ROLLED_BACK}")
+
+    def mark_chosen(self, reference: str) -> None:
+        self.files.touch(f"{self.folder}/chosen-{_digest(reference)}")
+
+    def last_chosen(self, reference: str | None = None) -> int:
+        """When it was last chosen by this reference, or by any; 0 if never."""
+        marks = self.files.changed_at(f"{literal(self.folder)}/chosen-{_digest(reference) if reference else '*'}")
+        return max(marks.values(), default=0)
+
+    def delete(self) -> None:
+        """The manifest goes first, so that no job reads what is left."""
+        self.files.delete(f"{self.folder}/{_MANIFEST}")
+        self.files.delete(self.folder)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+class Workspace:
+    def __init__(self, spark: SparkSession, output: str) -> None:
+        self._spark, self._files = spark, Files(spark)
+        self._root = f"{self._files.absolute(output)}/_alsolike"
+
+    def begin(self, kind: ArtifactKind, run: str, as_of: int) -> Artifact:
+        return Artifact(self._spark, self._files, f"{self._root}/{kind}/{run}_{as_of}", run, as_of)
+
+    def artifacts(self, kind: ArtifactKind, rolled_back: bool = False) -> list[Artifact]:
+        """The complete ones, in the order in which they were started. With `rolled_back`, also those of such nights."""
+        marks = self._files.glob(f"{literal(self._root)}/{kind}/*/{{{_MANIFEST},{_ROLLED_BACK}}}")
+        found = {(path.split("/")[-2], path.split("/")[-1]) for path in marks}
+        complete = [name for name, mark in found if mark == _MANIFEST]
+        return self._parsed(kind, [name for name in complete if rolled_back or (name, _ROLLED_BACK) not in found])
+
+    def begun(self, kind: ArtifactKind) -> list[Artifact]:
+        """Complete or not."""
+        return self._parsed(kind, list(self._files.changed_at(f"{literal(self._root)}/{kind}/*")))
+
+    def clean_up(self, kind: ArtifactKind, after: timedelta, current: Callable[[], list[Artifact]]) -> None:
+        """Deletes steps that were started and chosen longer ago.
+
+        Of the `current` ones, which cost a look at the tables, the last and the one newest in time stay. An incomplete
+        one may be a running job's, and stays for at least a day.
+        """
+        complete = self.artifacts(kind, rolled_back=True)
+
+        def is_old(artifact: Artifact) -> bool:
+            before = clock.now() - clock.micros(after if artifact in complete else max(after, _LONGEST_JOB))
+            return artifact.started < before and artifact.last_chosen() < before
+
+        if old := list(filter(is_old, self.begun(kind))):
+            artifacts = current()
+            needed = {
+                artifact.name
+                for artifact in artifacts[-1:] + sorted(artifacts, key=lambda artifact: artifact.as_of)[-1:]
+            }
+            for artifact in old:
+                if artifact.name not in needed:
+                    artifact.delete()
+
+    def begin_erasure(self) -> str:
+        """From now on, runs that started before the returned id can neither complete a step nor publish."""
+        earlier = _erasures(self._files, self._root)
+        self._files.touch(f"{self._root}/{_ERASURES}/{(erasure := new_run_id())}")
+        for name in earlier:
+            self._files.delete(f"{self._root}/{_ERASURES}/{name}")
+        return erasure
+
+    def being_erased(self, users: list[str]) -> set[str]:
+        """Those of the users whose erasure began and did not end."""
+        marks = self._files.changed_at(f"{literal(self._root)}/{_UNFINISHED}/*")
+        return {user for user in users if _digest(user) in marks}
+
+    def mark_being_erased(self, users: list[str], ended: bool = False) -> None:
+        for user in users:
+            (self._files.delete if ended else self._files.touch)(f"{self._root}/{_UNFINISHED}/{_digest(user)}")
+
+    def check_no_erasure(self, run: str) -> None:
+        _check_no_erasure(self._files, self._root, run)
+
+    def _parsed(self, kind: ArtifactKind, folder_names: list[str]) -> list[Artifact]:
+        matches = filter(None, map(_FOLDER_NAME.fullmatch, sorted(folder_names)))
+        return [self.begin(kind, match["run"], int(match["as_of"])) for match in matches]

@@ -1,0 +1,1 @@
+"""The public Delta tables: commits, history and vacuum."""

@@ -1,0 +1,33 @@
+"""The one layout of a stored model, for jobs and for `Fitted.save`.
+
+`model.bin` is the tuple (recommender, catalogue, summary, rules, origin), and the manifest has the rest of the
+`FittedModel`. The jobs of format 1 stored only the first of those, as `recommender.bin`.
+"""
+
+from typing import Any
+
+from alsolike.io.artifacts import Artifact
+from alsolike.ranking.fitted_model import FittedModel
+from alsolike.scoring.recommender import ScorerChain
+
+
+def write_model(artifact: Artifact, model: FittedModel) -> dict[str, Any]:
+    """Returns the manifest with which to complete the artifact."""
+    artifact.write_value("model", (model.recommender, model.catalogue, model.summary, model.rules, model.origin))
+    return {"models": model.models, "id_types": model.id_types, "k": model.k, "events": model.summary.events}
+
+
+def read_model(artifact: Artifact) -> FittedModel:
+    manifest = artifact.manifest()
+    return FittedModel(manifest["models"], manifest["id_types"], manifest["k"], *artifact.read_value("model"))
+
+
+def read_recommender(artifact: Artifact) -> ScorerChain:
+    return artifact.read_value("recommender") if artifact.has_value("recommender") else artifact.read_value("model")[0]
+
+
+def replace_recommender(artifact: Artifact, recommender: ScorerChain) -> None:
+    if artifact.has_value("recommender"):
+        artifact.replace_value("recommender", recommender)
+    else:
+        artifact.replace_value("model", (recommender, *artifact.read_value("model")[1:]))

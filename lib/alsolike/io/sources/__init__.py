@@ -1,0 +1,1 @@
+"""From files, tables and DataFrames to rows with the standard columns."""

@@ -1,0 +1,1 @@
+"""Replacing the public tables, and the guards that come before."""

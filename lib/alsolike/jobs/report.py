@@ -1,0 +1,34 @@
+"""report: one HTML page on the log, the models, their worst slices and some users."""
+
+import logging
+
+from alsolike.api.backtest import last_fold, page_of
+from alsolike.errors import InputError
+from alsolike.evaluation.report import REPORT_MARK
+from alsolike.io.files import Files
+from alsolike.jobs import evaluate
+from alsolike.jobs.job import Job
+
+logger = logging.getLogger(__name__)
+
+
+def report(job: Job) -> None:
+    config, files = job.config, Files(job.spark)
+    path = f"{files.absolute(config.output)}/report.html"
+    if files.exists(path) and REPORT_MARK not in files.head(path, 1000):
+        raise InputError(f"{path} is not alsolike's. Move it, or choose another `output`.")
+    evaluated = evaluate.evaluate_stored(job, fit_vectors=True) if evaluate.has_lists(job) else last_fold(job.read())
+    with job.tracker.stage("report", "Writing the report"):
+        page = page_of(config, evaluated)
+        html = page.html(with_examples=True)
+        with job.writing():
+            job.workspace.check_no_erasure(job.run)
+            files.delete(path)
+            files.write_text(path, html)
+            try:  # this job may have stood still since, and lost its turn to `erase`
+                job.workspace.check_no_erasure(job.run)
+            except InputError:
+                files.delete(path)
+                raise
+        job.tracker.texts["report.html"] = html if config.report.histories_in_mlflow else page.html(with_examples=False)
+    logger.info("The report is at %s", path)

@@ -1,0 +1,42 @@
+"""run: prepare, train, recommend and related on one Spark session."""
+
+from dataclasses import dataclass
+
+from alsolike.api.dataset import Dataset
+from alsolike.api.fitted import Fitted
+from alsolike.api.related import carousel_plans
+from alsolike.api.rules import announce_rules
+from alsolike.carousels.presets import CarouselPlan
+from alsolike.io.frames import IdTypes
+from alsolike.io.sources.inputs import Prepared
+from alsolike.jobs import prepare, recommend, related, train
+from alsolike.jobs.job import Job
+from alsolike.jobs.publishing import guards
+from alsolike.jobs.publishing.publish import id_types, publish
+from alsolike.ranking.fallback_chain import check_models
+
+
+@dataclass(frozen=True)
+class Cleared:
+    plans: list[CarouselPlan]
+    types: IdTypes
+    to_score: Prepared
+    """With the users' exclusions."""
+
+
+def run(job: Job) -> None:
+    ready = cleared(job, data := job.read())
+    prepare.store(job, data.prepared, passed_over=guards.is_backfill(job, data.prepared, job.last_published))
+    fitted = Fitted(job.spark, train.fit_and_store(job, data), ready.to_score.log)
+    lists = recommend.make_lists(job, ready.to_score, fitted, ready.types)
+    publish(job, ready.to_score, lists, related.make_carousels(job, data, ready.plans, ready.types))
+
+
+def cleared(job: Job, data: Dataset) -> Cleared:
+    """Refuses all that can be refused before anything is written."""
+    log, goal = data.log, data.goal_with_rules
+    check_models(job.config, log, goal)
+    announce_rules(data)
+    plans, types = carousel_plans(job.config, log, goal), id_types(job, data.prepared)
+    guards.check_source(job, data.prepared, goal)
+    return Cleared(plans, types, recommend.with_checked_exclusions(job, data))

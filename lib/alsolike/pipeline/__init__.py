@@ -1,1 +1,0 @@
-"""What each job does: read, call, write, track."""

@@ -1,0 +1,1 @@
+"""Starting Spark: settings, JARs and the environment of its workers."""

@@ -1,1 +1,0 @@
-"""Everything outside the process: Spark itself, sources, Delta tables, stored steps and MLflow."""
