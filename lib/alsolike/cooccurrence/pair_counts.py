@@ -1,4 +1,4 @@
-"""Pairs of items, counted by ranges of triggers. A range gets its triggers and only the stretches that they use."""
+"""Counts pairs of items by ranges of trigger items. Each range is sent its triggers and only the context they use."""
 
 from collections.abc import Callable, Iterator
 
@@ -27,35 +27,34 @@ def scattered(stretches: Stretches, ranges: Ranges) -> Iterator[tuple[int, Stret
 
 
 def by_trigger(parts: list[Stretches], first: int, end: int) -> tuple[Stretches, Array]:
-    """The parts as one, grouped by trigger item first..end-1, and the groups' offsets."""
+    """Concatenates the parts and groups them by trigger item first..end-1. Also returns the groups' offsets."""
     joined = Stretches(*(np.concatenate(column) for column in zip(*parts, strict=True)))
     triggers = [len(part.item) for part in parts]
     shift = np.repeat(offsets_of(np.array([len(part.context) for part in parts]))[:-1], triggers)
     users = np.repeat(offsets_of(np.array([part.user.max(initial=0) + 1 for part in parts]))[:-1], triggers)
-    joined = joined._replace(
-        user=joined.user + users.astype(np.int32), start=joined.start + shift, stop=joined.stop + shift
-    )
-    return _grouped(joined, first, end)
+    user, start, stop = joined.user + users.astype(np.int32), joined.start + shift, joined.stop + shift
+    return _grouped(joined._replace(user=user, start=start, stop=stop), first, end)
 
 
 def _grouped(stretches: Stretches, first: int, end: int) -> tuple[Stretches, Array]:
-    """Latest first, so that the pairs which a cap lets count are a user's newest."""
+    """Groups triggers by item, latest first, so that a cap keeps a user's newest pairs."""
     offsets, order = group(stretches.item[::-1] - np.int32(first), end - first)
     return stretches.take(len(order) - 1 - order), offsets
 
 
 def pair_margins(log: Log, stretches: Callable[[Block], Stretches], counting: Counting) -> Margins:
     """The row and column sums of the matrix of pairs."""
-    triggers, results = log.by_item(
-        lambda block: margins_of(
-            *_grouped(stretches(block), 0, block.item_count), counting, empty_tally(block.item_count)
-        )
-    ).T
+
+    def sums(block: Block) -> Array:
+        grouped, offsets = _grouped(stretches(block), 0, block.item_count)
+        return margins_of(grouped, offsets, counting, empty_tally(block.item_count))
+
+    triggers, results = log.by_item(sums).T
     return Margins(triggers.copy(), results.copy(), float(triggers.sum()))
 
 
 def set_margins(log: Log, pairing: Callable[[Block], Pairing], weigh: Callable[[Block], Array] | None) -> Margins:
-    """The histories, sessions or baskets with each item, and all of them. One weighs as much as its heaviest event."""
+    """Counts the histories, sessions or baskets with each item, and in total. Each weighs as its heaviest event."""
 
     def sums(block: Block) -> Array:
         paired = pairing(block)
@@ -75,20 +74,20 @@ def set_margins(log: Log, pairing: Callable[[Block], Pairing], weigh: Callable[[
 def most_similar(
     log: Log, stretches: Callable[[Block], Stretches], counting: Counting, similarity: Similarity, depth: int
 ) -> Shards[RowBlock]:
-    """Each item's `depth` strongest neighbours, best first, in one band for each of `Ranges.of_items`."""
+    """Each item's `depth` strongest neighbours, best first, in one row block for each of `Ranges.of_items`."""
     ranges, shared, depth = Ranges.of_items(log), log.blocks.share(similarity), min(depth, log.item_count)
 
     def merge(number: int, parts: list[Stretches]) -> RowBlock:
         first, end = ranges.bounds(number)
         (grouped, offsets), rows_at_once = by_trigger(parts, first, end), max(1, _MOST_PLACES_AT_ONCE // depth)
         parts.clear()
-        found, tally = [], empty_tally(len(scale := shared.value.result_scale))
+        found, buffers = [], empty_tally(len(scale := shared.value.result_scale))
         own = shared.value._replace(result_scale=zeros_for_random_access(len(scale), np.float32))
         own.result_scale[:] = scale
         for row in range(0, end - first, rows_at_once):
             some = offsets[row : row + rows_at_once + 1]
             heaps = empty_heaps(len(some) - 1, depth)
-            best_pairs(grouped, some, first + row, counting, own, tally, heaps)
+            best_pairs(grouped, some, first + row, counting, own, buffers, heaps)
             found.append(drain(heaps).rows())
         return RowBlock(first, stack(found))
 

@@ -46,7 +46,7 @@ Window = Annotated[
 
 @dataclass(frozen=True)
 class Pairing:
-    """Each event marked in `is_trigger` pairs with those marked in `is_result` in its stretch start:stop."""
+    """Each event marked in `is_trigger` pairs with the events marked in `is_result` in its slice start:stop."""
 
     block: Block
     units: Array
@@ -59,14 +59,13 @@ class Pairing:
     """If given, a factor on each event's weight as a trigger."""
 
     def capped(self, most: int) -> "Pairing":
-        """A user's triggers on one item weigh at most this much together.
+        """Scales a user's triggers on one item, so that together they weigh at most `most`.
 
         Capping only the pairs would make items that are always bought together look as if they avoided each other.
         """
         ones = CsrMatrix(self.block.offsets, self.block.item, self.is_trigger.astype(np.float32))
-        counts = look_up(
-            latest_items(ones, self.block.item_count, len(ones.columns), False), ones, self.block.item_count
-        )
+        totals = latest_items(ones, self.block.item_count, len(ones.columns), False)
+        counts = look_up(totals, ones, self.block.item_count)
         return replace(self, shares=most / np.maximum(counts, most))
 
     def stretches(self, weigh: Callable[[Block], tuple[Array, Array]] | None = None) -> Stretches:
@@ -90,16 +89,16 @@ class Pairing:
 
 class Scope(Settings):
     window: Window = 5
-    """What pairs: events within this many positions or this span of time, or all items of one `session`, `basket` or
-    history (`all`), once each."""
+    """Which events form a pair: those within this many positions (`5`) or this span of time (`2h`) of each other, or
+    all distinct items of one `session`, `basket` or whole history (`all`)."""
     session_gap: Duration | None = None
-    """No pair crosses a pause longer than this. `window: session` defaults to 30m."""
+    """Events separated by a pause longer than this never pair. Defaults to 30m with `window: session`."""
     direction: Literal["both", "forward"] = "both"
-    """With `forward`, an item leads only to what came after it."""
+    """With `forward`, an item pairs only with the items that came after it."""
     collapse: bool = True
     """Whether going back and forth between items (A B A B) within half an hour counts as A B."""
     longest: int = Field(5000, ge=2, le=100_000)
-    """How many of the latest distinct items of a history, session or basket pair. Their cost grows with its square."""
+    """How many of the latest distinct items of a history, session or basket are paired. The cost is quadratic in it."""
 
     @property
     def counts_sets(self) -> bool:
@@ -115,10 +114,9 @@ class Scope(Settings):
         if self.window == "basket":
             block = block.reordered(order_in_time(block.offsets, _baskets(block), block.time))
         elif self.collapse and not self.counts_sets:
-            patience = min(_VISIT, self.window / 10) if isinstance(self.window, timedelta) else _VISIT
-            block = block.where(
-                without_echoes(self._units(block), block.item, block.kind, block.time, clock.micros(patience))
-            )
+            max_gap = min(_VISIT, self.window / 10) if isinstance(self.window, timedelta) else _VISIT
+            kept = without_echoes(self._units(block), block.item, block.kind, block.time, clock.micros(max_gap))
+            block = block.where(kept)
         units, forward = self._units(block), self.direction == "forward"
         unit, position = row_numbers(units), np.arange(len(block.item))
         start, stop = units[unit], units[1:][unit]
@@ -147,6 +145,5 @@ class Scope(Settings):
 
 def _baskets(block: Block) -> Array:
     """Events without a basket id are in one basket if they have the same time."""
-    return (
-        np.where(block.extras[BASKET] != 0, block.extras[BASKET], block.time) if BASKET in block.extras else block.time
-    )
+    baskets = block.extras.get(BASKET)
+    return block.time if baskets is None else np.where(baskets != 0, baskets, block.time)

@@ -21,13 +21,13 @@ class TermWeights:
     sides: list[Weigher]
     """For triggers and for results."""
     items: int
-    """Those with events."""
+    """The number of items that have events."""
     lengths: Shared[Array] | None = None
     """For BM25, float64[items, 2]: each side's length norms."""
 
     @staticmethod
     def fit(log: Log, sides: list[Weigher], bm25: bool) -> "tuple[TermWeights, list[Array]]":
-        """Also each side's factor per item, which makes TF-IDF's dot product a cosine."""
+        """Also returns each side's factor per item, which turns TF-IDF's dot product into a cosine."""
         terms = TermWeights(sides, int(np.count_nonzero(log.summary.item_events)))
 
         def sums(block: Block) -> Array:
@@ -44,7 +44,7 @@ class TermWeights:
         return TermWeights(sides, terms.items, log.blocks.share(lengths)), [np.ones(log.item_count)] * 2
 
     def of(self, block: Block) -> Callable[[Block], tuple[Array, Array]]:
-        """Weighs some of the block's events."""
+        """A function that gives any subset of the block's events their weights as triggers and as results."""
         return lambda some: (per_event(self._entries(block, 0), some), per_event(self._entries(block, 1), some))
 
     def _entries(self, block: Block, side: int) -> CsrMatrix:

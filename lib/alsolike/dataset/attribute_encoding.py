@@ -1,4 +1,4 @@
-"""Columns of `items` and `users`, whatever they hold, as numbers, labels or tokens."""
+"""Encodes arbitrary columns of `items` and `users` as numbers, labels or tokens."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def column_of(attributes: pa.Table | None, wanted: str, table: str, key: str) ->
 
 
 def numbers(column: pa.Array, least_share: float = 0.9) -> Array | None:
-    """float64 with NaN for none, if the column holds numbers. Of text, a few values may be spellings of "none"."""
+    """float64 with NaN for missing, or None if the column is not numeric. Text may have a few values like "n/a"."""
     kind = column.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         is_number = pc.match_substring_regex(column := labels(column), _NUMBER)
@@ -41,21 +41,20 @@ def numbers(column: pa.Array, least_share: float = 0.9) -> Array | None:
 
 
 def times(column: pa.Array, least_share: float = 0.9) -> Array | None:
-    """float64 microseconds with NaN for none, if the column holds dates, timestamps, ISO text or years."""
+    """float64 microseconds with NaN for missing, or None unless the column holds dates, times, ISO text or years."""
     text = labels(column)
     looks_right = pc.match_substring_regex(text, r"^\d{4}(-\d|$|\d{4}$)")
     if (pc.mean(looks_right.cast(pa.int8())).as_py() or 0) < least_share:
         return None
     import pandas as pd  # slow to import, and most jobs need none
 
-    parsed = pd.to_datetime(
-        pc.if_else(looks_right, text, None).to_pandas(), utc=True, errors="coerce", format="ISO8601"
-    )
+    text = pc.if_else(looks_right, text, None)
+    parsed = pd.to_datetime(text.to_pandas(), utc=True, errors="coerce", format="ISO8601")
     return np.where(parsed.isna(), np.nan, parsed.dt.as_unit("us").astype("int64"))
 
 
 def labels(column: pa.Array) -> pa.Array:
-    """Each value as text, or null for none. A list is joined by |, and anything else that is nested is none."""
+    """Each value as text, or null if it is missing. A list is joined by |, and other nested values are null."""
     if _is_list(column.type) and _is_plain(column.type.value_type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
     if not _is_plain(column.type):
@@ -67,12 +66,12 @@ def labels(column: pa.Array) -> pa.Array:
 
 
 def group_numbers(column: pa.Array) -> Array:
-    """int32: rows with the same value have the same number, and those with none have -1."""
+    """int32: rows with the same value get the same number, and rows without a value get -1."""
     return Ids.encode(labels(column))[1]
 
 
 def members(column: pa.Array) -> tuple[CsrMatrix, int]:
-    """Each row's groups, and their number. A list, or text with |, is in several."""
+    """Each row's groups, and the number of groups. A row with a list, or text with |, is in several."""
     sets, names = named_sets([_parts(pc.split_pattern(labels(column), "|"))], len(column))
     return sets, len(names)
 
@@ -80,7 +79,7 @@ def members(column: pa.Array) -> tuple[CsrMatrix, int]:
 @stored("reading", "column ngrams edges dated")
 @dataclass(frozen=True)
 class Reading:
-    """How one column becomes tokens: `column=value`, `column#bin`, or words and runs of words."""
+    """How one column becomes tokens: `column=value`, `column#bin`, or words and n-grams."""
 
     column: str
     ngrams: int = 0
@@ -100,7 +99,7 @@ class Reading:
         return Reading(name, 0, np.nanquantile(values, np.arange(1, _BINS) / _BINS), amounts is None)
 
     def tokens(self, column: pa.Array) -> Iterator[tuple[Array, pa.Array]]:
-        """Rows, and a token of each. A row's tokens do not depend on the other rows."""
+        """Yields arrays of (row, token). A row's tokens do not depend on the other rows."""
         if self.edges is not None:
             if (values := (times if self.dated else numbers)(column, least_share=0)) is not None:
                 rows = np.flatnonzero(np.isfinite(values))
@@ -112,28 +111,28 @@ class Reading:
             yield rows, _joined(self.column.lower(), values, "=")
             return
         rows, words = _parts(pc.list_slice(pc.split_pattern_regex(text, r"[^\pL\pM\pN]+"), 0, _MOST_WORDS))
-        runs = words
+        grams = words
         for more in range(min(self.ngrams, len(words))):
-            runs = _joined(runs[:-1], words[more:], " ") if more else runs
-            whole = rows[: len(runs)] == rows[more:]
-            yield rows[more:][whole], runs.filter(whole)
+            grams = _joined(grams[:-1], words[more:], " ") if more else grams
+            whole = rows[: len(grams)] == rows[more:]
+            yield rows[more:][whole], grams.filter(whole)
 
 
 def tokens(column: pa.Array) -> tuple[CsrMatrix, int]:
-    """Like `members`, but in any case, with numbers binned by quantile and free text split into words."""
+    """Like `members`, but ignoring case, with numbers binned by quantile and free text split into words."""
     sets, names = named_sets(Reading.of("", column).tokens(column), len(column))
     return sets, len(names)
 
 
 def named_sets(parts: Iterable[tuple[Array, pa.Array]], height: int) -> tuple[CsrMatrix, Ids]:
-    """Each row's distinct texts as numbers, and those texts, from parts of (rows, a text of each)."""
+    """From arrays of (row, text): each row's distinct texts as numbers, and the texts that the numbers stand for."""
     rows, texts = zip((np.empty(0, np.int64), pa.array([], _TEXT)), *parts, strict=True)
     names, found = Ids.encode(pa.concat_arrays(texts))
     return sorted_sets(np.concatenate(rows), found, height), names
 
 
 def side_by_side(parts: Sequence[tuple[CsrMatrix, int]], height: int) -> tuple[CsrMatrix, int]:
-    """Several columns' groups under one numbering."""
+    """Stacks several (matrix, width) horizontally. Returns the matrix and its width."""
     firsts = np.cumsum([0, *(width for _, width in parts)])
     rows = np.concatenate([np.empty(0, np.int32), *(row_numbers(part.offsets) for part, _ in parts)])
     columns = [part.columns + first for (part, _), first in zip(parts, firsts, strict=False)]
@@ -143,7 +142,7 @@ def side_by_side(parts: Sequence[tuple[CsrMatrix, int]], height: int) -> tuple[C
 def unit_vectors(
     attributes: pa.Table | None, names: Sequence[str] | None, known: Array, key: str
 ) -> tuple[CsrMatrix, int]:
-    """Items as unit vectors over the tokens of these columns, or of all. A token weighs its idf among `known` items."""
+    """Items as unit vectors over the tokens of these columns, or of all, weighted by idf among the `known` items."""
     if attributes is None:
         raise InputError(f"`{key}` needs `items` in the config, with some columns of attributes.")
     columns = [column_of(attributes, name, "items", key) for name in names or attributes.column_names]
@@ -155,7 +154,7 @@ def unit_vectors(
 
 
 def is_code(values: Array) -> bool:
-    """Hundreds of whole numbers that rows share, such as sellers' ids but not ages or years."""
+    """Whether the numbers are categories: hundreds of shared whole numbers, like sellers' ids but not ages or years."""
     known = values[np.isfinite(values)]
     distinct = len(np.unique(known))
     is_whole = bool((known == np.round(known)).all() and (known < 1e12).all())

@@ -20,7 +20,7 @@ class Attributes:
 
     @staticmethod
     def of(table: pa.Table) -> "Attributes":
-        """From fingerprinted rows whose first column is the id. Rows without one are dropped."""
+        """From fingerprinted rows whose first column is the id. Rows without an id are dropped."""
         ids, numbers = Ids.encode(table.column(0))
         ids.check_intact("`items` or `users`")
         order = np.lexsort((table[FINGERPRINT].to_numpy(), numbers))
@@ -28,12 +28,9 @@ class Attributes:
 
     @staticmethod
     def table_of(ids: Ids, attributes: pa.Table | None, fingerprint: int) -> pa.Table:
-        """The reverse of `aligned`. Of an id's rows, `of` chooses the one with the lowest fingerprint."""
-        table = (
-            pa.table({"alsolike_id": ids.text})
-            if attributes is None
-            else attributes.add_column(0, "alsolike_id", ids.text)
-        )
+        """The reverse of `aligned`. If an id has several rows, `of` keeps the one with the lowest fingerprint."""
+        name = "alsolike_id"
+        table = pa.table({name: ids.text}) if attributes is None else attributes.add_column(0, name, ids.text)
         return table.append_column(FINGERPRINT, pa.array(np.full(len(ids), fingerprint)))
 
     def aligned(self, ids: Ids) -> pa.Table | None:

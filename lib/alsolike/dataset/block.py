@@ -36,7 +36,7 @@ class Block:
     kind: Array
     """uint8 positions in `kinds`."""
     extras: dict[str, Array]
-    """Those of value and price (float32, NaN for none) and basket (an int64 hash, 0 for none) that the log has."""
+    """The optional columns in the log: value and price (float32, NaN for none), basket (int64 hash, 0 for none)."""
     attributes: pa.Table | None
     """One row per user, if there is a `users` table."""
     kinds: list[str]
@@ -44,11 +44,11 @@ class Block:
     newest: int
     """The whole log's `Summary.newest`, from which ages are counted."""
     excluded: CsrMatrix | None = None
-    """Each user's items, rising, that a rule bars."""
+    """Each user's items from `rules.exclude`, sorted."""
     earlier: "Block | None" = None
-    """From before the lookback, the same users' last event of each kind on each item. These only bar items."""
+    """Each user's last event of each kind on each item before the lookback. Used only to keep items out of lists."""
     logged: "Block | None" = None
-    """If `signals` has kept only the positive events: all of them, with their effects."""
+    """If `signals` has reduced this block to its positive events: all of the events, with their effects."""
     signals: "Signals | None" = None
 
     @staticmethod
@@ -63,11 +63,11 @@ class Block:
 
     @property
     def ages(self) -> Array:
-        """int64[events] microseconds. A stray event after `newest` is no younger than that."""
+        """int64[events] microseconds. An outlier after `newest` has age 0."""
         return np.maximum(self.newest - self.time, 0)
 
     def duplicates(self) -> Array:
-        """The positions of the events that equal the one before. Those of one user and time are sorted by content."""
+        """The positions of events that equal the previous one. A user's simultaneous events are sorted by content."""
         same = np.flatnonzero((self.time[1:] == self.time[:-1]) & (self.item[1:] == self.item[:-1])) + 1
         same = same[~np.isin(same, self.offsets)]
         for column in (self.kind, *self.extras.values()):
@@ -80,7 +80,7 @@ class Block:
         return np.array([kind in kinds for kind in self.kinds], bool)[self.kind]
 
     def item_sets(self, chosen: Array | slice = slice(None)) -> CsrMatrix:
-        """Each user's distinct items, rising: of all events, or of those marked in bool[events]."""
+        """Each user's distinct items, sorted: from all events, or from those marked in bool[events]."""
         return sorted_sets(row_numbers(self.offsets)[chosen], self.item[chosen], len(self))
 
     def pair_ids(self, pairs: CsrMatrix, items: Ids) -> tuple[pa.Array, pa.Array]:
@@ -88,7 +88,7 @@ class Block:
         return self.users.text.take(row_numbers(pairs.offsets)), items.text.take(pairs.columns)
 
     def seen(self, kinds: Collection[str]) -> CsrMatrix:
-        """Each user's items, rising, with an event of these kinds: whatever it says, and however old it is."""
+        """Each user's sorted items with an event of these kinds, whatever its signal and however old it is."""
         parts = [part.item_sets(part.is_kind(kinds)) for part in (self.all_events, self.earlier) if part is not None]
         return parts[0] if len(parts) == 1 else union(parts)
 
@@ -102,13 +102,13 @@ class Block:
         return replace(self, **events, extras=extras, logged=None, signals=None)
 
     def with_effect(self, effect: int) -> "Block":
-        """The events that `Signals.positives` has found to have it."""
+        """The events to which `Signals.positives` gave this effect."""
         if self.logged is None:
             return self._with_events(np.empty(0, np.int64), np.zeros_like(self.offsets))
         return self.all_events.where(self.logged.extras[EFFECT] == effect)
 
     def before(self, as_of: int) -> "Block":
-        """As a run at that time had it: later returns have cancelled nothing, and lookbacks count from then."""
+        """The block as a run at that time saw it: later returns cancel nothing, and lookbacks count from then."""
         if self.signals is not None:
             return self.signals.positives(self.all_events.before(as_of))
         block = self.where(self.time < as_of)
@@ -126,7 +126,7 @@ class Block:
         return self if keep.all() else self._with_events(keep, offsets_of(keep)[self.offsets])
 
     def take(self, users: Array) -> "Block":
-        """Only the users with these rising numbers."""
+        """Only the users with these numbers, which must be sorted."""
         if len(users) == len(self):
             return self
         offsets, events = entries_of(self.offsets, users)

@@ -1,4 +1,4 @@
-"""Accounts that fire hundreds of events at one item. Fitting ignores those events."""
+"""Bot events: hundreds of events by one account on one item. Fitting ignores them."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ _USUAL_SHARE = 0.9
 
 
 def bot_pairs(summary: Summary) -> tuple[int, int, int]:
-    """How many events on one item make a flood, how many (user, item) pairs have that many, and their events."""
+    """The event count from which a (user, item) pair is a bot's, the number of such pairs, and their total events."""
     pairs, events = summary.pair_sizes
     usual = int(np.searchsorted(np.cumsum(pairs), _USUAL_SHARE * pairs.sum()))
     power = max(_LEAST_POWER, usual + _POWERS_ABOVE_USUAL)
@@ -22,10 +22,10 @@ def bot_pairs(summary: Summary) -> tuple[int, int, int]:
 
 
 def without_bot_events(log: Log) -> Log:
-    """The summary stays that of all events."""
+    """The summary is not updated, so it still counts the bot events."""
     least, pairs, _ = bot_pairs(log.summary)
 
-    def damped(block: Block) -> Block:
+    def without_bots(block: Block) -> Block:
         return block.where(~pair_sizes(block.offsets, block.item, block.item_count, least)[1])
 
-    return replace(log, blocks=log.blocks.map(damped)) if pairs else log
+    return replace(log, blocks=log.blocks.map(without_bots)) if pairs else log

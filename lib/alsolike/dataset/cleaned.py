@@ -1,4 +1,4 @@
-"""All sources of events after the pass that cleans them, and what was counted on the way."""
+"""The sources of events after the cleaning pass, with the counts that it collected."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -18,9 +18,9 @@ from alsolike.dataset.timeline import DAY, Timeline
 from alsolike.engine.shards import Shards
 
 KEPT = "kept"
-"""Usable rows, of which `lookback` may still leave some out."""
+"""The outcome of usable rows. `lookback` may still leave some of them out."""
 
-_JUST_BEFORE = 7 * DAY
+_NEAR_AS_OF = 7 * DAY
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class Events:
     tables: Shards[pa.Table]
     lookback: int | None = None
     value_column: str | None = None
-    """The source's own name for its values."""
+    """The name of the source's `value` column."""
     place: str = "the events"
 
 
 @dataclass(frozen=True)
 class Cleaned:
-    """The sources after the one pass over them."""
+    """The cleaned chunks of all sources, and each chunk's statistics."""
 
     sources: Sequence[Events]
     chunks: Shards[Any]
@@ -59,10 +59,10 @@ class Cleaned:
         return Cleaned(sources, chunks, chunks.map(Chunk.facts).collect(), as_of, now)._without_mistyped()
 
     def _without_mistyped(self) -> "Cleaned":
-        """They would become `as_of`. Events just before a given one are what that run is about, and stay."""
+        """Drops mistyped late times, which would become `as_of`. They stay if they come just before an explicit one."""
         if not self.events or (start := self.timeline.first_mistyped) is None:
             return self
-        if self.as_of is not None and self.timeline.last[-1] >= self.as_of - _JUST_BEFORE:
+        if self.as_of is not None and self.timeline.last[-1] >= self.as_of - _NEAR_AS_OF:
             return self
         chunks = self.chunks.map(lambda chunk: chunk.without_mistyped(start)).keep()
         return replace(self, chunks=chunks, facts=chunks.map(Chunk.facts).collect())
@@ -77,7 +77,7 @@ class Cleaned:
 
     @property
     def fates(self) -> list[Counter[str]]:
-        """Each source's rows by their fate: KEPT, or why not."""
+        """Each source's row counts by outcome: KEPT, or the reason for dropping them."""
         fates: list[Counter[str]] = [Counter() for _ in self.sources]
         for chunk in self.facts:
             fates[chunk["source"]] += Counter({KEPT: chunk["events"], **chunk["dropped"]})

@@ -20,7 +20,7 @@ from alsolike.kernels.jit import Array
 
 MOST_KINDS = 255
 NO_EXTRA: dict[str, Any] = {VALUE: np.float32("nan"), PRICE: np.float32("nan"), BASKET: np.int64(0)}
-"""The optional columns, and what stands in them for an event that has none."""
+"""The optional columns, and the value that marks each as missing."""
 
 _EARLIEST = clock.parse("0002-01-01")  # the year 1 stands for no date
 
@@ -59,7 +59,7 @@ class Chunk:
         }
 
     def without_mistyped(self, start: int) -> "Chunk":
-        """As if the rows from that time on had never been there, except that they are counted."""
+        """Drops the rows from that time on, with the ids that only they have, and counts them as MISTYPED."""
         if not len(late := np.flatnonzero(self.columns[TIME] >= start)):
             return self
         rows = {
@@ -123,7 +123,7 @@ def check_kinds(kinds: list[str]) -> None:
 
 
 def _marked(events: pa.Table) -> dict[str, Array]:
-    """The faults that the reader found."""
+    """The faults that were marked while the file was read."""
     if FAULT not in events.column_names or events[FAULT].null_count == len(events):
         return {}
     reasons = events[FAULT].drop_null().unique().to_pylist()

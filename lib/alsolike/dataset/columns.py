@@ -37,8 +37,8 @@ def kind_name(text: str) -> str:
 FAULT = "alsolike_fault"
 """Why a row of a text file cannot be read. Null for the others."""
 ROW = "alsolike_row"
-"""Such a row as it was written."""
+"""The original text of a row that cannot be read."""
 
 
 LISTING = "(which items are listed)"
-"""Among columns that leak, it stands for the rows that `items` has."""
+"""In a list of leaking columns, means that which items have a row in `items` is itself a leak."""

@@ -16,9 +16,9 @@ from alsolike.kernels.sparse import CsrMatrix, joined, moved
 from alsolike.settings import Duration, Settings, parse_duration
 
 ALL = np.iinfo(np.int64).max
-_MOST_HALVINGS = 60  # older events weigh this little, not nothing, so long-idle users keep their own lists
+_MOST_HALVINGS = 60  # a floor on decay, so that long-idle users still get personal lists
 _LEAST_RELEASE_TERM = 0.01
-_HEAVIEST = 1e12  # keeps sums and products of weights finite in float32
+_MAX_VALUE = 1e12  # keeps sums and products of weights finite in float32
 
 Kind = Annotated[str, AfterValidator(kind_name)]
 
@@ -34,30 +34,30 @@ HalfLife = Annotated[Duration | None, BeforeValidator(_half_life)]
 
 class Release(Settings):
     column: str | None = None
-    """The column of `items` with the release date or year. Defaults to the item's first event."""
+    """The column of `items` with the release date or year. Defaults to the time of the first event on each item."""
     alpha: float = Field(1, ge=-100, le=100)
-    """The weight of a late release."""
+    """How much more an event weighs if its item was released recently."""
     beta: float = Field(0.5, ge=-100, le=100)
-    """The weight of a long time from the release to the event."""
+    """How much more an event weighs if it came long after its item's release."""
 
 
 class Confidence(Settings):
-    """How much an event says about a user's taste. An event that weighs 0 says nothing, but still counts as seen."""
+    """How much an event weighs in training. An event that weighs 0 is not learnt from, but still counts as seen."""
 
     weights: dict[Kind, Annotated[float, Field(ge=0, le=1e6)]] = {}
-    """The weight of each positive kind of event. A target kind defaults to 1, any other to what suits the model."""
+    """The weight of each positive kind of event. Target kinds default to 1; for others, each model has its default."""
     value: Literal["log", "linear", "ignore"] = "log"
-    """How the `value` of a positive event counts: as log2(1 + value), as it is, or not. An empty one counts as 1."""
+    """How `value` scales the weight of a positive event: by log2(1 + value), by the value, or not. Empty means 1."""
     half_life: Annotated[Literal["auto"] | Duration | None, BeforeValidator(_half_life)] = "auto"
-    """The age at which an event weighs half. `auto` suits the model and the horizon; `none` turns decay off."""
+    """The age at which an event weighs half as much. `auto` depends on the model and horizon; `none` is no decay."""
     binarise: float | dict[Kind, float] | None = None
-    """The value from which an event is positive, and then weighs 1: for all kinds, or by kind as in `{rating: 7}`."""
+    """Events with at least this value are positive and weigh 1. One number for all kinds, or by kind: `{rating: 7}`."""
     release: Release | None = None
-    """Weighs an event by its item's release. `{}` turns it on, and makes an `auto` half-life `none`."""
+    """Weighs events by their item's release date. `{}` turns it on; an `auto` half-life then means no decay."""
 
     @property
     def kinds(self) -> dict[str, list[str]]:
-        """Those that each key names."""
+        """The kinds of event that each key mentions."""
         return {
             "weights": list(self.weights),
             "binarise": list(self.binarise) if isinstance(self.binarise, dict) else [],
@@ -80,7 +80,7 @@ class ReleaseTerm:
     """alpha × release + beta × (event - release), with both times scaled to the log's span."""
 
     releases: Array
-    """float64[items] microseconds. NaN is an item that is newer than the model, which the event itself releases."""
+    """float64[items] microseconds. NaN marks an item that is newer than the model: its release is the event's time."""
     oldest: int
     alpha: float
     beta: float
@@ -95,7 +95,7 @@ class ReleaseTerm:
 @stored("weigher", "kinds other_kinds value half_life binarise release")
 @dataclass(frozen=True)
 class Weigher:
-    """A Confidence with every default settled."""
+    """Computes event weights from a Confidence whose defaults have all been resolved."""
 
     kinds: dict[str, float]
     other_kinds: float
@@ -105,7 +105,7 @@ class Weigher:
     release: ReleaseTerm | None = None
 
     def only(self, kinds: Collection[str] | None) -> "Weigher":
-        """Other kinds weigh nothing."""
+        """The same, with all other kinds weighing 0."""
         if kinds is None:
             return self
         return replace(self, kinds={kind: self.kinds.get(kind, self.other_kinds) for kind in kinds}, other_kinds=0.0)
@@ -130,8 +130,8 @@ class Weigher:
 
     def _of_values(self, block: Block) -> Array:
         given = block.extras[VALUE]
-        value = np.clip(np.nan_to_num(given, nan=1), 0, _HEAVIEST)
-        factors = {"log": _damped, "linear": np.asarray, "ignore": np.ones_like}[self.value](value)  # type: ignore[operator]
+        value = np.clip(np.nan_to_num(given, nan=1), 0, _MAX_VALUE)
+        factors = {"log": _log2_1p, "linear": np.asarray, "ignore": np.ones_like}[self.value](value)  # type: ignore[operator]
         if self.binarise is None:
             return factors
         by_kind = self.binarise if isinstance(self.binarise, dict) else dict.fromkeys(block.kinds, self.binarise)
@@ -141,10 +141,10 @@ class Weigher:
     def histories(self, block: Block, last: int = ALL) -> CsrMatrix:
         """Each user's `last` distinct items, newest first. An item weighs log2(1 + the sum of its events)."""
         summed = self.totals(block, last)
-        return summed._replace(values=_damped(summed.values))
+        return summed._replace(values=_log2_1p(summed.values))
 
     def totals(self, block: Block, last: int = ALL) -> CsrMatrix:
-        """The same items, with the plain sum."""
+        """Like `histories`, with the plain sum of weights."""
         return latest_items(CsrMatrix(block.offsets, block.item, self.events(block)), block.item_count, last, False)
 
     def signed_histories(self, block: Block) -> CsrMatrix:
@@ -159,5 +159,5 @@ class Weigher:
         return latest_items(CsrMatrix(block.offsets, block.item, self.events(block)), block.item_count, ALL, True)
 
 
-def _damped(amounts: Array) -> Array:
+def _log2_1p(amounts: Array) -> Array:
     return np.log1p(amounts) * np.float32(1 / np.log(2))

@@ -20,17 +20,17 @@ logger = logging.getLogger(__name__)
 
 def with_exclusions(log: Log, pairs: Shards[pa.Table]) -> Log:
     joined = join_by_user(log, log.blocks.map(lambda block: (block.number, block)), pairs, _excluding)
-    offered, a_user, an_item = np.any(joined.map(lambda pair: pair[1]).collect(), axis=0)
+    has_rows, has_user, has_item = np.any(joined.map(lambda pair: pair[1]).collect(), axis=0)
     remedy = "Check its id columns and their types: a number loses the zeros of 007."
-    if offered and not (a_user or an_item):
+    if has_rows and not (has_user or has_item):
         raise InputError(f"No user and no item of `rules.exclude` is in the log. {remedy}")
-    if offered and not (a_user and an_item):
-        logger.warning("No %s of `rules.exclude` is in the log. %s", "item" if a_user else "user", remedy)
+    if has_rows and not (has_user and has_item):
+        logger.warning("No %s of `rules.exclude` is in the log. %s", "item" if has_user else "user", remedy)
     return replace(log, blocks=joined.map(lambda pair: pair[0]))
 
 
 def with_exclusions_of(other: Log, log: Log) -> Log:
-    """Those that another log's blocks have, which are all of users and items of this one."""
+    """`log` with the exclusions of `other`, whose users and items must all be in `log`."""
     items = other.blocks.share(other.catalogue.ids)
 
     def pairs(block: Block) -> Iterator[pa.Table]:
@@ -41,9 +41,9 @@ def with_exclusions_of(other: Log, log: Log) -> Log:
 
 
 def _excluding(block: Block, parts: list[UserRows]) -> tuple[Block, list[bool]]:
-    """Also whether the table has rows for this block, for one of its users, and with a known item."""
+    """The block with its exclusions, and whether the table has: any rows here, one of its users, a known item."""
     theirs = UserRows.of(block.users, parts, block.item_count).rows
     known = theirs.where(theirs.columns < block.item_count)
-    an_item = any((part.rows.columns < block.item_count).any() for part in parts)
+    has_item = any((part.rows.columns < block.item_count).any() for part in parts)
     excluded = sorted_sets(row_numbers(known.offsets), known.columns, len(block))
-    return replace(block, excluded=excluded), [bool(parts), len(theirs.columns) > 0, an_item]
+    return replace(block, excluded=excluded), [bool(parts), len(theirs.columns) > 0, has_item]

@@ -20,10 +20,10 @@ UNREADABLE = {
     TOO_FEW_FIELDS: "Write a separator for each empty field, so that it is known which is missing",
     OPEN_QUOTE: "Leave `options.multiLine` out if fields hold line breaks",
 }
-"""The faults for which a row is set aside, and what to do if there are many."""
+"""The faults that make a row unreadable, each with the advice to give if there are many."""
 
 TORN = "a line break in a quoted field"
 UNSETTLED = "a number that is not plain"
 GARBLED = "a character that may stand for bytes that are not UTF-8"
 MINDED = (TORN, UNSETTLED, GARBLED)
-"""What a hasty reading leaves to a careful one."""
+"""Faults that the fast first pass only detects. If it finds any, a slower pass reads those rows properly."""

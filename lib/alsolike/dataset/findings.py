@@ -1,4 +1,4 @@
-"""Rows that are worth a word to the user: counted by reason, with examples."""
+"""Rows to tell the user about, counted by reason and with examples."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ from alsolike.kernels.jit import Array
 logger = logging.getLogger(__name__)
 
 MOST_UNREADABLE = 0.05
-"""The share of a source's rows that may be set aside."""
+"""The largest share of a source's rows that may be unreadable."""
 MOST_SET_ASIDE = 1000
 MOST_EXAMPLES = 3
 
@@ -39,7 +39,7 @@ class Finding:
 
 
 def added(findings: Iterable[Finding]) -> list[Finding]:
-    """One for each reason."""
+    """One finding for each reason, with the counts summed."""
     sums: dict[str, Finding] = {}
     for found in findings:
         known = sums.get(found.reason, Finding(found.reason, 0))
@@ -49,7 +49,7 @@ def added(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def unreadable_among(place: str, findings: list[Finding], rows: int) -> list[tuple[str, Finding]]:
-    """The unreadable rows among the findings, unless they are too many."""
+    """The findings about unreadable rows. Raises InputError if those rows are too many."""
     unreadable = [found for found in findings if found.reason in UNREADABLE]
     if (count := sum(found.count for found in unreadable)) > MOST_UNREADABLE * rows:
         most = max(unreadable, key=lambda found: found.count)
@@ -68,7 +68,7 @@ def log_finding(verb: str, found: Finding) -> None:
 
 
 def shown(row: str | Mapping[str, Any]) -> str:
-    """A row's text, or its standard columns."""
+    """A row as an example for the user: its original text, or its standard columns."""
     if not isinstance(row, str):
         fields = {name: value for name, value in row.items() if name not in (BASKET, FAULT, ROW)}
         if (time := fields[TIME]) == UNDATED:

@@ -31,7 +31,7 @@ ROUNDED_REMEDY = (
 @stored("ids", "text hashes")
 @dataclass(frozen=True)
 class Ids:
-    """Distinct ids, in rising order of hash."""
+    """Distinct ids, sorted by hash."""
 
     text: pa.Array
     hashes: Array
@@ -66,7 +66,7 @@ class Ids:
         return len(self.hashes)
 
     def __getitem__(self, chosen: slice | Array) -> "Ids":
-        """A slice, or rising numbers."""
+        """By a slice, or by sorted numbers."""
         return Ids(self.text[chosen] if isinstance(chosen, slice) else self.text.take(chosen), self.hashes[chosen])
 
     def range_numbers(self, count: int) -> Array:
@@ -74,19 +74,19 @@ class Ids:
         return ((self.hashes >> 32) * count >> 32).astype(np.int32)
 
     def split(self, count: int) -> Iterator[tuple[int, slice]]:
-        """The ranges that have ids, and where those stand."""
+        """The number of each hash range that has ids, and the slice of those ids."""
         edges = np.searchsorted(self.range_numbers(count), np.arange(count + 1))
         for number in np.flatnonzero(np.diff(edges)):
             yield int(number), slice(int(edges[number]), int(edges[number + 1]))
 
     def find(self, others: "Ids") -> Array:
-        """The number here of each of the others, or -1."""
+        """For each of `others`, its number in this index, or -1."""
         if self.text.equals(others.text):
             return np.arange(len(self), dtype=np.int32)
         return np.array(pc.index_in(others.text, self.text).fill_null(-1))
 
     def check_intact(self, place: str) -> None:
-        """Refuses what no id is: a text of pages, a rounded number, or one with bytes that Spark could not decode."""
+        """Rejects damaged ids: very long text, a rounded number, or bytes that Spark could not decode."""
         if len(long := self.text.filter(pc.greater(pc.binary_length(self.text), LONGEST_ID_BYTES))):
             raise InputError(
                 f"In {place}, an id that starts with {long[0].as_py()[:40]!r} is longer than the limit of "

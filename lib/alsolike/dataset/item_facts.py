@@ -27,11 +27,11 @@ def first_times(log: Log) -> Array:
 
 
 def release_times(log: Log, column: str | None) -> Array:
-    """From a column of `items`, and where that has none from the first event."""
+    """Release times from a column of `items`. An item without one gets the time of its first event."""
     if column is None:
         return first_times(log)
     values = column_of(log.catalogue.attributes, column, "items", "confidence.release.column")
-    if pa.types.is_null(values.type):  # it was left out, as it would leak
+    if pa.types.is_null(values.type):  # the column was emptied because it leaks
         return first_times(log)
     given = times(values, least_share=0.5)
     if given is None:
@@ -65,7 +65,7 @@ def log_prices(log: Log) -> Array:
 def usual_intervals(log: Log, kinds: list[str]) -> Array:
     """float64[items] microseconds: the geometric mean of the times between one user's events on the item.
 
-    It is drawn towards that of all items by three made-up repeats, and is NaN if nothing is ever repeated.
+    It is shrunk towards the mean of all items with a prior of three repeats, and is NaN if nothing is ever repeated.
     """
 
     def sums(block: Block) -> Array:

@@ -1,4 +1,4 @@
-"""Whether a kind of event whose name says nothing predicts the target."""
+"""Infers the meaning of a kind of event with an unknown name, from whether it predicts the target."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,20 +23,21 @@ _FEW_COME_BACK = 0.05
 
 
 class Evidence(NamedTuple):
-    """On the (user, item) pairs with an event of the kind. "By chance" is from the user's and the item's activity."""
+    """Counts of (user, item) pairs with an event of one kind. "By chance" is expected from user and item activity."""
 
     pairs: float
     at_once: float
-    """Those whose first target event came within the same visit."""
+    """Pairs whose first target event came within the same visit."""
     at_once_by_chance: float
     came_back: float
-    """Of those without a target event by then, the ones whose user had any later."""
+    """Pairs with no target event in that visit, whose user later had one on any item."""
     later: float
+    """Pairs whose first target event came after that visit."""
     later_by_chance: float
     repeated: float
-    """Those with three such events before any target event."""
+    """Pairs with at least three events of the kind before any target event."""
     after_repeats: float
-    """Of those, the ones that went on to a target event."""
+    """The `repeated` pairs that went on to a target event."""
 
     @property
     def conversion(self) -> float:
@@ -44,19 +45,18 @@ class Evidence(NamedTuple):
 
     @property
     def meaning(self) -> Meaning:
-        """Every click follows an impression, so what happens at once proves little unless it happens often."""
+        """Every click follows an impression, so conversions within a visit prove little unless they are frequent."""
         if self.pairs < _FEWEST_PAIRS:
             return "positive"
         if _falls_short(self.after_repeats, self.conversion * self.repeated):  # interest would grow with repeats
             return "shown"
         if _beats(self.later, self.later_by_chance):
             return "positive"
-        only_clue = self.came_back < max(_FEWEST_PAIRS, _FEW_COME_BACK * self.pairs)
-        if (only_clue or self.at_once >= _HIGH_CONVERSION * self.pairs) and _beats(
-            self.at_once, self.at_once_by_chance
-        ):
+        few_return = self.came_back < max(_FEWEST_PAIRS, _FEW_COME_BACK * self.pairs)
+        trust_visits = few_return or self.at_once >= _HIGH_CONVERSION * self.pairs
+        if trust_visits and _beats(self.at_once, self.at_once_by_chance):
             return "positive"
-        found, by_chance = (self.at_once, self.at_once_by_chance) if only_clue else (self.later, self.later_by_chance)
+        found, by_chance = (self.at_once, self.at_once_by_chance) if few_return else (self.later, self.later_by_chance)
         return "shown" if found < by_chance / 2 else "ignore"
 
 
@@ -69,11 +69,11 @@ def _falls_short(found: Any, expected: Any) -> Any:
 
 
 def with_evidence(signals: Signals, log: Log) -> Signals:
-    """With the meanings of its kinds `by_evidence` as this log shows them."""
+    """`signals` with the meanings of the kinds in `by_evidence` inferred from this log."""
     if not (kinds := signals.by_evidence):
         return signals
     targets = log.sum_by_item(lambda block: (block.item_sets(block.is_kind(signals.targets)).columns, None))
-    # An item that nobody takes would otherwise leave nothing to expect.
+    # The floor gives an item without target events an expected count above 0.
     shares = log.blocks.share(np.maximum(targets / max(targets.sum(), 1), 1 / max((targets > 0).sum(), 1)))
 
     def count(block: Block) -> Array:
@@ -115,6 +115,5 @@ def _evidence(block: Block, targets: list[str], kinds: list[str], shares: Array)
             repeated,
             repeated & np.isfinite(wait),
         ]
-        yield np.stack([np.bincount(block.item[events], each, block.item_count) for each in fields], 1).astype(
-            np.float32
-        )
+        counts = [np.bincount(block.item[events], each, block.item_count) for each in fields]
+        yield np.stack(counts, 1).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Columns of `items` and `users` that were written after a cut-off, found by what they know of later events.
+"""Finds columns of `items` and `users` that leak: they were computed from events after a cut-off.
 
 A snapshot's `updated_at` or `units_sold` makes any backtest look good, and tells nothing about next week.
 """
@@ -23,10 +23,10 @@ _MAXIMA = 3
 
 
 def leaking_columns(log: Log, cut_offs: Sequence[int], horizon: int, targets: list[str]) -> list[str]:
-    """Those that know what happened after any of these times, and LISTING if the choice of rows in `items` does."""
+    """The columns that leak events after any of these times, and LISTING if the set of rows in `items` does."""
     listed, table, found = log.catalogue.listed, log.catalogue.attributes, list[str]()
     sample = next(number for number, users in enumerate(log.summary.block_users) if users)
-    cuts = [_Cut(time, horizon, log.summary.oldest, log.summary.newest, targets) for time in cut_offs]
+    cuts = [_CutOff(time, horizon, log.summary.oldest, log.summary.newest, targets) for time in cut_offs]
 
     def of_items(block: Block) -> Array:
         return np.stack([cut.totals(block, block.item, block.item_count) for cut in cuts], axis=1)
@@ -34,7 +34,7 @@ def leaking_columns(log: Log, cut_offs: Sequence[int], horizon: int, targets: li
     def of_users(block: Block) -> Iterator[str]:
         for cut in cuts if block.number == sample else ():
             yield from cut.leaks(block.attributes, cut.totals(block, row_numbers(block.offsets), len(block)))
-            yield from _knowing_later_items(block, cut.time)
+            yield from _leaking_last_item(block, cut.time)
 
     if listed is not None and cuts:
         for cut, totals in zip(cuts, log.by_item(of_items, _combined).transpose(1, 0, 2), strict=True):
@@ -46,7 +46,7 @@ def leaking_columns(log: Log, cut_offs: Sequence[int], horizon: int, targets: li
 
 
 @dataclass(frozen=True)
-class _Cut:
+class _CutOff:
     time: int
     horizon: int
     oldest: int
@@ -54,7 +54,7 @@ class _Cut:
     targets: list[str]
 
     def totals(self, block: Block, owner: Array, count: int) -> Array:
-        """float64[items or users, statistics], from each event's owner. The first three are maxima, the rest sums."""
+        """float64[count, statistics] by `owner`, each event's item or user. Three maxima come first, then sums."""
         time, past, is_target = block.time, block.time < self.time, block.is_kind(self.targets)
         maxima = np.zeros((_MAXIMA, count))
         since = time + 1 - self.oldest
@@ -63,14 +63,12 @@ class _Cut:
         values = np.nan_to_num(block.extras.get(VALUE, np.float32(1)), nan=1).clip(0, 1e12) * is_target
         sums = [each * side for side in (past, ~past) for each in (1, is_target, values)]
         sums += [past & (time >= self.time - back * self.horizon) for back in (1, 4)]
-        sums += [
-            ~past & (time < self.time + self.horizon),
-            *(time > self.newest - back * self.horizon for back in (1, 4)),
-        ]
+        sums += [~past & (time < self.time + self.horizon)]
+        sums += [time > self.newest - back * self.horizon for back in (1, 4)]
         return np.column_stack([*maxima, *(np.bincount(owner, amounts, count) for amounts in sums)])
 
     def leaks(self, table: pa.Table, totals: Array) -> list[str]:
-        """Rows are in the order of their hashes, so the first are a random sample."""
+        """The table's leaking columns. Rows are sorted by hash, so the first ones are a random sample."""
         if not len(rows := np.flatnonzero(totals[:, 0])[:_MOST_ROWS]):
             return []
         (first, last, latest), past, later, lately, ahead = np.split(totals[rows].T, [3, 6, 9, 11])
@@ -86,8 +84,8 @@ def _combined(so_far: Array, part: Array) -> Array:
     return np.where(np.arange(part.shape[-1]) < _MAXIMA, np.maximum(so_far, part), so_far + part)
 
 
-def _knowing_later_items(block: Block, cut: int) -> Iterator[str]:
-    """Such as a user's `last_category`: users who share its value agree far more on their last item than they did."""
+def _leaking_last_item(block: Block, cut: int) -> Iterator[str]:
+    """Columns like `last_category`: users who share a value agree far more on their last item now than at the cut."""
     before, table = block.where(block.time < cut), block.attributes
     users = np.flatnonzero((np.diff(before.offsets) > 0) & (np.diff(before.offsets) < np.diff(block.offsets)))
     if table is None or len(users) < 100:
@@ -95,7 +93,7 @@ def _knowing_later_items(block: Block, cut: int) -> Iterator[str]:
     lasts = [each.item[each.offsets[users + 1] - 1] for each in (before, block)]
 
     def agreeing(*keys: Array) -> int:
-        """The pairs of users that are equal in all."""
+        """The number of pairs of users that are equal in all keys."""
         counts = np.unique(np.column_stack(keys), axis=0, return_counts=True)[1]
         return int((counts * (counts - 1) // 2).sum())
 

@@ -9,9 +9,9 @@ from alsolike.settings import Settings
 
 class Limits(Settings):
     model_size: ByteSize = Field(ByteSize(3 << 30), gt=0)
-    """The most that the driver and every worker's host may have to hold of one model, such as `8GiB`."""
+    """The largest model that the driver and each worker's host may have to hold in memory, such as `8GiB`."""
     events_per_block: int = Field(EVENTS_PER_BLOCK, ge=100, le=50_000_000)
-    """The most events in an average block of users, which is the unit of work."""
+    """The most events in an average block. A block is the group of users that one Spark task works on."""
 
     def check_model_size(self, what: str, size: int, remedy: str) -> None:
         if size > self.model_size:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 Combine = Callable[[Array, Array], Array]
 
 ValueColumns = dict[str, list[tuple[str, float]]]
-"""For each kind and each source that has values of it: the name of their column, and the highest."""
+"""For each kind, per source that has values for it: the name of the value column, and the highest value."""
 
 _ITEMS_PER_SUM = 250_000
 
@@ -56,24 +56,24 @@ class Summary:
     as_of: int
     oldest: int
     newest: int
-    """The ends of the log, from which decay, windows and folds are measured. Stray times lie outside them."""
+    """The log's time span, without outliers. Decay, windows and folds are measured from it."""
     block_users: list[int]
     """The number of users in each block."""
     kind_events: dict[str, int]
     item_events: Array
     pair_sizes: Array
-    """See the kernel of that name."""
+    """A histogram of events per (user, item); see `kernels.histories.pair_sizes`."""
     extras: list[str]
-    """Those of value, price and basket that the log has."""
+    """Which of value, price and basket the log has."""
     user_columns: list[str]
     value_columns: ValueColumns = field(default_factory=dict)
     least_value: float | None = -np.inf
     dislikes: int | None = None
-    """Counted once the blocks hold only positive events, which the other counts are then of."""
+    """Set once the blocks hold only positive events. The other counts then cover only those events."""
     strays: int = 0
     """How many events lie outside `oldest` and `newest`."""
     last_stray: int | None = None
-    """The time of the last one after `newest`."""
+    """The time of the last event, if that is after `newest`."""
 
     @property
     def last(self) -> int:
@@ -101,33 +101,33 @@ class Log:
     catalogue: Catalogue
     summary: Summary
     uncut: "Log | None" = None
-    """If there is a lookback, the log with the older events too, from which earlier times are cut."""
+    """If there is a lookback, the log including older events. Logs for earlier cut-offs are made from it."""
 
     @staticmethod
     def survey(
         blocks: Shards[Block], count: int, catalogue: Catalogue, as_of: int, value_columns: ValueColumns | None = None
     ) -> "Log":
-        """Summarise blocks numbered below `count`, and give them the newest time among them."""
-        surveys = [survey for survey in blocks.map(_survey).collect() if survey["users"]]
-        if not surveys:
+        """Summarise blocks numbered below `count`, and set each block's `newest` to that of the whole log."""
+        per_block = [stats for stats in blocks.map(_block_stats).collect() if stats["users"]]
+        if not per_block:
             raise InputError(f"There are no events before {clock.show(as_of)}. Choose a later time.")
-        users = {survey["number"]: survey["users"] for survey in surveys}
-        kinds = [kind for kind in surveys[0]["kinds"] if any(kind in survey["logged_kinds"] for survey in surveys)]
+        users = {stats["number"]: stats["users"] for stats in per_block}
+        kinds = [kind for kind in per_block[0]["kinds"] if any(kind in stats["logged_kinds"] for stats in per_block)]
         values, dislikes = (
-            [survey[key] for survey in surveys if survey[key] is not None] for key in ("least", "dislikes")
+            [stats[key] for stats in per_block if stats[key] is not None] for key in ("least", "dislikes")
         )
-        timeline = Timeline.merged(survey["timeline"] for survey in surveys)
+        timeline = Timeline.merged(stats["timeline"] for stats in per_block)
         oldest, newest, last = timeline.oldest, timeline.newest, int(timeline.last[-1])
         summary = Summary(
             as_of=as_of,
             oldest=oldest,
             newest=newest,
             block_users=[users.get(number, 0) for number in range(count)],
-            kind_events={kind: int(sum(survey["kinds"][kind] for survey in surveys)) for kind in kinds},
+            kind_events={kind: int(sum(stats["kinds"][kind] for stats in per_block)) for kind in kinds},
             item_events=_by_item(blocks, len(catalogue.ids), _item_events, np.add).astype(np.int64),
-            pair_sizes=np.sum([survey["pair_sizes"] for survey in surveys], axis=0),
-            extras=surveys[0]["extras"],
-            user_columns=surveys[0]["user_columns"],
+            pair_sizes=np.sum([stats["pair_sizes"] for stats in per_block], axis=0),
+            extras=per_block[0]["extras"],
+            user_columns=per_block[0]["user_columns"],
             value_columns=value_columns or {},
             least_value=min(values, default=None),
             dislikes=sum(dislikes) if dislikes else None,
@@ -142,7 +142,7 @@ class Log:
 
     @property
     def known_items(self) -> Array:
-        """bool[items]: those with an event or a row in `items`. The index of a cut log also holds later ones."""
+        """bool[items]: which have an event or a row in `items`. After a cut-off, the index also holds later items."""
         active = self.summary.item_events > 0
         return active if self.catalogue.listed is None else active | self.catalogue.listed
 
@@ -151,13 +151,13 @@ class Log:
         return self.with_blocks(self.blocks.map(lambda block: block.before(as_of).without_idle_users()), as_of)
 
     def with_blocks(self, blocks: Shards[Block], as_of: int | None = None) -> "Log":
-        """With other events in its blocks, and a summary of those."""
+        """The log with these blocks instead, and a new summary."""
         as_of, count = self.summary.as_of if as_of is None else as_of, len(self.summary.block_users)
         return Log.survey(blocks, count, self.catalogue, as_of, self.summary.value_columns)
 
     @property
     def history(self) -> "Log":
-        """All that was read, whatever the lookback."""
+        """All events that were read, including those before the lookback."""
         return self.uncut or self
 
     def as_at(self, as_of: int) -> "Log":
@@ -176,7 +176,7 @@ class Log:
         return replace(self, blocks=blocks, catalogue=catalogue)
 
     def of_users(self, users: Ids) -> "Log":
-        """Only their histories, for scoring. All that the summary says is still the whole log's."""
+        """Only these users' histories, for scoring. The summary still describes the whole log."""
         shared = self.blocks.share(users)
 
         def theirs(block: Block) -> list[Block]:
@@ -206,7 +206,7 @@ class Log:
         return self.flat_apply(lambda log: InMemory([function(log)])).collect()[0]
 
     def collect_each(self, functions: "Sequence[Callable[[Log], Shards[T]]]", in_tasks: bool = True) -> list[T]:
-        """All that each function makes of the log. If that is a single block, each runs inside a task of its own."""
+        """The collected results of each function. If the log is a single block, each runs in a task of its own."""
         if self.blocks.count != 1 or not in_tasks or not functions:
             return [value for function in functions for value in function(self).collect()]
         shared, numbers = self.blocks.share((self.catalogue, self.summary)), range(len(functions))
@@ -232,7 +232,7 @@ def _emptied(table: pa.Table | None, names: Collection[str]) -> pa.Table | None:
     return table
 
 
-def _survey(block: Block) -> dict[str, Any]:
+def _block_stats(block: Block) -> dict[str, Any]:
     logged, least = block.all_events, np.fmin.reduce(block.extras.get(VALUE, ()), initial=np.nan)
     return {
         "number": block.number,

@@ -1,4 +1,4 @@
-"""The log as a sparse users × items matrix, in bands of rows."""
+"""The log as a sparse users × items matrix, in row blocks."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -54,34 +54,32 @@ class Ranges(NamedTuple):
         return int(np.searchsorted(self.edges, item, side="right")) - 1
 
     def each(self, log: Log) -> Shards[int]:
-        """The ranges' numbers, on the executors."""
+        """The numbers of the ranges, as shards on the executors."""
         numbers = range(self.size)
         return log.blocks.exchange(
             self.size, lambda _: ((number, None) for number in numbers), lambda number, _: number
         )
 
     def split(self, items: Array) -> Iterator[tuple[int, Array]]:
-        """For every range, the rising positions in `items` that fall in it."""
+        """For every range, the sorted positions in `items` that fall in it."""
         offsets, order = group(row_numbers(self.edges).take(items), self.size)
         return ((number, order[offsets[number] : offsets[number + 1]]) for number in range(self.size))
 
 
 def user_row_blocks(log: Log, rows: Callable[[Block], CsrMatrix]) -> Shards[RowBlock]:
-    """One band per block. Users are numbered through the blocks in turn."""
+    """One row block per block of the log. Users are numbered consecutively across blocks."""
     firsts = offsets_of(np.array(log.summary.block_users))
     return log.blocks.map(lambda block: RowBlock(int(firsts[block.number]), rows(block)))
 
 
 def transposed(row_blocks: Shards[RowBlock], ranges: Ranges) -> Shards[RowBlock]:
-    """The matrix by columns, in one band for each of their ranges."""
+    """The transposed matrix, with one row block for each range of columns."""
 
     def split(row_block: RowBlock) -> Iterator[tuple[int, Entries]]:
+        _, columns, values = row_block.rows
         rows = row_numbers(row_block.rows.offsets) + np.int32(row_block.first)
-        for number, entries in ranges.split(row_block.rows.columns):
-            yield (
-                number,
-                (row_block.rows.columns.take(entries), rows.take(entries), row_block.rows.values.take(entries)),
-            )
+        for number, entries in ranges.split(columns):
+            yield number, (columns.take(entries), rows.take(entries), values.take(entries))
 
     def merge(number: int, parts: list[Entries]) -> RowBlock:
         first, end = ranges.bounds(number)

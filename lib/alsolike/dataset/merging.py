@@ -1,4 +1,4 @@
-"""A few newer events, added to the log that a model was fitted on."""
+"""Adds a few newer events to the log that a model was fitted on."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,11 +17,11 @@ from alsolike.engine.shards import Shards
 from alsolike.kernels.sparse import row_numbers
 
 LEAST_OVERLAP = 0.5
-"""A log that has under this share of a model's events is only a part of the log."""
+"""A log with less than this share of a model's events is taken to be partial."""
 
 
 def is_partial(new: Log, old: Log) -> bool:
-    """Whether `new` lacks most of what `old` has, other than through a lookback."""
+    """Whether `new` lacks most of the events of `old`, apart from those that a lookback has dropped."""
     as_of = old.summary.as_of
     kept = sum(new.history.blocks.map(lambda block: np.count_nonzero(block.time < as_of)).collect())
     start = new.summary.oldest if new.uncut and kept else old.summary.oldest
@@ -29,7 +29,7 @@ def is_partial(new: Log, old: Log) -> bool:
 
 
 def merged(new: Log, old: Log, events_per_block: int) -> Log:
-    """Events that both have count once. `items` and `users` are those of `new`, where it has them."""
+    """Both logs as one, where an event in both counts once. `items` and `users` come from `new`, if it has them."""
     as_of = new.summary.as_of
     # Source 1 has the events from before a lookback, which have expired at any later time.
     sources = [Events(new.blocks), Events(new.blocks, lookback=1)]
@@ -39,21 +39,20 @@ def merged(new: Log, old: Log, events_per_block: int) -> Log:
     log = pack(cleaned, _items(catalogue), _users(new, old), events_per_block).log
     overlap, users = old.summary.as_of, log.blocks.share(users_of(new))
 
-    def once(block: Block) -> Block:
+    def deduplicated(block: Block) -> Block:
         user = row_numbers(block.offsets)
         keys = np.column_stack([user, block.item, block.time, block.kind])
         if VALUE in block.extras:
             keys = np.column_stack([keys, block.extras[VALUE].view(np.int32)])
-        doubtful = np.flatnonzero((users.value.find(block.users)[user] >= 0) & (block.time < overlap))
+        in_overlap = np.flatnonzero((users.value.find(block.users)[user] >= 0) & (block.time < overlap))
         keep = np.ones(len(user), bool)
-        keep[doubtful] = False
-        keep[doubtful[np.unique(keys[doubtful], axis=0, return_index=True)[1]]] = True
+        keep[in_overlap] = False
+        keep[in_overlap[np.unique(keys[in_overlap], axis=0, return_index=True)[1]]] = True
         return block.where(keep)
 
-    log = log.with_blocks(log.blocks.map(once).keep())
-    return replace(
-        log, summary=replace(log.summary, value_columns=new.summary.value_columns | old.summary.value_columns)
-    )
+    log = log.with_blocks(log.blocks.map(deduplicated).keep())
+    value_columns = new.summary.value_columns | old.summary.value_columns
+    return replace(log, summary=replace(log.summary, value_columns=value_columns))
 
 
 def users_of(log: Log) -> Ids:
@@ -81,7 +80,7 @@ def _items(catalogue: Catalogue) -> Attributes | None:
 
 
 def _users(new: Log, old: Log) -> Users | None:
-    """A user's newer row wins. If the two tables have other columns, only the newer one counts."""
+    """A user's newer row wins. If the two tables differ in their columns, only the newer table is used."""
     found = []
     for priority, log in enumerate([new, old]):
         if log.summary.user_columns:

@@ -21,7 +21,7 @@ def mentions(condition: str, name: str) -> bool:
 
 
 def find_name(names: Iterable[str], wanted: str) -> str | None:
-    """The one that is this name in any case, or else that differs only in spaces, dots and dashes."""
+    """The name that matches ignoring case, or else ignoring spaces, underscores, dots and dashes too."""
     alike = [name for name in names if folded(name) == folded(wanted)]
     found = [name for name in alike if name.strip().lower() == wanted.strip().lower()] or alike
     if len(found) > 1:

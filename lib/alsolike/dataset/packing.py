@@ -45,13 +45,13 @@ class Packed(NamedTuple):
     log: Log
     oddities: list[Finding]
     stats: SourceStats | None
-    """None for a log that is left uncut."""
+    """None if `pack` was told not to apply the lookbacks."""
 
 
 @packable("piece")
 @dataclass(frozen=True)
-class _Piece:
-    """What one chunk has for one block. Items and kinds have their final numbers."""
+class _BlockPart:
+    """One chunk's events for one block. Items and kinds have their final numbers."""
 
     users: Ids
     columns: dict[str, Array]
@@ -59,17 +59,17 @@ class _Piece:
 
 @packable("notes")
 @dataclass(frozen=True)
-class _Notes:
-    """What was noticed while one block was packed."""
+class _BlockStats:
+    """Statistics collected while one block was packed."""
 
     findings: list[Finding]
     days: DayCounts
     user_rows: int
-    """Of its part of the `users` table."""
+    """The number of rows in this block's part of the `users` table."""
     listed_users: int
     """How many of its users are in the `users` table."""
     examples: tuple[list[str], list[str]]
-    """A user of the events, and some of that table."""
+    """Example ids for an error message: one from the events, and some from the `users` table."""
 
 
 def build_log(
@@ -79,7 +79,7 @@ def build_log(
     users: Users | None = None,
     events_per_block: int = EVENTS_PER_BLOCK,
 ) -> tuple[Log, list[Counter[str]]]:
-    """The log, and each source's rows by their fate: KEPT, or why not. `as_of` defaults to just after the newest."""
+    """The log, and each source's row counts by outcome. `as_of` defaults to just after the newest event."""
     cleaned = Cleaned.of(sources, as_of)
     return pack(cleaned, items, users, events_per_block).log, cleaned.fates
 
@@ -89,9 +89,8 @@ def _within_lookback(packed: Log) -> Log:
         return packed
     as_of = packed.summary.as_of
     if not any(packed.blocks.map(lambda block: bool((block.extras[EXPIRY] >= as_of).any())).collect()):
-        raise InputError(
-            f"Every event is older than `lookback` at {clock.show(as_of)}. Lengthen it, or go back in time."
-        )
+        when = clock.show(as_of)
+        raise InputError(f"Every event is older than `lookback` at {when}. Lengthen it, or use an earlier --as-of.")
     return replace(packed, uncut=packed).as_at(as_of)
 
 
@@ -117,16 +116,16 @@ def pack(
     packer = _Packer(chunks.share(catalogue.ids), kinds, extras, count, lookbacks, end, as_of, user_schema)
     everything = chunks.union(users.tables) if users else chunks
     packed = everything.exchange(count, packer.split, packer.merge).keep()
-    notes: list[_Notes] = packed.map(itemgetter(1)).collect()
-    if users and not any(note.listed_users for note in notes):
-        in_events, in_table = ([text for note in notes for text in note.examples[side]] for side in (0, 1))
+    block_stats: list[_BlockStats] = packed.map(itemgetter(1)).collect()
+    if users and not any(stats.listed_users for stats in block_stats):
+        in_events, in_table = ([text for stats in block_stats for text in stats.examples[side]] for side in (0, 1))
         raise _unmatched("user", in_events, in_table)
     log = Log.survey(packed.map(itemgetter(0)), count, catalogue, as_of, cleaned.value_columns)
-    findings = added(finding for note in notes for finding in note.findings)
+    findings = added(finding for stats in block_stats for finding in stats.findings)
     if uncut:
         return Packed(log, findings, None)
-    log, user_rows = _within_lookback(log), sum(note.user_rows for note in notes) if users else None
-    return Packed(log, findings, SourceStats.of(log, [note.days for note in notes], user_rows))
+    log, user_rows = _within_lookback(log), sum(stats.user_rows for stats in block_stats) if users else None
+    return Packed(log, findings, SourceStats.of(log, [stats.days for stats in block_stats], user_rows))
 
 
 def _unmatched(what: str, in_events: list[str], in_table: list[str]) -> InputError:
@@ -171,20 +170,20 @@ class _Packer:
     extras: list[str]
     count: int
     lookbacks: list[int | None]
-    """Of each source."""
+    """One per source."""
     end: int
-    """Of the lookbacks. It is before `as_of` if stray times set that."""
+    """The time from which lookbacks count. It is before `as_of` if outlying times determined `as_of`."""
     as_of: int
     user_schema: pa.Schema | None
 
-    def split(self, part: Chunk | pa.Table) -> Iterator[tuple[int, _Piece | pa.Table]]:
+    def split(self, part: Chunk | pa.Table) -> Iterator[tuple[int, _BlockPart | pa.Table]]:
         if isinstance(part, Chunk):
             yield from self._pieces(part)
         else:
             users = Attributes.of(part)
             yield from ((number, users.rows[rows]) for number, rows in users.ids.split(self.count))
 
-    def _pieces(self, chunk: Chunk) -> Iterator[tuple[int, _Piece]]:
+    def _pieces(self, chunk: Chunk) -> Iterator[tuple[int, _BlockPart]]:
         columns = dict(chunk.columns)
         columns[ITEM] = self.items.value.find(chunk.items)[columns[ITEM]]
         if columns[ITEM].min(initial=0) < 0:
@@ -200,10 +199,10 @@ class _Packer:
             rows = order[offsets[number] : offsets[number + 1]]
             piece = {name: column.take(rows) for name, column in columns.items()}
             piece[USER] -= users.start
-            yield number, _Piece(chunk.users[users], piece)
+            yield number, _BlockPart(chunk.users[users], piece)
 
-    def merge(self, number: int, inbox: list[_Piece | pa.Table]) -> tuple[Block, _Notes]:
-        pieces = [part for part in inbox if isinstance(part, _Piece)] or [self._no_events()]
+    def merge(self, number: int, parts: list[_BlockPart | pa.Table]) -> tuple[Block, _BlockStats]:
+        pieces = [part for part in parts if isinstance(part, _BlockPart)] or [self._no_events()]
         users, renumberings = Ids.merge([piece.users for piece in pieces])
         user = np.concatenate([new[piece.columns[USER]] for new, piece in zip(renumberings, pieces, strict=True)])
         offsets, by_user = group(user, len(users))
@@ -214,7 +213,7 @@ class _Packer:
         columns = {name: column.take(order) for name, column in columns.items()}
         attributes, listed = None, users[:0]
         if self.user_schema is not None:
-            tables = [part for part in inbox if isinstance(part, pa.Table)] or [self.user_schema.empty_table()]
+            tables = [part for part in parts if isinstance(part, pa.Table)] or [self.user_schema.empty_table()]
             table = Attributes.of(pa.concat_tables(tables))
             attributes, listed = table.aligned(users), table.ids
         item, time, kind = (columns.pop(name) for name in (ITEM, TIME, KIND))
@@ -222,8 +221,10 @@ class _Packer:
         block = Block(number, users, offsets, item, time, kind, columns, attributes, self.kinds, items, newest=0)
         examples = users.text[:1].to_pylist(), listed.text[:3].to_pylist()
         current, listed_users = block.before(self.as_of), int(np.sum(users.find(listed) >= 0))
-        notes = _Notes(oddities(current, self.items.value), day_counts(current), len(listed), listed_users, examples)
-        return block.without_idle_users(), notes
+        block_stats = _BlockStats(
+            oddities(current, self.items.value), day_counts(current), len(listed), listed_users, examples
+        )
+        return block.without_idle_users(), block_stats
 
     def _tie_breakers(self, user_hashes: Array, columns: dict[str, Array]) -> Array:
         """Orders events of equal time: by a hash of user, item and kind, then by one of the other columns."""
@@ -236,7 +237,7 @@ class _Packer:
             mix_into(rest, columns[name].view(f"u{columns[name].itemsize}").astype(np.uint64))
         return user_hashes >> 24 << 24 | rest >> 40
 
-    def _no_events(self) -> _Piece:
+    def _no_events(self) -> _BlockPart:
         types = {USER: np.int32, ITEM: np.int32, TIME: np.int64, KIND: np.uint8, EXPIRY: np.int64}
         types |= {name: NO_EXTRA[name].dtype for name in self.extras}
-        return _Piece(self.items.value[:0], {name: np.empty(0, dtype) for name, dtype in types.items()})
+        return _BlockPart(self.items.value[:0], {name: np.empty(0, dtype) for name, dtype in types.items()})

@@ -1,7 +1,7 @@
 """A log's ratings as a users × items matrix.
 
 Each block has one more row than users, and the matrix one more column than items. These are empty and stand for
-whatever the log lacks, so an unknown user or item needs no code of its own.
+any user or item that the log lacks, so unknown ids need no special case.
 """
 
 from collections.abc import Callable, Collection
@@ -26,26 +26,25 @@ class NoRatings(InputError):
 
 
 def only_ratings(block: Block, kinds: Collection[str]) -> Block:
-    """The events of these kinds that have a value, however low. Users stay."""
+    """The events of these kinds that have a value, however low. All users are kept."""
     block = block.all_events
     has_value = np.isfinite(block.extras[VALUE]) if VALUE in block.extras else False
     return block.where(block.is_kind(kinds) & has_value)
 
 
 def latest_ratings(rated: Block) -> CsrMatrix:
-    """Each user's last rating of each item, by rising item."""
+    """Each user's last rating of each item, sorted by item."""
     user, by_item = row_numbers(rated.offsets), group(rated.item, rated.item_count)[1]
     order = by_item.take(group(user.take(by_item), len(rated))[1])
-    rows = CsrMatrix(
-        rated.offsets, rated.item.take(order), rated.extras.get(VALUE, np.empty(0, np.float32)).take(order)
-    )
+    values = rated.extras.get(VALUE, np.empty(0, np.float32))
+    rows = CsrMatrix(rated.offsets, rated.item.take(order), values.take(order))
     superseded = np.zeros(len(order), bool)
     superseded[:-1] = (rows.columns[:-1] == rows.columns[1:]) & (user[:-1] == user[1:])
     return rows.where(~superseded) if superseded.any() else rows
 
 
 def rating_range(log: Log, kinds: Collection[str]) -> tuple[float, float]:
-    """The lowest and the highest rating. Refuses a log that has none."""
+    """The lowest and the highest rating. Raises NoRatings if there is none."""
 
     def extremes(block: Block) -> list[float]:
         values = only_ratings(block, kinds).extras.get(VALUE, np.empty(0))
@@ -61,7 +60,7 @@ def rating_range(log: Log, kinds: Collection[str]) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Layout:
-    """Which rows each block has. A block without users has none."""
+    """The first matrix row of each block. A block without users has no rows."""
 
     firsts: Array
 
@@ -76,9 +75,8 @@ class Layout:
 
     def row_block(self, rated: Block) -> RowBlock:
         rows = latest_ratings(rated)
-        return RowBlock(
-            int(self.firsts[rated.number]), rows._replace(offsets=np.append(rows.offsets, rows.offsets[-1]))
-        )
+        padded = rows._replace(offsets=np.append(rows.offsets, rows.offsets[-1]))
+        return RowBlock(int(self.firsts[rated.number]), padded)
 
 
 def rated_blocks(log: Log, kinds: Collection[str]) -> Shards[Block]:
@@ -98,12 +96,12 @@ class RatingSide:
         return np.concatenate(self.row_blocks.map(values).collect())
 
     def beside(self, *others: Shards[tuple[int, Any]]) -> Shards[list[Any]]:
-        """For each band's rows, the value that each of the others has for them. Those come as (first row, value)."""
+        """Joins shards of (first row, value) by row block. Each result lists the values in the order of `others`."""
         ranges, tagged = self.ranges, [part.map(partial(_tagged, tag)) for tag, part in enumerate(others)]
         return reduce(lambda first, second: first.union(second), tagged).exchange(
             ranges.size,
             lambda sent: [(ranges.number_of(sent[1]), sent)],
-            lambda _, inbox: [value for _, _, value in sorted(inbox, key=lambda sent: sent[0])],
+            lambda _, parts: [value for _, _, value in sorted(parts, key=lambda sent: sent[0])],
         )
 
 
@@ -122,15 +120,15 @@ class RatingMatrix:
 
     @staticmethod
     def of(log: Log, row_blocks: Shards[RowBlock]) -> "RatingMatrix":
-        """From kept bands in the log's `Layout`."""
+        """From row blocks that are laid out as `Layout.of(log)`, and on which `keep` was called."""
         width = log.item_count + 1
 
-        def survey(row_block: RowBlock) -> tuple[Array, Array, Array, float, float]:
+        def block_stats(row_block: RowBlock) -> tuple[Array, Array, Array, float, float]:
             counts, values = np.bincount(row_block.rows.columns), row_block.rows.values.astype(np.float64)
             items, mean = np.flatnonzero(counts), values.sum() / max(len(values), 1)
             return np.diff(row_block.rows.offsets), items, counts[items], mean, np.square(values - mean).sum()
 
-        lengths, items, counts, means, squares = zip(*row_blocks.map(survey).collect(), strict=True)
+        lengths, items, counts, means, squares = zip(*row_blocks.map(block_stats).collect(), strict=True)
         sizes = [part.sum() for part in lengths]
         total = max(sum(sizes), 1)
         mean = float(np.dot(sizes, means) / total)

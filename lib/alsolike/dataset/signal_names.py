@@ -1,4 +1,4 @@
-"""What the usual names of kinds of event, and of `value` columns, say."""
+"""What the usual names of event kinds and of `value` columns mean."""
 
 import re
 from collections.abc import Collection
@@ -31,7 +31,7 @@ _ANYWHERE: dict[Meaning, tuple[str, str]] = {
     "return": ("refund|chargeback|return(?!ing|(?:ed)?to)", "visit|user|session|policy|page|view|denied|reject|home"),
     "shown": ("impression|shown|displayed", "click|tap|convers"),
 }
-"""Stems that keep their meaning inside any name, unless it also has one of the second sort."""
+"""For each meaning: stems that imply it anywhere in a name, and stems that rule it out."""
 _RATING_WORDS = r"rat(?:e|ed|ing)|star|vote|grade|review|overall|like|thumb|bewertung"
 _AMOUNT_WORDS = (
     r"quantity|qty|count|cnt|num|number|n|amount|unit|piece|play|playcount|click|view|time|freq|frequency|duration|"
@@ -55,7 +55,7 @@ def usual_meaning(kind: str, kinds: Collection[str] = ()) -> Meaning | None:
 
 
 def undone_by(kind: str, kinds: Collection[str]) -> list[str]:
-    """Those of the kinds that this one takes back, as `remove_from_cart` does `add_to_cart`."""
+    """The kinds that this one undoes, as `remove_from_cart` undoes `add_to_cart`."""
     undone = re.fullmatch("(?:undo|un|remove(?:from)?)(.+)", _letters(kind))
     positive = (other for other in kinds if undone and not _is_named(other, _STEMS["negative"]))
     return [other for other in positive if undone and re.fullmatch(f"(?:add(?:to)?)?{undone[1]}", _letters(other))]
@@ -70,7 +70,7 @@ def is_approval(kind: str) -> bool:
 
 
 def usual_value_type(name: str) -> ValueType | None:
-    """Of a column. `star_count` could be either."""
+    """The type that a column's name suggests. None for a name like `star_count`, which could be either."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     is_amount, is_rating = (
         any(re.fullmatch(f"(?:{each})[sd]?", word) for word in words) for each in (_AMOUNT_WORDS, _RATING_WORDS)

@@ -30,10 +30,10 @@ _EFFECTS: dict[Meaning, str] = {
 
 class SignalSettings(Settings):
     signals: dict[Kind, Meaning] = {}
-    """What a kind of event says: `positive`, `negative`, `return`, `skip`, `shown` or `ignore`. Defaults to its name's
-    usual meaning, or else to what the log shows."""
+    """What each kind of event means: `positive`, `negative`, `return`, `skip`, `shown` or `ignore`. A kind that is not
+    listed gets the usual meaning of its name, or else one inferred from the log."""
     value_type: ValueType | dict[Kind, ValueType] | None = None
-    """Whether `value` is a `rating` or an `amount`: for all kinds, or by kind. Required if it could be either."""
+    """Whether `value` is a `rating` or an `amount`, for all kinds or by kind. Required if the log leaves it unclear."""
 
     @property
     def ignored_kinds(self) -> list[str]:
@@ -42,9 +42,8 @@ class SignalSettings(Settings):
 
 def possible_targets(settings: SignalSettings, log: Log) -> list[str]:
     kinds = list(log.summary.kind_events)
-    return [
-        kind for kind in kinds if settings.signals.get(kind, usual_meaning(kind, kinds)) in ("positive", None)
-    ] or kinds
+    meanings = {kind: settings.signals.get(kind, usual_meaning(kind, kinds)) for kind in kinds}
+    return [kind for kind, meaning in meanings.items() if meaning in ("positive", None)] or kinds
 
 
 def settled_signals(
@@ -55,7 +54,7 @@ def settled_signals(
     counted: Collection[str],
     rated: bool,
 ) -> Signals:
-    """The config gives the kinds `counted` a part in a model, and with `rated` it takes the values for ratings."""
+    """Resolves and logs all meanings. `counted` kinds are used by a model's config; `rated` makes targets ratings."""
     kinds, meanings = list(log.summary.kind_events), dict(settings.signals)
     for kind, meaning in settings.signals.items():
         if kind in targets and meaning != "positive":
@@ -76,7 +75,7 @@ def settled_signals(
 
 
 def unclear_values(settings: SignalSettings, log: Log) -> dict[str, Histogram]:
-    """By kind, those that `value_type` has to settle."""
+    """By kind, the values that could be ratings or amounts, and so need `value_type`."""
     found = _value_types(settings, log, possible_targets(settings, log), ())
     return {kind: histogram for kind, (histogram, value_type) in found.items() if not value_type}
 
@@ -109,16 +108,16 @@ def _thresholds(
 def _value_types(
     settings: SignalSettings, log: Log, kinds: list[str], rated: Collection[str]
 ) -> dict[str, tuple[Histogram, ValueType | None]]:
-    """Of the kinds that have values, unless they are plainly amounts above 0."""
+    """The histogram and type of each kind that has values, unless those are plainly amounts above 0."""
     if VALUE not in log.summary.extras:
         return {}
     stated = settings.value_type if isinstance(settings.value_type, dict) else dict.fromkeys(kinds, settings.value_type)
     given = {kind: stated.get(kind) or ("rating" if kind in rated else None) for kind in kinds}
     named = {kind: given[kind] or _named_type(kind, log) for kind in kinds}
-    doubtful = [kind for kind in kinds if named[kind] != "amount" or (log.summary.least_value or 0) <= 0]
+    to_inspect = [kind for kind in kinds if named[kind] != "amount" or (log.summary.least_value or 0) <= 0]
     return {
         kind: (histogram, given[kind] or histogram.type_given(named[kind]))
-        for kind, histogram in Histogram.by_kind(log, doubtful).items()
+        for kind, histogram in Histogram.by_kind(log, to_inspect).items()
     }
 
 
@@ -129,10 +128,10 @@ def _described(settings: SignalSettings, signals: Signals, log: Log) -> Iterator
             predicts = "predicts" if meaning == "positive" else "does not predict"
             yield f"{kind!r} {predicts} the target here, so it {_EFFECTS[meaning]}. `signals` can change that."
             if kind in signals.pushed:
-                yield f"  On {len(signals.pushed[kind]):,} items it leads to almost none, and means shown."
+                yield f"  On {len(signals.pushed[kind]):,} items it rarely leads to the target, so it means shown."
         elif meaning != "positive":
-            ground = "As set in `signals`" if kind in settings.signals else "By its name"
-            yield f"{ground}, {kind!r} {_EFFECTS[meaning]}."
+            basis = "As set in `signals`" if kind in settings.signals else "By its name"
+            yield f"{basis}, {kind!r} {_EFFECTS[meaning]}."
         if (own := signals.thresholds.get(kind)) and own.dislike_below is not None:
             is_round = own.positive_from == np.round(own.positive_from, 3)
             positive = f"{'from' if is_round else 'above'} {np.round(own.positive_from, 3):g}"
@@ -144,7 +143,7 @@ def _described(settings: SignalSettings, signals: Signals, log: Log) -> Iterator
 
 
 def _named_type(kind: str, log: Log) -> ValueType | None:
-    """A log that was stored without its columns' names has amounts."""
+    """The type that the names of the kind and its columns suggest. A log stored without column names has amounts."""
     columns = log.summary.value_columns.get(kind, [])
     if len(types := {usual_value_type(name) for name, _ in columns} - {None}) > 1:
         raise _mixed(kind, columns, "are ratings in one source and amounts in another")

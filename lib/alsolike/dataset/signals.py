@@ -1,4 +1,4 @@
-"""What each event says about its user. Fitting, seen items, labels, the truth and reasons all ask here."""
+"""What each event says about its user. Fitting, seen items, labels, ground truth and reasons all use this module."""
 
 from dataclasses import dataclass, field, replace
 
@@ -30,7 +30,7 @@ class Thresholds:
 
     positive_from: float = _LEAST_AMOUNT
     dislike_below: float | None = None
-    """Only ratings have it. An amount below 0 is a return."""
+    """Set only for ratings. For amounts, a value below 0 is a return."""
     unrated: float | None = None
     """A number that stands for no value."""
 
@@ -39,14 +39,14 @@ class Thresholds:
 @dataclass(frozen=True)
 class Signals:
     targets: list[str] = field(default_factory=list)
-    """Without any, all events are taken as they are."""
+    """If empty, every event is positive."""
     meanings: dict[str, Meaning] = field(default_factory=dict)
     """A kind that is not here has its name's usual meaning, or else is positive."""
     thresholds: dict[str, Thresholds] = field(default_factory=dict)
     by_evidence: list[str] = field(default_factory=list)
     """The kinds whose meaning was inferred from the log."""
     pushed: dict[str, Array] = field(default_factory=dict)
-    """For the positive ones of those, the log's items on which they lead to nothing, and so are impressions."""
+    """For each such kind that is positive, the items on which it almost never converts. There it is an impression."""
 
     def meaning(self, kind: str) -> Meaning:
         if kind in self.targets or not self.targets:
@@ -54,7 +54,7 @@ class Signals:
         return self.meanings.get(kind) or usual_meaning(kind, self.targets) or "positive"
 
     def positive_log(self, log: Log) -> Log:
-        """With `positives` as its blocks. It keeps all users, and the log's span."""
+        """The log with `positives` applied to each block. It keeps all users, and the log's time span."""
         summary, least = log.summary, log.summary.least_value
         all_positive = all(self.meaning(kind) == "positive" for kind in summary.kind_events) and (
             least is None or all(least >= each.positive_from for each in [Thresholds(), *self.thresholds.values()])
@@ -68,7 +68,7 @@ class Signals:
         if block.logged is not None or not self.targets:
             return block
         signal, values, is_rating = self._of_events(block)
-        if signal.max(initial=0) <= feedback.INTEREST and not self._has_fillers:
+        if signal.max(initial=0) <= feedback.INTEREST and not self._has_unrated_value:
             return block
         is_whole = is_rating | block.is_kind([kind for kind in block.kinds if self.meaning(kind) == "skip"])
         amounts = np.where(is_whole, np.float32("nan"), values)
@@ -86,7 +86,7 @@ class Signals:
         return np.ones(len(block.item), bool) if logged is None else logged.extras[EFFECT] == feedback.POSITIVE
 
     def dislikes(self, block: Block) -> Block:
-        """One event for each item that a user of `positives` dislikes. Its value says how much."""
+        """For a block from `positives`: one event per disliked (user, item), whose value is the dislike's strength."""
         disliked = block.with_effect(feedback.DISLIKED)
         if VALUE not in disliked.extras:
             return disliked
@@ -97,7 +97,7 @@ class Signals:
         return replace(disliked, extras={VALUE: np.where(strengths > 0, strengths, np.float32("nan"))})
 
     def disliked_items(self, block: Block) -> CsrMatrix:
-        """Each user's, rising, also from before the lookback. `block` is one of `positives`."""
+        """For a block from `positives`: each user's disliked items, sorted, including those before the lookback."""
         found = block.with_effect(feedback.DISLIKED).item_sets()
         if block.earlier is None or not self.targets:
             return found
@@ -107,7 +107,7 @@ class Signals:
         return union([found, difference(earlier.with_effect(feedback.DISLIKED).item_sets(), approved)])
 
     @property
-    def _has_fillers(self) -> bool:
+    def _has_unrated_value(self) -> bool:
         return any(each.unrated is not None for each in self.thresholds.values())
 
     def _of_events(self, block: Block) -> tuple[Array, Array, Array]:
@@ -120,11 +120,11 @@ class Signals:
         low, values = self._by_event(block, "dislike_below"), block.extras[VALUE]
         is_rating, values = ~np.isnan(low), np.where(values == self._by_event(block, "unrated"), np.nan, values)
         signal[(signal == feedback.INTEREST) & is_rating & ~np.isnan(values)] = feedback.APPROVAL
-        short = np.flatnonzero((signal <= feedback.INTEREST) & (values < self._by_event(block, "positive_from")))
+        too_low = np.flatnonzero((signal <= feedback.INTEREST) & (values < self._by_event(block, "positive_from")))
         is_return = np.array([kind in self.targets or is_purchase(kind) for kind in block.kinds], bool)
-        undoing = np.where(is_return[block.kind[short]], feedback.RETURN, feedback.WITHDRAWAL)
-        held_out = [values[short] < low[short], is_rating[short], values[short] < 0]
-        signal[short] = np.select(held_out, [feedback.DISLIKE, feedback.INDIFFERENCE, undoing], feedback.NEUTRAL)
+        undoing = np.where(is_return[block.kind[too_low]], feedback.RETURN, feedback.WITHDRAWAL)
+        conditions = [values[too_low] < low[too_low], is_rating[too_low], values[too_low] < 0]
+        signal[too_low] = np.select(conditions, [feedback.DISLIKE, feedback.INDIFFERENCE, undoing], feedback.NEUTRAL)
         return signal, values, is_rating
 
     def _of_kind(self, kind: str, kinds: list[str]) -> int:
@@ -133,16 +133,12 @@ class Signals:
         return feedback.WITHDRAWAL if meaning == "return" and undone_by(kind, kinds) else _SIGNALS[meaning]
 
     def _cancelled_by(self, kind: str, kinds: list[str]) -> list[str]:
-        """A negative amount cancels events of its own kind, and a return purchases or else targets."""
+        """The kinds that this one cancels: its own for a negative amount; for a return, purchases or else targets."""
         if (meaning := self.meaning(kind)) != "return":
             return kinds if meaning == "skip" else [kind]
         purchases = [other for other in kinds if is_purchase(other) and self.meaning(other) == "positive"]
-        return (
-            undone_by(kind, kinds)
-            or [other for other in purchases if other in self.targets]
-            or purchases
-            or self.targets
-        )
+        targeted = [other for other in purchases if other in self.targets]
+        return undone_by(kind, kinds) or targeted or purchases or self.targets
 
     def _by_event(self, block: Block, threshold: str) -> Array:
         """float32[events], NaN for none."""

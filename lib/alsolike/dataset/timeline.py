@@ -1,4 +1,4 @@
-"""A log's events by day, and which of them lie so far from the rest that their times must steer nothing."""
+"""A log's events by day. Finds outlying times, which must not determine the log's time span."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from alsolike.kernels.jit import Array
 
 DAY = 86_400_000_000
 
-_MOST_STRAYS = 0.05
+_MOST_OUTLIERS = 0.05
 _FEW = 50
 _PLACEHOLDER_DAYS = 3
 _FEWEST_EVENTS = 20
@@ -52,14 +52,14 @@ class Timeline:
         return Timeline(busy + start, events[busy], first[busy], last[busy])
 
     def events_on(self, days: Array) -> Array:
-        """`days` are rising, and include all of this timeline's."""
+        """The event count on each of `days`, which are sorted and include all of this timeline's."""
         events = np.zeros(len(days), np.int64)
         events[np.searchsorted(days, self.days)] = self.events
         return events
 
     @property
     def oldest(self) -> int:
-        """The first time, other than placeholders and a few events a year or more before the rest."""
+        """The first time, ignoring placeholder dates and a few events a year or more before the rest."""
         start, end = self._core()
         gaps = np.diff(self.days)
         usual = gaps[start : min(start + _USUAL_GAPS, end)].max(initial=0)
@@ -70,33 +70,33 @@ class Timeline:
 
     @property
     def newest(self) -> int:
-        """The last time, other than a few events after a long pause: mistyped, or a reopened shop's first orders."""
+        """The last time, ignoring a few events after a long pause: typos, or a reopened shop's first orders."""
         return int(self.last[next(iter(self._before_pauses(_PAUSE)), -1)])
 
     @property
     def first_mistyped(self) -> int | None:
-        """The time of the first of a few events that come so long after the rest that no shop has just reopened."""
+        """The time of the first of a few events that come too long after the rest to be a shop's reopening."""
         for day in self._before_pauses(_MONTHS):
-            # A row with next year's number may be under a year after the rest. Such rows are scattered; orders bunch.
+            # A typo in the year may land under a year after the rest. Such rows are scattered; real orders cluster.
             if self.days[day + 1] - self.days[day] >= _YEAR or self.events[day + 1 :].mean() < 2:
                 return int(self.first[day + 1])
         is_alone = self.events[-1] == 1 and len(self.days) - 2 in self._before_pauses(_SEASON, times_usual=10)[:1]
         return int(self.first[-1]) if is_alone else None
 
     def _core(self) -> tuple[int, int]:
-        """The positions of the first and the last day that cannot be strays, as too much lies beyond them."""
+        """The positions of the first and last day that cannot be outliers, as too many events lie beyond them."""
         until = np.cumsum(self.events)
-        most = _MOST_STRAYS * until[-1]
+        most = _MOST_OUTLIERS * until[-1]
         start, end = int(np.searchsorted(until, most, "right")), int(np.searchsorted(until, until[-1] - most))
         lately = self.events[start : end + 1][-_USUAL_DAYS:]
         few = min(most, max(_FEW, np.median(lately) if len(lately) >= 7 else 0))
-        # If nearly all rows have one placeholder, it is the others whose times are true.
+        # If nearly all rows share one placeholder time, the other rows have the true times.
         is_placeholder = self.last[end] - self.first[start] < DAY // 24
         end = len(until) - 1 if is_placeholder else int(np.searchsorted(until, until[-1] - few))
         return min(max(start, _PLACEHOLDER_DAYS), end), end
 
     def _before_pauses(self, least: int, times_usual: int = 2) -> Array:
-        """The positions of the days after which only a few events come, and none for unusually long."""
+        """The positions of the days that are followed by an unusually long pause, and then by only a few events."""
         start, end = self._core()
         gaps, last_year = np.diff(self.days), int(np.searchsorted(self.days, self.days[end] - _YEAR)) - 1
         usual = gaps[max(start, min(last_year, end - _USUAL_GAPS)) : end].max(initial=0)

@@ -1,4 +1,4 @@
-"""A table of users and items, brought to the blocks of its users."""
+"""Joins a table of (user, item) rows to the blocks that hold its users."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,14 +23,14 @@ U = TypeVar("U")
 class UserRows:
     users: Ids
     rows: CsrMatrix
-    """One for each user. Columns are numbers in the log's index; item n of `unknown` is the index's size plus n."""
+    """One row per user. Columns are numbers in the log's item index; item n of `unknown` is the index's size plus n."""
     unknown: Ids
 
     @staticmethod
     def by_block(
         table: pa.Table, index: Ids, blocks: int, value: str | None = None
     ) -> "Iterator[tuple[int, UserRows]]":
-        """Without rows that lack an id. Their values are those of the column `value`, or else 0."""
+        """Splits the table by block, dropping rows that lack an id. Values come from the column `value`, or are 0."""
         (users, user), (items, item) = Ids.encode(table[USER]), Ids.encode(table[ITEM])
         numbers, values = index.find(items), table[value].to_numpy() if value else np.zeros(len(table), np.int8)
         unknown = np.flatnonzero(numbers < 0)
@@ -44,7 +44,7 @@ class UserRows:
 
     @staticmethod
     def of(users: Ids, parts: "Sequence[UserRows]", item_count: int) -> "UserRows":
-        """All that the parts have for these users."""
+        """The rows that the parts have for these users, merged."""
         if not parts:
             nothing = CsrMatrix(np.zeros(len(users) + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.int8))
             return UserRows(users, nothing, users[:0])
@@ -66,14 +66,14 @@ def join_by_user(
     combine: Callable[[T, list[UserRows]], U],
     value: str | None = None,
 ) -> Shards[U]:
-    """Combines each (number of a block, anything) with the tables' rows for that block. Computed now."""
+    """Combines each (block number, value) with the tables' rows for that block. Computed eagerly."""
     blocks, index = len(log.summary.block_users), numbered.share(log.catalogue.ids)
 
     def split(part: tuple[int, T] | pa.Table) -> Iterator[tuple[int, Any]]:
         return iter([part]) if isinstance(part, tuple) else UserRows.by_block(part, index.value, blocks, value)
 
-    def merge(_: int, inbox: list[Any]) -> list[U]:
-        rows = [part for part in inbox if isinstance(part, UserRows)]
-        return [combine(part, rows) for part in inbox if not isinstance(part, UserRows)]
+    def merge(_: int, parts: list[Any]) -> list[U]:
+        rows = [part for part in parts if isinstance(part, UserRows)]
+        return [combine(part, rows) for part in parts if not isinstance(part, UserRows)]
 
     return numbered.union(tables).exchange(blocks, split, merge).flat_map(lambda merged: merged).keep()

@@ -1,4 +1,4 @@
-"""Attributes as named tokens, by rules that are settled once and then apply to any rows."""
+"""Attributes as named tokens. The tokenisers are fitted once, and then apply to any rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,40 +25,40 @@ class Vocabulary:
 
     def bags(self, table: pa.Table | None, height: int) -> CsrMatrix:
         """Each row's tokens. A column that the table lacks gives none."""
-        sets, names = _read(self.readings, table, height)
+        sets, names = _tokenise(self.readings, table, height)
         return sets.renumbered(self.names.find(names))
 
 
 class Metadata(Settings):
     attributes: Annotated[list[str] | None, OneOrMore] = None
-    """The columns of `items` that give tokens. Defaults to all; `[]` is none."""
+    """The columns of `items` to turn into tokens. Defaults to all; `[]` is none."""
     text: Annotated[list[str], OneOrMore] = []
-    """Columns of `items` to split into words. Those whose values are mostly distinct, such as titles, always are."""
+    """Columns of `items` to split into words. Columns with mostly distinct values, such as titles, always are."""
     ngrams: int = Field(1, ge=1, le=4)
-    """Runs of up to this many words are tokens too."""
+    """Sequences of up to this many words are tokens too."""
     min_token_count: int = Field(2, ge=1)
-    """How many items, or users, must have a token for it to count."""
+    """A token is used only if at least this many items, or users, have it."""
 
     def columns(self, names: Sequence[str], key: str) -> list[str]:
-        """As the table spells them."""
+        """The configured columns, as the table spells them."""
         wanted = {"attributes": names if self.attributes is None else self.attributes, "text": self.text}
         found = (require_name(names, name, "items", f"{key}.{part}") for part in wanted for name in wanted[part])
         return list(dict.fromkeys(found))
 
     def vocabulary(self, table: pa.Table | None, columns: Sequence[str], counted: Array) -> Vocabulary:
-        """Of the rows marked in bool[rows]."""
+        """Fitted on the rows marked in counted[rows]."""
         if table is None:
-            return Vocabulary([], _read([], None, 0)[1])
+            return Vocabulary([], _tokenise([], None, 0)[1])
         table = table.select(columns).filter(counted)
         readings = [
             Reading.of(name, table[name].combine_chunks(), is_among(name, self.text), self.ngrams) for name in columns
         ]
-        sets, names = _read(readings, table, len(table))
+        sets, names = _tokenise(readings, table, len(table))
         counts = np.bincount(sets.columns, minlength=len(names))
         return Vocabulary(readings, names[np.flatnonzero(counts >= self.min_token_count)])
 
 
-def _read(readings: list[Reading], table: pa.Table | None, height: int) -> tuple[CsrMatrix, Ids]:
+def _tokenise(readings: list[Reading], table: pa.Table | None, height: int) -> tuple[CsrMatrix, Ids]:
     columns = {} if table is None else dict(zip(table.column_names, table.columns, strict=True))
     present = [reading for reading in readings if reading.column in columns]
     return named_sets((part for each in present for part in each.tokens(columns[each.column].combine_chunks())), height)

@@ -1,4 +1,4 @@
-"""BLAS rounds differently with another number of threads, which would make lists depend on a host's cores."""
+"""Limits BLAS to one thread. It rounds differently with more, so lists would depend on a host's cores."""
 
 from contextlib import AbstractContextManager
 from functools import cache
@@ -12,7 +12,7 @@ def one_thread() -> AbstractContextManager[object]:
 
 @cache
 def _libraries() -> ThreadpoolController:
-    """Finding them takes longer than a step of ALS on a small log."""
+    """Cached, because finding the libraries takes longer than a step of ALS on a small log."""
     import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be found.
 
     return ThreadpoolController()

@@ -1,4 +1,4 @@
-"""Where pyspark.ml may cut a long lineage, which would otherwise overflow the stack and kill the session."""
+"""A checkpoint folder for pyspark.ml, whose long lineages would otherwise overflow the stack and kill the session."""
 
 import tempfile
 
@@ -12,7 +12,7 @@ FOLDER_SETTING = "alsolike.checkpoints"
 
 
 def enable_checkpoints(spark: SparkSession) -> bool:
-    """False if the session has no folder for them, and none is known that all executors see."""
+    """Returns False if the session has no checkpoint folder, and no folder is known that all executors can reach."""
     context = spark.sparkContext
     if is_local(spark):
         if not context.getCheckpointDir():

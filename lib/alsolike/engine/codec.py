@@ -1,8 +1,8 @@
-"""One binary form for everything that is moved or stored: a JSON tree, then its arrays. It holds no pickle.
+"""The binary format of everything that is sent or stored: a JSON tree, then its arrays. It uses no pickle.
 
 Layout: MAGIC, the JSON's length as 8 little-endian bytes, the JSON, then each array at a multiple of 64 bytes.
 Decoding makes views, so a memory-mapped file is shared by all processes that read it.
-What is stored starts with SEALED instead, and ends with the CRC-32 of all before it. Format 1 has no such checksum.
+Stored values start with SEALED instead, and end with a CRC-32 of all earlier bytes. Format 1 has no checksum.
 """
 
 import dataclasses
@@ -33,11 +33,11 @@ _names: dict[type, str] = {}
 _stored_fields: dict[type, dict[str, str]] = {}
 """For each class that may be stored, the stored name of each attribute."""
 _PACKAGES = ("dataset", "scoring", "ranking", "metrics", "models", "carousels", "embeddings", "ratings", "evaluation")
-"""Where packable classes are. Those that are stored are in the first three."""
+"""The packages that define packable classes. Stored classes are in the first three."""
 
 
 def packable(name: str) -> Callable[[Class], Class]:
-    """Lets a dataclass or named tuple move between the processes of one job."""
+    """Registers a dataclass or named tuple, so that it can be sent between the processes of one job."""
 
     def register(cls: Class) -> Class:
         _classes[name], _names[cls] = cls, name
@@ -47,7 +47,7 @@ def packable(name: str) -> Callable[[Class], Class]:
 
 
 def stored(name: str, fields: str) -> Callable[[Class], Class]:
-    """Lets it be stored too. `fields` has a name for each attribute, in their order.
+    """Like `packable`, and the class may also be written to disk. `fields` names each attribute, in order.
 
     These names are the stored format, and stay as they are when the class or an attribute is renamed.
     """
@@ -139,7 +139,7 @@ def _to_tree(value: Any, place: Callable[[Array], list[int]], to_store: bool) ->
 
 
 def _class_named(name: str) -> type:
-    """A process has imported only what its own code refers to."""
+    """Imports modules until the class is registered, since a worker has only imported what its own code uses."""
     for package in (f"alsolike.{package}" for package in _PACKAGES if name not in _classes):
         for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
             if name not in _classes and not module.ispkg:

@@ -1,4 +1,4 @@
-"""Shards as a DataFrame of parcels, worked on through mapInArrow. Consecutive maps run as one Python function."""
+"""Shards as a DataFrame of binary payloads, processed by mapInArrow. Consecutive maps run as one Python function."""
 
 import itertools
 import threading
@@ -32,7 +32,7 @@ _SPARKS_SEED = 42
 _ROWS_PER_TABLE = 4_000_000
 _BYTES_PER_TABLE = 256 << 20
 
-_behind_frames: list[object] = []  # a DataFrame that was handed out may be computed at any later time
+_kept_alive: list[object] = []  # a DataFrame that was handed out may be computed at any later time
 
 
 class OnSpark(Shards[T]):
@@ -47,7 +47,7 @@ class OnSpark(Shards[T]):
 
     @staticmethod
     def of_payloads(frame: DataFrame, count: int | None) -> "OnSpark[Any]":
-        """The reverse of `parcels`."""
+        """The reverse of `payloads`."""
         return OnSpark((frame, _values), count=count)
 
     @property
@@ -80,24 +80,24 @@ class OnSpark(Shards[T]):
         return SharedOnDisk(value) if is_local(self.spark) else SharedByBroadcast(self.spark, value)
 
     def payloads(self, sealed: bool) -> DataFrame:
-        """One self-contained binary row per value. They are `sealed` to be stored."""
+        """One self-contained binary row per value. Payloads that will be stored need a checksum."""
         return self._wrapped(None, sealed)
 
     def to_frame(self, rows: Callable[[T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
         """Ordinary rows. The batches' columns are matched to the schema by position."""
-        _behind_frames.append((self, rows))
+        _kept_alive.append((self, rows))
         return self._frame(lambda _, value: rows(value), schema)
 
     def _gather(self: "OnSpark[tuple[int, U]]", count: int) -> Shards[tuple[int, list[U]]]:
         scratch = self._scratch()
-        # A Python task has a fixed cost, so one machine gets one task a core. A cluster may grow.
+        # A Python task has a fixed cost, so local mode gets one task per core. A cluster may add executors.
         partitions = min(count, self.spark.sparkContext.defaultParallelism) if scratch else count
         routed = self._frame(
             lambda sender, sent: _payload_row(sent[0], sender, wrap(sent[1], scratch)), _PAYLOAD_COLUMNS
         )
         route = F.lit(_routes(partitions))[(F.col("key") % partitions).cast("int")]
         arrived = routed.repartition(partitions, route).sortWithinPartitions("key", "sender")
-        return OnSpark((arrived, _inboxes), count=count, needs=(self, scratch))
+        return OnSpark((arrived, _grouped_by_key), count=count, needs=(self, scratch))
 
     @contextmanager
     def _cancelled_after(self, seconds: float) -> Iterator[None]:
@@ -105,7 +105,7 @@ class OnSpark(Shards[T]):
 
         def watch() -> None:
             done.wait(seconds)
-            while not done.wait(0.1):  # again and again, as the work may be between two jobs
+            while not done.wait(0.1):  # repeatedly, as the work may be between two Spark jobs
                 context.cancelJobsWithTag(tag)
 
         context.addJobTag(tag)
@@ -159,9 +159,9 @@ def _values(batches: Batches) -> Iterator[tuple[int, Any]]:
             yield key, unwrap(payload.as_buffer())
 
 
-def _inboxes(batches: Batches) -> Iterator[tuple[int, Any]]:
-    for key, inbox in itertools.groupby(_values(batches), key=lambda keyed: keyed[0]):
-        yield key, (key, [message for _, message in inbox])
+def _grouped_by_key(batches: Batches) -> Iterator[tuple[int, Any]]:
+    for key, messages in itertools.groupby(_values(batches), key=lambda keyed: keyed[0]):
+        yield key, (key, [message for _, message in messages])
 
 
 def _tables(batches: Batches) -> Iterator[tuple[int, pa.Table]]:

@@ -1,4 +1,4 @@
-"""pyspark logs pages of Java for an error in a query, even one that is caught and explained."""
+"""Silences the Java stack traces that pyspark logs for a failed query, even when the error is caught and explained."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

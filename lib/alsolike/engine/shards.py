@@ -28,7 +28,7 @@ class Shards(ABC, Generic[T]):
     """
 
     count: int | None
-    """At most this many values, if that is known."""
+    """An upper bound on the number of values, if one is known."""
 
     @abstractmethod
     def flat_map(self, function: Callable[[T], Iterable[U]]) -> "Shards[U]": ...
@@ -61,16 +61,16 @@ class Shards(ABC, Generic[T]):
         split: Callable[[T], Iterable[tuple[int, Message]]],
         merge: Callable[[int, list[Message]], U],
     ) -> "Shards[U]":
-        """Shuffle: `split` sends messages to keys in 0..count-1, and `merge` makes a value of those that a key gets.
+        """Shuffle: `split` sends messages to keys in 0..count-1, and `merge` turns each key's messages into one value.
 
-        Messages arrive in the order of their senders. A key that gets none has no value.
+        Messages arrive in the order of their senders. A key without messages produces no value.
         """
         if self.count == count == 1:
             gathered = self.flat_map(lambda value: _by_key(split(value)))
         else:
             gathered = self.flat_map(split)._gather(count)
         gathered.count = count
-        return gathered.map(lambda inbox: merge(*inbox))
+        return gathered.map(lambda keyed: merge(*keyed))
 
     @contextmanager
     def within(self, seconds: float | None) -> Iterator[None]:
@@ -93,7 +93,7 @@ class Shards(ABC, Generic[T]):
 
 
 class InMemory(Shards[T]):
-    """Shards within one process, computed at once."""
+    """Shards within one process, computed eagerly."""
 
     def __init__(self, values: Iterable[T]) -> None:
         self._values = list(values)
@@ -112,19 +112,19 @@ class InMemory(Shards[T]):
         return list(self._values)
 
     def share(self, value: U) -> Shared[U]:
-        return _AtHand(value)
+        return _SharedInMemory(value)
 
     def _gather(self: Shards[tuple[int, Message]], count: int) -> Shards[tuple[int, list[Message]]]:
         return InMemory(_by_key(self.collect()))
 
 
 @dataclass(frozen=True)
-class _AtHand(Generic[T]):
+class _SharedInMemory(Generic[T]):
     value: T
 
 
 def _by_key(messages: Iterable[tuple[int, Message]]) -> list[tuple[int, list[Message]]]:
-    inboxes = defaultdict(list)
+    grouped = defaultdict(list)
     for key, message in messages:
-        inboxes[key].append(message)
-    return [(key, inboxes[key]) for key in sorted(inboxes)]
+        grouped[key].append(message)
+    return [(key, grouped[key]) for key in sorted(grouped)]

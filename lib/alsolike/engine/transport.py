@@ -34,7 +34,7 @@ def is_local(spark: SparkSession) -> bool:
 
 
 class Scratch:
-    """A folder on the driver's disk that goes when this object does. Copies sent to workers do not own it."""
+    """A folder on the driver's disk, deleted with this object. Copies sent to workers do not delete it."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="alsolike-", dir=SparkFiles.getRootDirectory()))
@@ -42,7 +42,7 @@ class Scratch:
 
 
 def wrap(value: Any, scratch: Scratch | None, sealed: bool = False) -> bytes:
-    """A parcel for Spark to carry: the value itself or, given a scratch folder, maybe the path of a file there."""
+    """A payload for Spark to carry: the encoded value or, if it is large and there is a scratch folder, a path."""
     buffers = codec.encode(value, sealed)
     if scratch is None or sum(map(len, buffers)) <= _LARGEST_INLINE_BYTES:
         return b"".join(buffers)
@@ -82,7 +82,7 @@ def release(*held: Any) -> None:
 
 
 def _pieces(buffers: list[Any]) -> Iterator[bytes]:
-    """Of bounded size, so that no worker ever holds the whole value in its own memory."""
+    """The buffers in pieces of bounded size, so that no worker ever holds the whole value in its own memory."""
     held: list[memoryview] = []
     room = _BROADCAST_PIECE_BYTES
     for buffer in buffers:

@@ -13,7 +13,7 @@ _LATENT_DEPTH = 20
 
 @kernel
 def first_distinct(offsets: Array, item: Array, items: int, depth: int) -> Array:
-    """int32[users, depth]: the first distinct numbers in each user's stretch of `item`, which are below `items`."""
+    """int32[users, depth]: the first distinct values in each user's slice of `item`. All values are below `items`."""
     lists, listed_by = np.full((len(offsets) - 1, depth), NO_ITEM, np.int32), np.full(items, -1, np.int32)
     for user in range(len(lists)):
         size = 0
@@ -92,10 +92,8 @@ def latent(lists: Array, truth: CsrMatrix, k: int, vectors: Array, norms: Array)
     metrics, sums = np.empty((len(lists), 3)), np.empty((5, vectors.shape[1]))
     listed, wanted, first, top, centre = sums[0], sums[1], sums[2], sums[3], sums[4]
     for user in range(len(lists)):
-        head, to_find = (
-            lists[user, : min(k, _LATENT_DEPTH)],
-            truth.columns[truth.offsets[user] : truth.offsets[user + 1]],
-        )
+        head = lists[user, : min(k, _LATENT_DEPTH)]
+        to_find = truth.columns[truth.offsets[user] : truth.offsets[user + 1]]
         count = _sum_of_directions(lists[user, :k], vectors, norms, False, listed)
         wanted_count = _sum_of_directions(to_find, vectors, norms, False, wanted)
         first_count = _sum_of_directions(lists[user, :1], vectors, norms, False, first)
@@ -104,9 +102,7 @@ def latent(lists: Array, truth: CsrMatrix, k: int, vectors: Array, norms: Array)
         length = np.sqrt((centre * centre).sum())
         metrics[user, 0] = (count * count - (listed * listed).sum()) / (count * (count - 1)) if count > 1 else np.nan
         metrics[user, 1] = (wanted * first).sum() / (wanted_count * first_count)
-        spread, bias = (
-            1 - (top * centre).sum() / (top_count * length),
-            1 - (wanted * centre).sum() / (wanted_count * length),
-        )
+        spread = 1 - (top * centre).sum() / (top_count * length)
+        bias = 1 - (wanted * centre).sum() / (wanted_count * length)
         metrics[user, 2] = 0.3 * spread - 0.7 * bias
     return metrics

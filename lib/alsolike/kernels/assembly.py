@@ -1,4 +1,4 @@
-"""Putting a list together from its sources, under quotas and with diversity."""
+"""Assembling a list from several models, under quotas and with diversity."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from alsolike.kernels.sparse import CsrMatrix
 
 
 class Quotas(NamedTuple):
-    """groups[items, groups], whose values say how many of the group one list may hold; and the number of groups."""
+    """groups[items, groups], whose values are the most items of that group in one list. `width` counts the groups."""
 
     groups: CsrMatrix
     width: int
@@ -18,7 +18,7 @@ class Quotas(NamedTuple):
 
 @kernel
 def fill_up(lists: Ranked, sources: Array, rows: Array, extra: Ranked, source: int, quotas: Quotas) -> None:
-    """Append to lists[rows[r]] what extra[r] has and it lacks, and mark those places in sources[all rows, depth]."""
+    """Append the new items of extra[r] to lists[rows[r]], within the quotas, and mark them in sources[rows, depth]."""
     offsets, groups, most = quotas.groups
     listed_in, taken = np.full(len(offsets) - 1, -1, np.int32), np.zeros(quotas.width, np.int32)
     depth = sources.shape[1]
@@ -47,17 +47,17 @@ def fill_up(lists: Ranked, sources: Array, rows: Array, extra: Ranked, source: i
 
 @kernel
 def diversify(ranked: Ranked, vectors: CsrMatrix, width: int, weight: float, pool: int, picks: int) -> None:
-    """Reorder the first `pool` of each list by maximal marginal relevance, in place, as far as `picks`.
+    """Reorder the first `pool` items of each list by maximal marginal relevance, in place, for `picks` positions.
 
-    The next item has the most (1 - weight) × its score as a share of the best - weight × its likeness to one before
-    it. Likeness is the dot product of two unit rows of vectors[items, width].
+    The next item maximises (1 - weight) × score / best score - weight × its highest similarity to an earlier item.
+    Similarity is the dot product of two unit rows of vectors[items, width].
     """
     items, scores = ranked
-    dense, likeness = np.zeros(width, np.float32), np.empty(pool, np.float32)
+    dense, similarity = np.zeros(width, np.float32), np.empty(pool, np.float32)
     for row in range(len(items)):
         size = 0
         while size < min(pool, items.shape[1]) and items[row, size] != NO_ITEM:
-            likeness[size], size = 0, size + 1
+            similarity[size], size = 0, size + 1
         relevance = (1 - weight) / max(abs(scores[row, 0]), 1e-30)
         for place in range(1, min(size, picks)):
             last = items[row, place - 1]
@@ -68,12 +68,12 @@ def diversify(ranked: Ranked, vectors: CsrMatrix, width: int, weight: float, poo
                 product = np.float32(0)
                 for entry in range(vectors.offsets[items[row, other]], vectors.offsets[items[row, other] + 1]):
                     product += dense[vectors.columns[entry]] * vectors.values[entry]
-                likeness[other] = max(likeness[other], product)
-                if relevance * scores[row, other] - weight * likeness[other] > most:
-                    best, most = other, relevance * scores[row, other] - weight * likeness[other]
+                similarity[other] = max(similarity[other], product)
+                if relevance * scores[row, other] - weight * similarity[other] > most:
+                    best, most = other, relevance * scores[row, other] - weight * similarity[other]
             for entry in range(vectors.offsets[last], vectors.offsets[last + 1]):
                 dense[vectors.columns[entry]] = 0
             for other in range(best, place, -1):
                 items[row, other], items[row, other - 1] = items[row, other - 1], items[row, other]
                 scores[row, other], scores[row, other - 1] = scores[row, other - 1], scores[row, other]
-                likeness[other], likeness[other - 1] = likeness[other - 1], likeness[other]
+                similarity[other], similarity[other - 1] = similarity[other - 1], similarity[other]

@@ -1,4 +1,4 @@
-"""Which history items add most to the score of each entry of pairs[users, items]. They go to heaps[entries, depth]."""
+"""Fills heaps[entries, depth] with the history items that add most to the score of each of pairs[users, items]."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def _offer(amounts: Array, first: int, item: int, heaps: Array) -> None:
 def through_neighbours(
     histories: CsrMatrix, origins: Array, table: CsrMatrix, pairs: CsrMatrix, items: int, heaps: Array
 ) -> None:
-    """origins[entries of histories] is the item behind each, and one item's entries are adjacent."""
+    """origins[entries of histories] is the item that each entry comes from. One item's entries are adjacent."""
     entry_of = np.full(items, -1, np.int64)
     for user in range(len(pairs.offsets) - 1):
         first, end, last = pairs.offsets[user], pairs.offsets[user + 1], histories.offsets[user + 1] - 1
@@ -46,7 +46,7 @@ def through_least_squares(
 ) -> None:
     """History item i adds (1 + c) yᵢᵀ A⁻¹ yⱼ to j's score, where A = diag + λ n I + Σ |c| y yᵀ (Hu et al. 2008).
 
-    Columns are rows of vectors[n, rank], which are items[n]; the histories' values are c, below 0 for a dislike.
+    The histories' columns index vectors[n, rank], whose items are items[n]. Their values are c, below 0 for a dislike.
     """
     for user in range(len(pairs.offsets) - 1):
         first, end = pairs.offsets[user], pairs.offsets[user + 1]

@@ -1,7 +1,7 @@
 """Exact top k by dot product.
 
-BLAS multiplies tiles of items in order of falling norm, and a user drops out once no norm left can beat their heap.
-BLAS only filters: a score that may enter a heap is summed again in one fixed order, so lists depend neither on the
+BLAS multiplies tiles of items in order of falling norm. A user is finished once no remaining norm can beat their heap.
+BLAS only filters: a score that may enter a heap is recomputed in one fixed order, so lists depend neither on the
 depth nor on which users share a tile.
 """
 
@@ -27,20 +27,20 @@ def row_norms(vectors: Array) -> Array:
 def top_by_dot_product(
     users: Array, vectors: Array, norms: Array, items: Array, boost: Array, barred: CsrMatrix, heaps: Array
 ) -> None:
-    """Fill heaps[users, depth] from users[users, rank] and vectors[n, rank], which have norms[n] and are items[n].
+    """Fill heaps[users, depth] from users[users, rank] and the vectors[n, rank] and norms[n] of items[n].
 
-    Scores are `boosted` by boost[all items], where 0 bars an item. A user whose vector is zero gets nothing.
+    Scores are `boosted` by boost[all items], where 0 excludes an item. A user whose vector is zero gets nothing.
     """
     rows = np.flatnonzero(boost[items] > 0)
     boosts = boost[items[rows]]
-    longest_left = np.maximum.accumulate((norms[rows] * boosts)[::-1])[::-1]
+    max_norm_left = np.maximum.accumulate((norms[rows] * boosts)[::-1])[::-1]
     user_norms, rounding = row_norms(users), _ROUNDING_PER_DIMENSION * users.shape[1]
     active = np.flatnonzero(user_norms > 0)
     products = np.empty(_TILE_USERS * _TILE_ITEMS, np.float32)
     for start in range(0, len(rows), _TILE_ITEMS):
-        reach = user_norms[active] * longest_left[start]
-        in_reach = reach * (1 + rounding) >= worst_scores(heaps, active)
-        active, slack = active[in_reach], reach[in_reach] * np.float32(rounding)
+        bound = user_norms[active] * max_norm_left[start]
+        can_enter = bound * (1 + rounding) >= worst_scores(heaps, active)
+        active, slack = active[can_enter], bound[can_enter] * np.float32(rounding)
         if not len(active):
             return
         chosen = slice(start, start + _TILE_ITEMS)
@@ -48,17 +48,10 @@ def top_by_dot_product(
         transposed = np.ascontiguousarray((tile * boosts[chosen, None]).T)
         for first in range(0, len(active), _TILE_USERS):
             batch = active[first : first + _TILE_USERS]
-            queries, rough = users[batch], products[: len(batch) * len(tile)].reshape(len(batch), len(tile))
-            np.matmul(queries, transposed, out=rough)
-            _offer_tile(
-                rough,
-                slack[first : first + _TILE_USERS],
-                batch,
-                queries,
-                (tile, tile_items, boosts[chosen]),
-                barred,
-                heaps,
-            )
+            queries, approximate = users[batch], products[: len(batch) * len(tile)].reshape(len(batch), len(tile))
+            np.matmul(queries, transposed, out=approximate)
+            tiled = tile, tile_items, boosts[chosen]
+            _offer_tile(approximate, slack[first : first + _TILE_USERS], batch, queries, tiled, barred, heaps)
 
 
 @simd_kernel
@@ -70,33 +63,39 @@ def _dot(left: Array, left_row: int, right: Array, right_row: int) -> Any:
 
 
 @simd_kernel
-def _floor(worst: Any, stretch: Any) -> Any:
-    return min(key_score(worst), key_score(worst) * stretch)
+def _floor(worst: Any, squared_boost: Any) -> Any:
+    return min(key_score(worst), key_score(worst) * squared_boost)
 
 
 @simd_kernel
 def _offer_tile(
-    rough: Array, slack: Array, users: Array, queries: Array, tiled: tuple[Array, ...], barred: CsrMatrix, heaps: Array
+    approximate: Array,
+    slack: Array,
+    users: Array,
+    queries: Array,
+    tiled: tuple[Array, ...],
+    barred: CsrMatrix,
+    heaps: Array,
 ) -> None:
-    """`rough` has each score times its boost, which for a negative one is too low by the boost's square."""
-    width, (tile, items, boosts) = rough.shape[1], tiled
-    stretch = np.float32(max(boosts.max(), 1)) ** 2
+    """`approximate` is score × boost. A negative score should be divided instead, so it is off by boost²."""
+    width, (tile, items, boosts) = approximate.shape[1], tiled
+    squared_boost = np.float32(max(boosts.max(), 1)) ** 2
     for row in range(len(users)):
         user = users[row]
-        floor = _floor(heaps[user, 0], stretch) - slack[row]
+        floor = _floor(heaps[user, 0], squared_boost) - slack[row]
         for start in range(0, width, _STRIDE):
             if start + _STRIDE <= width:
-                hopeful = False
+                any_passes = False
                 for column in range(_STRIDE):
-                    hopeful |= rough[row, np.uint64(start + column)] >= floor
-                if not hopeful:
+                    any_passes |= approximate[row, np.uint64(start + column)] >= floor
+                if not any_passes:
                     continue
             for column in range(start, min(start + _STRIDE, width)):
-                if rough[row, np.uint64(column)] >= floor and not contains(barred, user, items[column]):
+                if approximate[row, np.uint64(column)] >= floor and not contains(barred, user, items[column]):
                     key = rank_key(boosted(_dot(queries, row, tile, column), boosts[column]), items[column])
                     if key > heaps[user, 0]:
                         replace_worst(heaps, user, key)
-                        floor = _floor(heaps[user, 0], stretch) - slack[row]
+                        floor = _floor(heaps[user, 0], squared_boost) - slack[row]
 
 
 @simd_kernel
@@ -112,7 +111,7 @@ def score_by_dot_product(users: Array, vectors: Array, row_of: Array, pairs: Csr
 
 
 def unit(vectors: Array) -> Array:
-    """float32 rows of length 1. A row of zeros stays."""
+    """Rows scaled to length 1, as float32. A row of zeros stays zero."""
     norms = row_norms(vectors)
     return (vectors / np.where(norms > 0, norms, 1)[:, None]).astype(np.float32, copy=False)
 
@@ -139,7 +138,7 @@ def through_means(
 ) -> None:
     """Fill heaps[entries of pairs, depth] with the history items that add most: weight × queries[i] · vectors[j].
 
-    Columns are rows of queries[n, rank] and vectors[n, rank], which are items[n].
+    The histories' and pairs' columns index queries[n, rank] and vectors[n, rank], whose items are items[n].
     """
     for user in range(len(pairs.offsets) - 1):
         for entry in range(pairs.offsets[user], pairs.offsets[user + 1]):

@@ -1,4 +1,4 @@
-"""What is left of a user's events once returns, skips and dislikes have acted on the others."""
+"""Applies returns, skips and dislikes to a user's other events."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,11 @@ import numpy as np
 from alsolike.kernels.jit import Array, kernel
 
 APPROVAL, INTEREST, NEUTRAL, IMPRESSION, INDIFFERENCE, DISLIKE, RETURN, WITHDRAWAL = range(8)
-"""An event's signal. The first two are positive: a target event, a like or a high rating; and any other.
-Indifference is a middling rating, which replaces earlier ones. The last two cancel events."""
+"""An event's signal. The first two are positive: APPROVAL is a target event, a like or a high rating, and INTEREST is
+any other. INDIFFERENCE is a middling rating, which replaces earlier ones. The last two cancel events."""
 
 POSITIVE, NO_EFFECT, DISLIKED, IGNORED = range(4)
-"""An event's effect. One event of each disliked item is DISLIKED. An impression that nothing followed is IGNORED."""
+"""An event's effect. One event per disliked item is DISLIKED. An impression with no later positive is IGNORED."""
 
 _LATEST, _DISLIKE = -2, -1
 _ROUNDING = 1 + 1e-6
@@ -30,14 +30,14 @@ class Feedback(NamedTuple):
 
 @kernel
 def effects(offsets: Array, events: Feedback, cancels: Array, items: int) -> Array:
-    """int8[events]. bool cancels[kinds, kinds] says which kinds a return or a withdrawal of each kind undoes.
+    """Each event's effect, int8[events]. bool cancels[a, b] says whether a return or withdrawal of kind a undoes b.
 
-    Of events at one time, the positive ones come first. An item is disliked from a dislike, from a return that leaves
-    nothing to return, or from a withdrawal out of the blue, until a later approval.
+    Among simultaneous events, the positive ones come first. An item becomes disliked through a dislike, a return that
+    leaves nothing to return, or a withdrawal with no earlier positive event. A later approval clears that.
     """
     item, time, kind, signal, _ = events
     effect, below = np.full(len(item), NO_EFFECT, np.int8), np.empty(len(item), np.int32)
-    # For each of a user's items, the top of a stack of uncancelled events of each kind, and two more events.
+    # Per item: the latest uncancelled event of each kind (`below` links to the one before), _LATEST and _DISLIKE.
     slot_of, longest = np.full(items, -1, np.int32), np.diff(offsets).max() if len(item) else 0
     states = np.empty((longest, len(cancels) + 2), np.int32)
     for user in range(len(offsets) - 1):
@@ -59,7 +59,7 @@ def effects(offsets: Array, events: Feedback, cancels: Array, items: int) -> Arr
                         states[slot, _DISLIKE] = -1
             for event in range(start, stop):
                 if signal[event] >= INDIFFERENCE:
-                    _take_back(states[slot_of[item[event]]], event, events, cancels[kind[event]], below, effect)
+                    _apply_negative(states[slot_of[item[event]]], event, events, cancels[kind[event]], below, effect)
             start = stop
         for event in range(first, end):
             latest, dislike = states[slot_of[item[event]], _LATEST], states[slot_of[item[event]], _DISLIKE]
@@ -73,29 +73,33 @@ def effects(offsets: Array, events: Feedback, cancels: Array, items: int) -> Arr
 
 
 @kernel
-def _take_back(state: Array, event: int, events: Feedback, cancels: Array, below: Array, effect: Array) -> None:
+def _apply_negative(state: Array, event: int, events: Feedback, cancels: Array, below: Array, effect: Array) -> None:
     """Applies an event that is not positive to its item's state."""
     _, time, kind, signal, amounts = events
-    owed = abs(amounts[event]) * 1.0
+    to_cancel = abs(amounts[event]) * 1.0
     if signal[event] <= DISLIKE:
-        owed = np.inf if signal[event] == INDIFFERENCE else 0.0
-    while owed != 0 and _top(state, cancels) >= 0:
-        latest = _top(state, cancels)
-        if amounts[latest] > owed * _ROUNDING:
-            amounts[latest] -= owed
+        to_cancel = np.inf if signal[event] == INDIFFERENCE else 0.0
+    while to_cancel != 0 and _latest_uncancelled(state, cancels) >= 0:
+        latest = _latest_uncancelled(state, cancels)
+        if amounts[latest] > to_cancel * _ROUNDING:
+            amounts[latest] -= to_cancel
             break
-        if owed != np.inf:
-            owed = owed - amounts[latest] if owed > amounts[latest] * _ROUNDING else 0.0
+        if to_cancel != np.inf:
+            to_cancel = to_cancel - amounts[latest] if to_cancel > amounts[latest] * _ROUNDING else 0.0
         effect[latest], state[kind[latest]] = NO_EFFECT, below[latest]
     if signal[event] == INDIFFERENCE:
         if state[_DISLIKE] >= 0 and kind[state[_DISLIKE]] == kind[event] and time[state[_DISLIKE]] < time[event]:
             state[_DISLIKE] = -1
-    elif signal[event] == DISLIKE or state[_LATEST] < 0 or (signal[event] == RETURN and _top(state, cancels) < 0):
+    elif (
+        signal[event] == DISLIKE
+        or state[_LATEST] < 0
+        or (signal[event] == RETURN and _latest_uncancelled(state, cancels) < 0)
+    ):
         state[_DISLIKE] = event
 
 
 @kernel
-def _top(state: Array, kinds: Array) -> int:
+def _latest_uncancelled(state: Array, kinds: Array) -> int:
     """The latest uncancelled event of the kinds marked in bool[kinds], or -1."""
     latest = -1
     for kind in range(len(kinds)):

@@ -43,7 +43,7 @@ def draws(hashes: Array, seed: int) -> Array:
 
 @kernel
 def hashed_vectors(hashes: Array, rank: int, seed: int) -> Array:
-    """uint64[n] -> float32[n, rank], uniform in [-1, 1), each row decided by its hash and the seed alone."""
+    """uint64[n] -> float32[n, rank], uniform in [-1, 1). Each row depends only on its hash and the seed."""
     vectors = np.empty((len(hashes), rank), np.float32)
     for row in range(len(hashes)):
         state = mix(hashes[row] + np.uint64(seed))

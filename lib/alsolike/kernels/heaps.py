@@ -53,7 +53,7 @@ def key_score(key: Any) -> Any:
 
 @kernel
 def replace_worst(heaps: Array, row: int, key: Any) -> None:
-    """Put a key that beats heaps[row, 0] in its place."""
+    """Replace the heap's minimum, heaps[row, 0], with a greater key."""
     depth, parent = heaps.shape[1], 0
     while 2 * parent + 1 < depth:
         child = 2 * parent + 1
@@ -78,10 +78,10 @@ def drain(heaps: Array) -> Ranked:
 
 
 @kernel
-def _unpack(rising: Array) -> Ranked:
-    items, scores = np.empty(rising.shape, np.int32), np.empty(rising.shape, np.float32)
-    for row in range(rising.shape[0]):
-        for rank in range(rising.shape[1]):
-            key = rising[row, rising.shape[1] - 1 - rank]
+def _unpack(sorted_keys: Array) -> Ranked:
+    items, scores = np.empty(sorted_keys.shape, np.int32), np.empty(sorted_keys.shape, np.float32)
+    for row in range(sorted_keys.shape[0]):
+        for rank in range(sorted_keys.shape[1]):
+            key = sorted_keys[row, sorted_keys.shape[1] - 1 - rank]
             items[row, rank], scores[row, rank] = key_item(key), 0 if key == EMPTY else key_score(key)
     return Ranked(items, scores)

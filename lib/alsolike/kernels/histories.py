@@ -15,7 +15,7 @@ def _precedes(time: Array, tie: Array, first: int, second: int) -> bool:
 def order_in_time(offsets: Array, time: Array, tie: Array) -> Array:
     """order[events] that sorts each user's events by (time, tie).
 
-    A merge sort that skips runs already in order, as most logs have them.
+    A merge sort that skips sorted runs, since most logs are nearly in order.
     """
     order, spare = np.empty(len(time), np.int64), np.empty(len(time), np.int64)
     for user in range(len(offsets) - 1):
@@ -42,7 +42,7 @@ def order_in_time(offsets: Array, time: Array, tie: Array) -> Array:
 def latest_items(events: CsrMatrix, items: int, last: int, strongest: bool) -> CsrMatrix:
     """Each user's `last` distinct items, newest first, from events (item, weight) in time order.
 
-    An item's value is the sum of its events' weights, or the `strongest` of them. Weightless events are skipped.
+    An item's value is the sum of its events' weights, or with `strongest` their maximum. Zero weights are skipped.
     """
     slot_of = np.full(items, -1, np.int64)
     offsets = np.zeros(len(events.offsets), np.int64)
@@ -96,15 +96,15 @@ def distinct_events(offsets: Array, item: Array, chosen: Array, items: int, last
 
 
 @kernel
-def without_echoes(offsets: Array, item: Array, kind: Array, time: Array, patience: int) -> Array:
-    """bool[events], false where an event repeats one of the last two kept, at most `patience` after it: A B A B."""
+def without_echoes(offsets: Array, item: Array, kind: Array, time: Array, max_gap: int) -> Array:
+    """bool[events]: false where an event repeats one of the last two kept within `max_gap`, so A B A B becomes A B."""
     kept = np.ones(len(item), np.bool_)
     for user in range(len(offsets) - 1):
         last = before = -1
         for event in range(offsets[user], offsets[user + 1]):
             for other in (last, before):
                 same = other >= 0 and item[other] == item[event] and kind[other] == kind[event]
-                if same and time[event] - time[other] <= patience:
+                if same and time[event] - time[other] <= max_gap:
                     kept[event] = False
             if kept[event]:
                 last, before = event, last
@@ -128,9 +128,9 @@ def within_span(offsets: Array, time: Array, span: int) -> tuple[Array, Array]:
 
 @kernel
 def pair_sizes(offsets: Array, item: Array, items: int, least: int) -> tuple[Array, Array]:
-    """How often a user had an item. int64[2, 40]: the pairs with 2ⁿ to 2ⁿ⁺¹ - 1 events, and those events.
+    """A histogram of events per (user, item). int64[2, 40]: the pairs with 2ⁿ to 2ⁿ⁺¹ - 1 events, and their events.
 
-    Also bool[events]: those of pairs with at least `least`.
+    Also bool[events], which marks the events of pairs that have at least `least`.
     """
     counts, sizes, large = np.zeros(items, np.int64), np.zeros((2, 40), np.int64), np.zeros(len(item), np.bool_)
     for user in range(len(offsets) - 1):

@@ -38,21 +38,21 @@ def _compile(function: Function, **options: Any) -> Function:
         pass  # No folder is writable, so each process compiles for itself.
     finally:
         numba.config.CACHE_DIR = usual_folder
-    # By name. Numba would send a task's kernels as source, and every worker would compile them again on every run.
+    # Pickle by name. Numba would send a task's kernels as source, and every worker would recompile them on every run.
     compiled.__reduce_ex__ = lambda _protocol: function.__name__
     return cast(Function, compiled)
 
 
 @cache
 def _cache_folder() -> str:
-    """Named after all kernels' source, because Numba misses an edit to a callee in another file."""
+    """Named after a hash of all kernels' source, because Numba's cache misses an edit to a callee in another file."""
     sources = sorted(file.read_bytes() for file in files("alsolike.kernels").iterdir() if file.name.endswith(".py"))
     digest = hashlib.sha256(b"".join(sources)).hexdigest()[:16]
     return os.path.join(os.environ.get("NUMBA_CACHE_DIR") or cache_folder(), f"kernels-{digest}")
 
 
 def zeros_for_random_access(size: int, dtype: type) -> Array:
-    """On huge pages if it is large, which spares misses of the TLB. NumPy asks for those from 4 MiB; Numba never."""
+    """A large array is aligned to huge pages, to avoid TLB misses. NumPy asks for them from 4 MiB; Numba never does."""
     length = size * np.dtype(dtype).itemsize
     if length < _HUGE_PAGE // 8:
         return np.zeros(size, dtype)

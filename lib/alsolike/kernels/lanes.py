@@ -1,4 +1,4 @@
-"""Sixteen float32 as one value, for loops too short for the compiler's own vectorising to pay.
+"""SIMD vectors of sixteen float32, for loops too short for the compiler's auto-vectorisation to pay.
 
 A table is a C-contiguous float32[rows, width] whose width is a multiple of LANES. Nothing checks bounds.
 """
@@ -16,7 +16,7 @@ from alsolike.kernels.jit import Array, kernel, prefetch
 LANES = 16
 
 index: Any = np.int64
-"""For an argument of another kernel, which would be compiled again for an int32 and for each constant."""
+"""Casts a kernel's argument to int64. Otherwise Numba compiles the callee again for int32 and for each constant."""
 
 _VECTOR, _INT32 = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
 _FUSED = ["contract"]

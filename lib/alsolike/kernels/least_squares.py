@@ -25,7 +25,7 @@ class Ridge(NamedTuple):
     fixed: Array
     per_entry: Array
     stiffness: Array
-    """What a typical entry adds to it, for the preconditioner alone. Infinity holds a dimension where it is."""
+    """What a typical entry adds to the diagonal. Only the preconditioner uses it; infinity freezes a dimension."""
 
 
 def eigenbasis(gram: Array) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def eigenbasis(gram: Array) -> tuple[Array, Array]:
 
 
 def gram_of(vectors: Array) -> Array:
-    """VᵀV in float64, so that the way the rows are split hardly shows in the sum."""
+    """VᵀV in float64, so that the sum hardly depends on how the rows are partitioned."""
     gram = np.zeros((vectors.shape[1],) * 2)
     for start in range(0, len(vectors), 2048):
         part = vectors[start : start + 2048].astype(np.float64)
@@ -44,7 +44,7 @@ def gram_of(vectors: Array) -> Array:
 
 
 @simd_kernel
-def _pull(value: Any, target: Any, dot: Any, explicit: bool) -> Any:
+def _coefficient(value: Any, target: Any, dot: Any, explicit: bool) -> Any:
     return target * value + dot if explicit else target + value * (target + dot) if value >= 0 else -value * dot
 
 
@@ -52,7 +52,7 @@ def _pull(value: Any, target: Any, dot: Any, explicit: bool) -> Any:
 def _add_entries(
     out: Array, vector: Array, target: Any, rows: CsrMatrix, row: int, fixed: Array, explicit: bool
 ) -> None:
-    """out += Σ pull(y·vector) y over a row's entries, four at a time to share loads and stores."""
+    """out += Σ coefficient(y·vector) y over a row's entries, four at a time to share loads and stores."""
     rank, last, zero = fixed.shape[1], rows.offsets[row + 1] - 1, np.float32(0)
     for entry in range(rows.offsets[row], last + 1, 4):
         if target != 0 or last - rows.offsets[row] > 1000:  # a first pass, or a row that outgrows the cache
@@ -69,10 +69,10 @@ def _add_entries(
             s1 += fixed[y1, d] * vector[d]
             s2 += fixed[y2, d] * vector[d]
             s3 += fixed[y3, d] * vector[d]
-        s0 = _pull(rows.values[e0], target, s0, explicit)
-        s1 = _pull(rows.values[e1], target, s1, explicit) if entry + 1 <= last else zero
-        s2 = _pull(rows.values[e2], target, s2, explicit) if entry + 2 <= last else zero
-        s3 = _pull(rows.values[e3], target, s3, explicit) if entry + 3 <= last else zero
+        s0 = _coefficient(rows.values[e0], target, s0, explicit)
+        s1 = _coefficient(rows.values[e1], target, s1, explicit) if entry + 1 <= last else zero
+        s2 = _coefficient(rows.values[e2], target, s2, explicit) if entry + 2 <= last else zero
+        s3 = _coefficient(rows.values[e3], target, s3, explicit) if entry + 3 <= last else zero
         for d in range(rank):
             out[d] += s0 * fixed[y0, d] + s1 * fixed[y1, d] + s2 * fixed[y2, d] + s3 * fixed[y3, d]
 
@@ -87,7 +87,7 @@ def improve(
 
 @simd_kernel
 def descend(solutions: Array, rows: CsrMatrix, fixed: Array, ridge: Ridge, explicit: bool, steps: int) -> None:
-    """`improve` for either system. A row without entries becomes zero."""
+    """Conjugate gradient steps on the implicit or the explicit system, in place. An empty row's solution is zero."""
     rank = fixed.shape[1]
     diagonal, inverse = np.empty(rank, np.float32), np.empty(rank, np.float32)
     residual, direction, product = np.empty(rank, np.float32), np.empty(rank, np.float32), np.empty(rank, np.float32)
@@ -106,18 +106,18 @@ def descend(solutions: Array, rows: CsrMatrix, fixed: Array, ridge: Ridge, expli
             direction[d] = -solutions[row, d]
             residual[d] = diagonal[d] * direction[d]
         _add_entries(residual, direction, np.float32(1), rows, row, fixed, explicit)
-        error = enough = np.float32(0)
+        error = tolerance = np.float32(0)
         for step in range(steps):
             new_error = np.float32(0)
             for d in range(rank):
                 new_error += residual[d] * residual[d] * inverse[d]
             if step == 0:
-                enough = max(new_error * np.float32(_TOLERANCE**2), np.float32(1e-30))
-            if new_error <= enough:
+                tolerance = max(new_error * np.float32(_TOLERANCE**2), np.float32(1e-30))
+            if new_error <= tolerance:
                 break
-            carry, error = new_error / error if step else np.float32(0), new_error
+            beta, error = new_error / error if step else np.float32(0), new_error
             for d in range(rank):
-                direction[d] = residual[d] * inverse[d] + carry * direction[d]
+                direction[d] = residual[d] * inverse[d] + beta * direction[d]
                 product[d] = diagonal[d] * direction[d]
             _add_entries(product, direction, np.float32(0), rows, row, fixed, explicit)
             curvature = np.float32(0)

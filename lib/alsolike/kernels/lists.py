@@ -1,4 +1,4 @@
-"""Top k from ready-made lists. `barred` has each user's rising barred items."""
+"""Top k from precomputed lists. `barred` has each user's excluded items, sorted."""
 
 import numpy as np
 
@@ -19,13 +19,13 @@ def boosted_keys(scores: Array, boost: Array) -> Array:
 
 
 @kernel
-def top_from_common_list(rising_keys: Array, users: Array, barred: CsrMatrix, heaps: Array) -> None:
+def top_from_common_list(sorted_keys: Array, users: Array, barred: CsrMatrix, heaps: Array) -> None:
     """Fill the rows `users` of heaps[all users, depth] with the best keys that are not barred."""
     for user in users:
         size = 0
-        for position in range(len(rising_keys) - 1, -1, -1):
-            if not contains(barred, user, key_item(rising_keys[position])):
-                heaps[user, size] = rising_keys[position]
+        for position in range(len(sorted_keys) - 1, -1, -1):
+            if not contains(barred, user, key_item(sorted_keys[position])):
+                heaps[user, size] = sorted_keys[position]
                 size += 1
                 if size == heaps.shape[1]:
                     break

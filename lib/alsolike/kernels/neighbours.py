@@ -57,7 +57,7 @@ def _offer_scores(
         for position in range(size):
             item = touched[position]
             score, scores[item] = scores[item], 0
-            if score * most >= floor:  # which spares most items a second random read
+            if score * most >= floor:  # this spares most items the random read of boost[item]
                 key = rank_key(score * boost[item], np.int64(item))
                 if key > heaps[user, 0] and score * boost[item] > 0:
                     replace_worst(heaps, user, key)

@@ -1,4 +1,4 @@
-"""Random draws for training. A stream is a counter, so a seed decides all that follows."""
+"""Random sampling for training. The generator's state is a counter, so a seed determines every draw."""
 
 from typing import Any, NamedTuple
 
@@ -9,20 +9,20 @@ from alsolike.kernels.jit import Array, kernel
 from alsolike.kernels.sparse import group
 
 _LOW = 0xFFFFFFFF
-_CHANCES = 2**24
+_PROBABILITY_SCALE = 2**24
 
 
 class Noise(NamedTuple):
-    """Walker's alias tables, one for each group of rows, so that a draw costs the same however many there are."""
+    """Walker's alias tables, one per group of rows, for weighted sampling in constant time."""
 
     spans: Array
     """int32[rows, 2]: the first slot of the row's group, and its number of slots."""
     slots: Array
-    """int32[rows, 3]: a row, its chance in 2²⁴, and the row that is drawn otherwise."""
+    """int32[rows, 3]: a row, its probability × 2²⁴, and the alias that is drawn otherwise."""
 
     @staticmethod
     def of(weights: Array, groups: Array) -> "Noise":
-        """From positive weights[rows] and int32 groups[rows] from 0 on."""
+        """From positive weights[rows] and int32 groups[rows], numbered from 0."""
         offsets, order = group(groups, int(groups.max(initial=0)) + 1)
         sizes = np.diff(offsets)[groups]
         shares = weights * sizes / np.bincount(groups, weights)[groups]
@@ -31,22 +31,22 @@ class Noise(NamedTuple):
 
 @kernel
 def _slots(shares: Array, offsets: Array, order: Array) -> Array:
-    """A group's shares average 1. Each slot under that is filled up from one over it."""
+    """A group's shares average 1. Each slot with less is topped up from one with more."""
     slots, waiting = np.empty((len(order), 3), np.int32), np.empty(len(order), np.int64)
     for number in range(len(offsets) - 1):
         first, end = offsets[number], offsets[number + 1]
         light, heavy = first, end  # two stacks, from either end
         for slot in range(first, end):
-            slots[slot, 0], slots[slot, 1], slots[slot, 2] = order[slot], _CHANCES, order[slot]
+            slots[slot, 0], slots[slot, 1], slots[slot, 2] = order[slot], _PROBABILITY_SCALE, order[slot]
             if shares[order[slot]] < 1:
                 waiting[light], light = slot, light + 1
             else:
                 waiting[heavy - 1], heavy = slot, heavy - 1
         while light > first and heavy < end:
-            slot, giver = waiting[light - 1], order[waiting[heavy]]
-            slots[slot, 1], slots[slot, 2] = int(shares[order[slot]] * _CHANCES), giver
-            shares[giver] -= 1 - shares[order[slot]]
-            if shares[giver] < 1:
+            slot, donor = waiting[light - 1], order[waiting[heavy]]
+            slots[slot, 1], slots[slot, 2] = int(shares[order[slot]] * _PROBABILITY_SCALE), donor
+            shares[donor] -= 1 - shares[order[slot]]
+            if shares[donor] < 1:
                 waiting[light - 1], heavy = waiting[heavy], heavy + 1
             else:
                 light -= 1
@@ -67,7 +67,7 @@ def below(stream: Array, end: int) -> Any:
 
 @kernel
 def draw(noise: Noise, like: int, stream: Array) -> Any:
-    """A row of the same group as the row `like`."""
+    """A random row from the same group as the row `like`."""
     bits = next_bits(stream)
     slot = noise.spans[like, 0] + ((bits & _LOW) * noise.spans[like, 1] >> 32)
     return np.int64(noise.slots[slot, 2 * ((bits >> 39) >= noise.slots[slot, 1])])

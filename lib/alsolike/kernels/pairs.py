@@ -1,6 +1,6 @@
-"""Counting pairs of items without listing them.
+"""Counting pairs of items without materialising them.
 
-Every scope of co-occurrence is a set of triggers, each of which pairs with one stretch of a shared `context` array.
+Every kind of co-occurrence window is a set of trigger events, each paired with one slice of a shared `context` array.
 """
 
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ _PLACES_AHEAD = np.uint64(24)
 class Stretches(NamedTuple):
     """Trigger t is user[t]'s event on item[t], and pairs with the items context[start[t]:stop[t]].
 
-    The marks are float32[n, 2], each event's weight and position; or NO_MARKS if every pair weighs 1.
+    `marks` and `context_marks` are float32[n, 2], each event's weight and position; or NO_MARKS if all pairs weigh 1.
     """
 
     context: Array
@@ -36,15 +36,15 @@ class Stretches(NamedTuple):
 
 class Counting(NamedTuple):
     cap: int = UNCAPPED
-    """How often one user counts for a pair."""
+    """The most times that one user counts for a pair."""
     multiply: bool = False
     """Whether a pair weighs the product of its events' weights, rather than the lesser."""
     per_position: float = 1.0
-    """A factor for each position between the two events."""
+    """The decay of a pair's weight for each position between its two events."""
 
 
 class RowCounts(NamedTuple):
-    """Room for one item's row. After `gather`, it met others[:n] support[:n] times, which weigh amount[:n]."""
+    """Buffers for one item's row. After `gather`, it pairs with others[:n], support[:n] times, weighing amount[:n]."""
 
     counts: Array
     sums: Array
@@ -62,7 +62,7 @@ def empty_tally(items: int) -> RowCounts:
 
 @kernel
 def trimmed(stretches: Stretches) -> Stretches:
-    """The same pairs without the context that no trigger uses. Starts and stops must not fall."""
+    """The same pairs, without the context that no trigger uses. Starts and stops must be non-decreasing."""
     context, marks = np.empty(len(stretches.context), np.int32), np.empty_like(stretches.context_marks)
     start, stop = np.empty(len(stretches.start), np.int64), np.empty(len(stretches.start), np.int64)
     size, copied_to = 0, 0
@@ -70,10 +70,8 @@ def trimmed(stretches: Stretches) -> Stretches:
         for position in range(max(copied_to, stretches.start[trigger]), stretches.stop[trigger]):
             context[np.uint64(size)] = stretches.context[np.uint64(position)]
             if len(marks):
-                marks[size, 0], marks[size, 1] = (
-                    stretches.context_marks[position, 0],
-                    stretches.context_marks[position, 1],
-                )
+                marks[size, 0] = stretches.context_marks[position, 0]
+                marks[size, 1] = stretches.context_marks[position, 1]
             size += 1
         copied_to = stretches.stop[trigger]
         start[trigger], stop[trigger] = size - (copied_to - stretches.start[trigger]), size
@@ -81,13 +79,13 @@ def trimmed(stretches: Stretches) -> Stretches:
 
 
 @kernel
-def count_row(stretches: Stretches, first: int, last: int, counting: Counting, tally: RowCounts) -> Any:
-    """Count the pairs of triggers first..last-1, all of one item. List the items met in `others`; return how many.
+def count_row(stretches: Stretches, first: int, last: int, counting: Counting, buffers: RowCounts) -> Any:
+    """Count the pairs of triggers first..last-1, all of one item. List the paired items in `others`; return how many.
 
     One user counts at most `cap` times for a pair: used[item] counts up from a base that rises with each user.
     """
     context, context_marks, _, users, starts, stops, marks = stretches
-    counts, sums, used, others, _, _ = tally
+    counts, sums, used, others, _, _ = buffers
     size, base, cap, weighted = np.uint64(0), 0, counting.cap, len(marks) > 0
     last_place = np.uint64(len(context) - 1)
     for trigger in range(first, last):
@@ -122,13 +120,13 @@ def count_row(stretches: Stretches, first: int, last: int, counting: Counting, t
 
 
 @kernel
-def gather(tally: RowCounts, first: int, end: int, own: Any, weighted: bool, scale: Array, least: float) -> Any:
-    """Clear the counts of others[first:end], and move those items to the front of the tally. Returns how many.
+def gather(buffers: RowCounts, first: int, end: int, own: Any, weighted: bool, scale: Array, least: float) -> Any:
+    """Move the items others[first:end] and their counts to the front of the buffers, and reset them. Returns how many.
 
-    It leaves out `own` and, if `least` is positive, those whose amount × scale[items] is less.
+    It skips the item `own` and, if `least` is positive, items whose amount × scale[items] is below that.
     """
-    counts, sums, _, others, support, amount = tally
-    met = np.uint64(0)
+    counts, sums, _, others, support, amount = buffers
+    paired = np.uint64(0)
     for position in range(np.uint64(first), np.uint64(end)):
         item = others[position]
         count, counts[item] = counts[item], 0
@@ -136,47 +134,47 @@ def gather(tally: RowCounts, first: int, end: int, own: Any, weighted: bool, sca
         if weighted:
             weight, sums[item] = sums[item], 0
         if (least <= 0 or weight * scale[item] >= least) and item != own:
-            others[met], support[met], amount[met] = item, count, weight
-            met += np.uint64(1)
-    return np.int64(met)
+            others[paired], support[paired], amount[paired] = item, count, weight
+            paired += np.uint64(1)
+    return np.int64(paired)
 
 
 @kernel
-def _whole_row(stretches: Stretches, first: int, last: int, counting: Counting, tally: RowCounts) -> Any:
+def _whole_row(stretches: Stretches, first: int, last: int, counting: Counting, buffers: RowCounts) -> Any:
     if first == last:
         return 0
-    size, weighted = count_row(stretches, first, last, counting, tally), len(stretches.marks) > 0
-    return gather(tally, 0, size, np.int64(stretches.item[first]), weighted, np.empty(0, np.float32), 0.0)
+    size, weighted = count_row(stretches, first, last, counting, buffers), len(stretches.marks) > 0
+    return gather(buffers, 0, size, np.int64(stretches.item[first]), weighted, np.empty(0, np.float32), 0.0)
 
 
 @kernel
-def margins_of(stretches: Stretches, offsets: Array, counting: Counting, tally: RowCounts) -> Array:
+def margins_of(stretches: Stretches, offsets: Array, counting: Counting, buffers: RowCounts) -> Array:
     """float64[items, 2]: the pair matrix's row and column sums. Triggers are grouped by item, at offsets[items + 1]."""
-    sums, others, amount = np.zeros((len(offsets) - 1, 2)), tally.others, tally.amount
+    sums, others, amount = np.zeros((len(offsets) - 1, 2)), buffers.others, buffers.amount
     for item in range(len(sums)):
         if offsets[item] < offsets[item + 1]:
-            for position in range(_whole_row(stretches, offsets[item], offsets[item + 1], counting, tally)):
+            for position in range(_whole_row(stretches, offsets[item], offsets[item + 1], counting, buffers)):
                 sums[item, 0] += amount[position]
                 sums[others[position], 1] += amount[position]
     return sums
 
 
 def count_listed(stretches: Stretches, offsets: Array, listed: CsrMatrix, items: int) -> tuple[Array, Array]:
-    """The pairs at each entry of listed[n, items], and all of each row. Triggers are grouped at offsets[n + 1]."""
+    """The pair count at each entry of listed[n, items], and row totals. Triggers are grouped at offsets[n + 1]."""
     return _count_listed(stretches, offsets, listed, empty_tally(items))
 
 
 @kernel
-def _count_listed(stretches: Stretches, offsets: Array, listed: CsrMatrix, tally: RowCounts) -> tuple[Array, Array]:
-    row = np.zeros(len(tally.amount))
+def _count_listed(stretches: Stretches, offsets: Array, listed: CsrMatrix, buffers: RowCounts) -> tuple[Array, Array]:
+    row = np.zeros(len(buffers.amount))
     found, totals = np.zeros(len(listed.columns)), np.zeros(len(offsets) - 1)
     for trigger in range(len(totals)):
-        met = _whole_row(stretches, offsets[trigger], offsets[trigger + 1], Counting(UNCAPPED, False, 1.0), tally)
-        for position in range(met):
-            row[tally.others[position]] = tally.amount[position]
-            totals[trigger] += tally.amount[position]
+        paired = _whole_row(stretches, offsets[trigger], offsets[trigger + 1], Counting(UNCAPPED, False, 1.0), buffers)
+        for position in range(paired):
+            row[buffers.others[position]] = buffers.amount[position]
+            totals[trigger] += buffers.amount[position]
         for entry in range(listed.offsets[trigger], listed.offsets[trigger + 1]):
             found[entry] = row[listed.columns[entry]]
-        for position in range(met):
-            row[tally.others[position]] = 0
+        for position in range(paired):
+            row[buffers.others[position]] = 0
     return found, totals

@@ -11,7 +11,7 @@ from alsolike.kernels.sparse import CsrMatrix, contains
 
 _PAIRS_AHEAD, _NEGATIVES_AHEAD = 2, 8  # how early rows are fetched
 _DRAWN_AT_ONCE = 1024
-_USER, _LIKED, _OTHER, _ROOM = map(index, range(4))
+_USER, _POSITIVE, _NEGATIVE, _SUM_ROWS = map(index, range(4))
 
 
 class Pairwise(NamedTuple):
@@ -39,7 +39,7 @@ def _pool(vectors: Array, bags: CsrMatrix, bag: int, sums: Array, row: int) -> N
 
 @kernel
 def _draw_into(queue: Array, bags: CsrMatrix, noise: Noise, stream: Array) -> None:
-    """Fills queue[n, 2] with negatives and their first rows. In loops of their own, the cache's misses overlap."""
+    """Fills queue[n, 2] with negatives and their first rows. Separate loops let the cache misses overlap."""
     for place in range(len(queue)):
         queue[place, 0] = draw(noise, index(0), stream)
     for place in range(len(queue)):
@@ -49,16 +49,16 @@ def _draw_into(queue: Array, bags: CsrMatrix, noise: Noise, stream: Array) -> No
 
 @kernel
 def _fetch_bag(table: Array, bags: CsrMatrix, bag: int) -> None:
-    """Only its first row, the id: tokens are used often enough to stay in the cache."""
+    """Prefetches only the bag's first row, its id. Tokens are used often enough to stay in the cache."""
     if bags.offsets[bag] < bags.offsets[bag + 1]:
         fetch_row(table, index(bags.columns[bags.offsets[bag]]))
 
 
 @kernel
-def _ascend(
+def _adagrad_step(
     vectors: Array, squares: Array, bags: CsrMatrix, bag: int, sums: Array, along: int, size: Any, loss: Pairwise
 ) -> None:
-    """The bag's gradient is size × sums[along]."""
+    """One Adagrad step on the bag's rows, whose gradient is size × sums[along]."""
     rate, shrink = spread(loss.rate), spread(-loss.regularisation)
     for entry in range(bags.offsets[bag], bags.offsets[bag + 1]):
         row, scale = bags.columns[entry], spread(size * bags.values[entry])
@@ -82,11 +82,11 @@ def train_pairs(
     loss: Pairwise,
     stream: Array,
 ) -> None:
-    """One step for each (users[n], items[n]), times weights[n]. had[users] are rising items that are no negatives.
+    """One step for each (users[n], items[n]), times weights[n]. A user's sorted had[users] are never negatives.
 
     squares[rows, width] are Adagrad's sums. `noise` has one group: the items that may be drawn.
     """
-    sums, candidates = np.zeros((_ROOM, vectors.shape[1]), np.float32), len(noise.slots)
+    sums, candidates = np.zeros((_SUM_ROWS, vectors.shape[1]), np.float32), len(noise.slots)
     queue, turn = np.zeros((_DRAWN_AT_ONCE + _NEGATIVES_AHEAD, 2), np.int64), _DRAWN_AT_ONCE
     for pair in range(len(users)):
         user, item, soon = index(users[pair]), index(items[pair]), min(pair + _PAIRS_AHEAD, len(users) - 1)
@@ -95,31 +95,31 @@ def train_pairs(
         _fetch_bag(squares, bags.users, user)
         _fetch_bag(squares, bags.items, item)
         _pool(vectors, bags.users, user, sums, _USER)
-        _pool(vectors, bags.items, item, sums, _LIKED)
+        _pool(vectors, bags.items, item, sums, _POSITIVE)
         sums[_USER, loss.bias] = 1
-        liked = dot(sums, _USER, sums, _LIKED)
+        positive_score = dot(sums, _USER, sums, _POSITIVE)
         for draws in range(1, loss.draws + 1):
             if turn == _DRAWN_AT_ONCE:
                 _draw_into(queue, bags.items, noise, stream)
                 turn = 0
             fetch_row(vectors, queue[turn + _NEGATIVES_AHEAD, 1])
             other, turn = queue[turn, 0], turn + 1
-            lead = liked  # in place, as a call for each draw would cost half as much again
+            margin = positive_score  # inlined, as a call for each draw would cost 50% more
             for entry in range(bags.items.offsets[other], bags.items.offsets[other + 1]):
-                lead -= bags.items.values[entry] * dot(sums, _USER, vectors, index(bags.items.columns[entry]))
-            if loss.warp and lead >= 1:
+                margin -= bags.items.values[entry] * dot(sums, _USER, vectors, index(bags.items.columns[entry]))
+            if loss.warp and margin >= 1:
                 continue
             _fetch_bag(squares, bags.items, other)
             if contains(had, user, other):
                 continue
-            _pool(vectors, bags.items, other, sums, _OTHER)
-            size = np.log(max((candidates - 1) // draws, 1)) if loss.warp else 1 / (1 + np.exp(lead))
+            _pool(vectors, bags.items, other, sums, _NEGATIVE)
+            size = np.log(max((candidates - 1) // draws, 1)) if loss.warp else 1 / (1 + np.exp(margin))
             size *= weights[pair]
             for column in range(0, vectors.shape[1], LANES):
-                gap = add_product(load(sums, _LIKED, column), spread(-1), load(sums, _OTHER, column))
-                store(sums, _LIKED, column, gap)
-            sums[_LIKED, loss.bias] = 0
-            _ascend(vectors, squares, bags.users, user, sums, _LIKED, size, loss)
-            _ascend(vectors, squares, bags.items, item, sums, _USER, size, loss)
-            _ascend(vectors, squares, bags.items, other, sums, _USER, -size, loss)
+                gap = add_product(load(sums, _POSITIVE, column), spread(-1), load(sums, _NEGATIVE, column))
+                store(sums, _POSITIVE, column, gap)
+            sums[_POSITIVE, loss.bias] = 0
+            _adagrad_step(vectors, squares, bags.users, user, sums, _POSITIVE, size, loss)
+            _adagrad_step(vectors, squares, bags.items, item, sums, _USER, size, loss)
+            _adagrad_step(vectors, squares, bags.items, other, sums, _USER, -size, loss)
             break

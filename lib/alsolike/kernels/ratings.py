@@ -20,26 +20,26 @@ def row_medians(rows: CsrMatrix) -> Array:
 
 @kernel
 def mean_of_nearest(
-    own: CsrMatrix, first: int, asked: CsrMatrix, panel: CsrMatrix, norms: Array, count: int, damping: float
+    own: CsrMatrix, first: int, asked: CsrMatrix, transposed: CsrMatrix, norms: Array, count: int, damping: float
 ) -> Array:
-    """For each entry of asked[rows, columns]: Σ s r / (Σ s + damping), over the `count` most similar others.
+    """kNN prediction for each entry of asked[rows, columns]: Σ s r / (Σ s + damping) over `count` nearest neighbours.
 
-    own[rows, columns] are rows `first` on of a matrix R with row norms[all rows], and panel[columns, all rows] is
-    Rᵀ / norms. Only others with a cosine s above 0 and an entry r in the column count.
+    own[rows, columns] is a matrix R from row `first` on, norms[all rows] are R's row norms, and panel[columns, all
+    rows] is Rᵀ / norms. A neighbour needs a cosine s above 0 and a rating r in the column.
     """
-    dots, touched = np.zeros(len(norms), np.float32), np.empty(most_products(own, panel) + 1, np.uint32)
+    dots, touched = np.zeros(len(norms), np.float32), np.empty(most_products(own, transposed) + 1, np.uint32)
     heaps, found = np.empty((1, count), np.int64), np.zeros(len(asked.columns), np.float32)
     for row in range(len(asked.offsets) - 1):
         if asked.offsets[row] == asked.offsets[row + 1] or own.offsets[row] == own.offsets[row + 1]:
             continue
-        size = accumulate(own, row, panel, dots, touched)
+        size = accumulate(own, row, transposed, dots, touched)
         dots[first + row] = 0
         for entry in range(asked.offsets[row], asked.offsets[row + 1]):
-            start, stop = panel.offsets[asked.columns[entry]], panel.offsets[asked.columns[entry] + 1]
+            start, stop = transposed.offsets[asked.columns[entry]], transposed.offsets[asked.columns[entry] + 1]
             heaps[:] = EMPTY
             floor = np.float32(0)
             for link in range(np.uint64(start), np.uint64(stop)):
-                dot = dots[np.uint32(panel.columns[link])]
+                dot = dots[np.uint32(transposed.columns[link])]
                 if dot > floor:
                     replace_worst(heaps, 0, rank_key(dot, np.int64(link) - start))
                     floor = max(floor, key_score(heaps[0, 0]))
@@ -47,7 +47,7 @@ def mean_of_nearest(
             for key in heaps[0]:
                 if key != EMPTY:
                     place = start + key_item(key)
-                    total += key_score(key) * panel.values[place] * norms[panel.columns[place]]
+                    total += key_score(key) * transposed.values[place] * norms[transposed.columns[place]]
                     weight += key_score(key)
             if weight > 0:
                 found[entry] = total / (weight + damping * norms[first + row])
@@ -67,7 +67,7 @@ def _count_up_to(tree: Array, place: int) -> int:
 
 @kernel
 def concordance(truth: CsrMatrix, by_truth: Array, guesses: Array, by_guess: Array) -> Array:
-    """float64[rows]: of the pairs of entries that differ in truth, the share that guesses[entries] puts in order.
+    """float64[rows]: the share of a row's pairs with unequal true values that guesses[entries] orders correctly.
 
     A tie counts half, and a row without such a pair is NaN. by_truth and by_guess sort each row's entries.
     """
@@ -78,7 +78,7 @@ def concordance(truth: CsrMatrix, by_truth: Array, guesses: Array, by_guess: Arr
         for position in range(start, stop):
             levels += position == start or guesses[by_guess[position]] != guesses[by_guess[position - 1]]
             places[by_guess[position]] = levels
-        tree = np.zeros(levels + 1, np.int64)  # Fenwick's, over the guesses for the entries with a lower truth
+        tree = np.zeros(levels + 1, np.int64)  # a Fenwick tree of the guesses for entries with a lower true value
         lower, pairs, halves = start, 0, 0
         for position in range(start, stop):
             entry = by_truth[position]

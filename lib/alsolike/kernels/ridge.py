@@ -10,9 +10,10 @@ from alsolike.kernels.sparse import CsrMatrix
 def regress_on_neighbours(
     gram: CsrMatrix, diagonal: Array, first: int, end: int, most: int, regularisation: float
 ) -> tuple[Array, Array, Array, Array]:
-    """Items first..end-1, each on the `most` first entries of its row of gram[items, items], where a gap counts as 0.
+    """Ridge-regress items first..end-1 on the first `most` entries of their rows of gram[items, items].
 
-    diagonal[items] is without λ. Returns offsets, items and coefficients, and each item's residual sum of squares.
+    Missing entries count as 0, and diagonal[items] excludes λ. Returns the coefficients as CSR offsets, items and
+    values, and each item's residual sum of squares.
     """
     offsets, residuals = np.zeros(end - first + 1, np.int64), np.empty(end - first)
     columns, values = np.empty((end - first) * most, np.int32), np.empty((end - first) * most, np.float32)
@@ -30,7 +31,7 @@ def regress_on_neighbours(
             slot_of[members[slot]] = most + 1
             for other in range(slot):
                 local[slot, other] = max(local[slot, other], local[other, slot])
-        # Cholesky, in place. A pivot is at least λ unless gaps made the matrix indefinite: then the row is shrunk.
+        # In-place Cholesky. A pivot is at least λ unless missing entries make the matrix indefinite; such rows shrink.
         for row in range(size + 1):
             rest = diagonal[members[row]]
             for column in range(row):

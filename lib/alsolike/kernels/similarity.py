@@ -23,7 +23,7 @@ class Margins(NamedTuple):
 
 
 class Similarity(NamedTuple):
-    """A pair's weight. Most are SCALED: its count × trigger_scale[i] × result_scale[j], both float32[items]."""
+    """How a pair is scored. SCALED, the usual, is count × trigger_scale[i] × result_scale[j], both float32[items]."""
 
     formula: int
     margins: Margins
@@ -32,10 +32,10 @@ class Similarity(NamedTuple):
     shrinkage: float = 0.0
     min_support: int = 1
     least_llr: float = -1.0
-    """Negative for no mask."""
+    """The least log-likelihood ratio that a pair needs. Negative turns this filter off."""
     top_llr: int = 0
     groups: Array = NO_GROUPS
-    """int32[items]: if given, only items of one group pair, and -1 is none."""
+    """int32[items]: if given, only items of the same group pair. -1 is no group."""
 
 
 @kernel
@@ -45,7 +45,7 @@ def _cell(observed: float, expected: float) -> float:
 
 @kernel
 def log_likelihood_ratio(both: float, first: float, second: float, total: float) -> float:
-    """Dunning's G² of the 2×2 table, as 2 Σ observed · ln(observed / expected), which cancels less than entropies."""
+    """Dunning's G² of the 2×2 table, as 2 Σ observed · ln(observed / expected), which rounds better than entropies."""
     share, rest = second / total, (total - second) / total
     return 2 * max(
         0.0,
@@ -58,17 +58,17 @@ def log_likelihood_ratio(both: float, first: float, second: float, total: float)
 
 @kernel
 def attraction(both: float, first: float, second: float, total: float) -> float:
-    """LLR is also high for items that avoid each other, so such a pair scores 0."""
+    """The LLR, but 0 for items that occur together less often than by chance, whose LLR is also high."""
     return log_likelihood_ratio(both, first, second, total) if both * total > first * second else 0.0
 
 
 @kernel
-def _admit(tally: RowCounts, met: int, item: int, similarity: Similarity, by_support: bool) -> int:
-    """Keep the pairs that pass the support, the groups and the LLR mask at the front of the tally."""
-    others, support, amount = tally.others, tally.support, tally.amount
+def _filter_pairs(buffers: RowCounts, paired: int, item: int, similarity: Similarity, by_support: bool) -> int:
+    """Move the pairs that pass the support, group and LLR filters to the front of the buffers. Returns how many."""
+    others, support, amount = buffers.others, buffers.support, buffers.amount
     groups, (triggers, results, total) = similarity.groups, similarity.margins
-    keys, best = np.empty(met, np.int64), np.full((1, max(similarity.top_llr, 1)), EMPTY, np.int64)
-    for position in range(met):
+    keys, best = np.empty(paired, np.int64), np.full((1, max(similarity.top_llr, 1)), EMPTY, np.int64)
+    for position in range(paired):
         other, keys[position] = others[position], EMPTY
         if support[position] < similarity.min_support or (len(groups) and not groups[other] == groups[item] >= 0):
             continue
@@ -82,7 +82,7 @@ def _admit(tally: RowCounts, met: int, item: int, similarity: Similarity, by_sup
             if similarity.top_llr and keys[position] > best[0, 0]:
                 replace_worst(best, 0, keys[position])
     size = 0
-    for position in range(met):
+    for position in range(paired):
         if keys[position] != EMPTY and keys[position] >= best[0, 0]:
             others[size], support[size], amount[size] = others[position], support[position], amount[position]
             size += 1
@@ -90,17 +90,19 @@ def _admit(tally: RowCounts, met: int, item: int, similarity: Similarity, by_sup
 
 
 @kernel
-def _offer(tally: RowCounts, met: int, item: int, similarity: Similarity, scale: Any, heaps: Array, row: int) -> None:
-    others, support, amount, formula = tally.others, tally.support, tally.amount, similarity.formula
+def _offer(
+    buffers: RowCounts, paired: int, item: int, similarity: Similarity, scale: Any, heaps: Array, row: int
+) -> None:
+    others, support, amount, formula = buffers.others, buffers.support, buffers.amount, similarity.formula
     (triggers, results, total), result_scale = similarity.margins, similarity.result_scale
     floor, too_common, shrinkage = key_score(heaps[row, 0]), np.inf, similarity.shrinkage
-    for position in range(met):
+    for position in range(paired):
         other, both, seen = others[position], amount[position], support[position]
         if formula in (SCALED, PROBABILITY):
             score = both * result_scale[other]
         else:
-            prefetch(results, others[min(position + _AHEAD, met - 1)])
-            # Both only fall for a pair seen once as the other item gets more common, so most are never computed.
+            prefetch(results, others[min(position + _AHEAD, paired - 1)])
+            # For pairs seen once, both scores fall as the other item gets more common, so most can be skipped.
             if both == 1 == seen and results[other] >= too_common:
                 continue
             if formula == LLR:
@@ -117,15 +119,15 @@ def _offer(tally: RowCounts, met: int, item: int, similarity: Similarity, scale:
 
 
 @kernel
-def _guess(tally: RowCounts, size: int, weighted: bool, scale: Array, depth: int) -> float:
-    """From a sample of a counted row, a scaled amount that about twice `depth` of its pairs reach; or 0.
+def _estimate_threshold(buffers: RowCounts, size: int, weighted: bool, scale: Array, depth: int) -> float:
+    """Estimates from a sample the scaled amount that about 2 × `depth` of a counted row's pairs reach; or 0.
 
-    Most of a long row is then turned away before it gets to the heap.
+    This threshold rejects most of a long row before it gets to the heap.
     """
     step, best = max(1, 2 * depth // _SAMPLED_BEST), np.full((1, _SAMPLED_BEST), EMPTY, np.int64)
     for position in range(0, size if size > 4 * depth else 0, step):
-        other = tally.others[position]
-        key = rank_key((tally.sums[other] if weighted else tally.counts[other]) * scale[other], 0)
+        other = buffers.others[position]
+        key = rank_key((buffers.sums[other] if weighted else buffers.counts[other]) * scale[other], 0)
         if key > best[0, 0]:
             replace_worst(best, 0, key)
     return max(float(key_score(best[0, 0])), 0.0)
@@ -138,30 +140,34 @@ def best_pairs(
     first_item: int,
     counting: Counting,
     similarity: Similarity,
-    tally: RowCounts,
+    buffers: RowCounts,
     heaps: Array,
 ) -> None:
     """Offer the most similar items to heaps[n, depth], for the n items from `first_item` on.
 
     Triggers are grouped by item, at offsets[n + 1].
     """
-    chooses = similarity.min_support > 1 or similarity.least_llr >= 0 or len(similarity.groups) > 0
+    has_filters = similarity.min_support > 1 or similarity.least_llr >= 0 or len(similarity.groups) > 0
     weighted, result_scale = len(stretches.marks) > 0, similarity.result_scale
     for row in range(len(heaps)):
-        item, size = first_item + row, count_row(stretches, offsets[row], offsets[row + 1], counting, tally)
+        item, size = first_item + row, count_row(stretches, offsets[row], offsets[row + 1], counting, buffers)
         scale = float(similarity.trigger_scale[item])
-        if similarity.formula == SCALED and not chooses:
-            # Shrinkage would reorder the pairs that the guess lets through.
-            least = 0.0 if similarity.shrinkage else _guess(tally, size, weighted, result_scale, heaps.shape[1])
-            met = gather(tally, 0, size, item, weighted, result_scale, least * (1 - 1e-6))
-            _offer(tally, met, item, similarity, scale, heaps, row)
-            if least > 0 and key_score(heaps[row, 0]) < np.float32(least * scale):  # the guess was too high
-                heaps[row], size = EMPTY, count_row(stretches, offsets[row], offsets[row + 1], counting, tally)
+        if similarity.formula == SCALED and not has_filters:
+            # Shrinkage would reorder the pairs that pass the threshold.
+            least = (
+                0.0
+                if similarity.shrinkage
+                else _estimate_threshold(buffers, size, weighted, result_scale, heaps.shape[1])
+            )
+            paired = gather(buffers, 0, size, item, weighted, result_scale, least * (1 - 1e-6))
+            _offer(buffers, paired, item, similarity, scale, heaps, row)
+            if least > 0 and key_score(heaps[row, 0]) < np.float32(least * scale):  # the threshold was too high
+                heaps[row], size = EMPTY, count_row(stretches, offsets[row], offsets[row + 1], counting, buffers)
             else:
                 continue
-        met = gather(tally, 0, size, item, weighted, result_scale, 0.0)
+        paired = gather(buffers, 0, size, item, weighted, result_scale, 0.0)
         if similarity.formula == PROBABILITY:
-            scale /= tally.amount[:met].sum()
-        if chooses:
-            met = _admit(tally, met, item, similarity, counting.multiply)
-        _offer(tally, met, item, similarity, scale, heaps, row)
+            scale /= buffers.amount[:paired].sum()
+        if has_filters:
+            paired = _filter_pairs(buffers, paired, item, similarity, counting.multiply)
+        _offer(buffers, paired, item, similarity, scale, heaps, row)

@@ -14,9 +14,9 @@ from alsolike.kernels.noise import Noise, below, draw
 from alsolike.kernels.sparse import CsrMatrix
 
 _BATCH = 16  # more inputs at once would make an output's summed step overshoot
-_STEPS, _REACH = 1024, 8.0
-_SIGMOID = (1 / (1 + np.exp(-(np.arange(_STEPS + 1) + 0.5 - _STEPS / 2) * 2 * _REACH / _STEPS))).astype(np.float32)
-_GRAIN = index(2**24)
+_STEPS, _MAX_LOGIT = 1024, 8.0
+_SIGMOID = (1 / (1 + np.exp(-(np.arange(_STEPS + 1) + 0.5 - _STEPS / 2) * 2 * _MAX_LOGIT / _STEPS))).astype(np.float32)
+_PROBABILITY_SCALE = index(2**24)
 
 
 class Windows(NamedTuple):
@@ -29,7 +29,7 @@ class Windows(NamedTuple):
 
 
 class Bench(NamedTuple):
-    """Room for one step."""
+    """Preallocated buffers for one step."""
 
     inputs: Array
     weights: Array
@@ -46,9 +46,11 @@ class Bench(NamedTuple):
 
 
 @kernel
-def logistic_step(vectors: Array, bench: Bench, first: int, end: int, outputs: int, pooled: bool, rate: float) -> None:
-    """Moves the rows bench.inputs[first:end] towards bench.outputs[0] and away from the next, and those likewise."""
-    inputs, weights, targets, copies, gradients = bench
+def logistic_step(
+    vectors: Array, buffers: Bench, first: int, end: int, outputs: int, pooled: bool, rate: float
+) -> None:
+    """One SGD step between the rows buffers.inputs[first:end] and buffers.outputs: one positive, then negatives."""
+    inputs, weights, targets, copies, gradients = buffers
     bags, members = (1, end - first) if pooled else (end - first, 1)
     share = spread(1 / members)
     for bag in range(bags):
@@ -63,7 +65,7 @@ def logistic_step(vectors: Array, bench: Bench, first: int, end: int, outputs: i
     for bag in range(bags):
         size = np.float32(rate) * weights[first + bag]
         for output in range(outputs):
-            place = gradients[bag, output] * np.float32(_STEPS / 2 / _REACH) + np.float32(_STEPS / 2)
+            place = gradients[bag, output] * np.float32(_STEPS / 2 / _MAX_LOGIT) + np.float32(_STEPS / 2)
             place = place if place > 0 else np.float32(0)  # NaN too
             place = place if place < _STEPS else np.float32(_STEPS)
             gradients[bag, output] = size * (np.float32(output == 0) - _SIGMOID[np.uint32(place)])
@@ -85,18 +87,18 @@ def logistic_step(vectors: Array, bench: Bench, first: int, end: int, outputs: i
 
 @kernel
 def _predict(
-    vectors: Array, bench: Bench, inputs: int, target: int, noise: Noise, pooled: bool, rate: float, stream: Array
+    vectors: Array, buffers: Bench, inputs: int, target: int, noise: Noise, pooled: bool, rate: float, stream: Array
 ) -> None:
     half, batch = len(vectors) // 2, max(inputs, 1) if pooled else _BATCH
-    bench.outputs[0] = half + target
+    buffers.outputs[0] = half + target
     for first in range(0, inputs, batch):
         outputs = index(1)
-        for _ in range(len(bench.outputs) - 1):
+        for _ in range(len(buffers.outputs) - 1):
             negative = draw(noise, target, stream)
             fetch_row(vectors, half + negative)
-            bench.outputs[outputs] = half + negative
+            buffers.outputs[outputs] = half + negative
             outputs += negative != target
-        logistic_step(vectors, bench, first, min(first + batch, inputs), outputs, pooled, rate)
+        logistic_step(vectors, buffers, first, min(first + batch, inputs), outputs, pooled, rate)
 
 
 @kernel
@@ -113,21 +115,21 @@ def train_windows(
     noise: Noise,
     windows: Windows,
     rates: Array,
-    bench: Bench,
+    buffers: Bench,
     stream: Array,
 ) -> None:
-    """One pass over sequences of rows, whose values are their chances to take part. The rate goes from rates[0] to [1].
+    """One pass over sequences of rows, whose values are keep probabilities. The rate goes from rates[0] to rates[1].
 
-    bags[items] are the rows of each item's tokens. Wherever a term needs a token of an item, one is drawn.
+    bags[items] are the rows of each item's tokens. A term that needs a token of an item draws one at random.
     """
     start, stop = sequences.offsets[0], sequences.offsets[-1]
     kept, slope = np.empty(stop - start, np.int32), (rates[1] - rates[0]) / max(stop - start, 1)
-    inputs, weights = bench.inputs, bench.weights
+    inputs, weights = buffers.inputs, buffers.weights
     for sequence in range(len(sequences.offsets) - 1):
         first, end, length = sequences.offsets[sequence], sequences.offsets[sequence + 1], 0
         for event in range(first, end):
             kept[length] = sequences.columns[event]
-            length += below(stream, _GRAIN) < sequences.values[event] * _GRAIN
+            length += below(stream, _PROBABILITY_SCALE) < sequences.values[event] * _PROBABILITY_SCALE
         for centre in range(length):
             rate = rates[0] + slope * (first - start + centre * (end - first) / length)
             fetch_row(vectors, index(kept[min(centre + windows.width + 1, length - 1)]))
@@ -141,11 +143,11 @@ def train_windows(
                 own = _any_token(bags, item, stream)
                 if own >= 0:
                     inputs[count], weights[count] = item, windows.metadata
-                    _predict(vectors, bench, count + 1, own, noise, windows.pooled, rate, stream)  # M|M and M|I
+                    _predict(vectors, buffers, count + 1, own, noise, windows.pooled, rate, stream)  # M|M and M|I
                     inputs[count] = own  # I|M; the tokens before it make J|M
                     count += 1
             for place in range(low, high):
                 if place != centre:
                     inputs[count], weights[count] = kept[place], 1
                     count += 1
-            _predict(vectors, bench, count, item, noise, windows.pooled, rate, stream)
+            _predict(vectors, buffers, count, item, noise, windows.pooled, rate, stream)

@@ -1,4 +1,4 @@
-"""Sparse rows, and the ways to build them."""
+"""A CSR matrix that kernels can take, and operations on it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,14 +31,14 @@ class CsrMatrix(NamedTuple):
         return CsrMatrix(offsets, self.columns[entries], self.values[entries])
 
     def moved(self, new_row: Array, height: int) -> "CsrMatrix":
-        """Row r becomes new_row[r], which must rise, or goes if that is -1."""
+        """Row r becomes new_row[r], or is dropped if that is -1. The rows must keep their order."""
         stays = np.flatnonzero(new_row >= 0)
         lengths = np.zeros(height, np.int64)
         lengths[new_row[stays]] = np.diff(self.offsets)[stays]
         return self.take(stays)._replace(offsets=offsets_of(lengths))
 
     def renumbered(self, new_column: Array) -> "CsrMatrix":
-        """Column c becomes new_column[c], or goes if that is -1."""
+        """Column c becomes new_column[c], or is dropped if that is -1."""
         columns = new_column[self.columns]
         rows = self._replace(columns=columns)
         return rows if columns.min(initial=0) >= 0 else rows.where(columns >= 0)
@@ -56,21 +56,21 @@ def row_numbers(offsets: Array) -> Array:
 
 
 def entries_of(offsets: Array, rows: Array) -> tuple[Array, Array]:
-    """The offsets of these rows alone, and where their entries stand."""
+    """The offsets of these rows alone, and the positions of their entries."""
     lengths = offsets[rows + 1] - offsets[rows]
     taken = offsets_of(lengths)
     return taken, np.repeat(offsets[rows] - taken[:-1], lengths) + np.arange(taken[-1])
 
 
 def moved(values: Array, new_row: Array, height: int, fill: float = 0) -> Array:
-    """Like Rows.moved, for a dense array."""
+    """Like CsrMatrix.moved, for a dense array."""
     result = np.full((height, *values.shape[1:]), fill, values.dtype)
     result[new_row[new_row >= 0]] = values[new_row >= 0]
     return result
 
 
 def positions_in(chosen: Array, size: int) -> Array:
-    """int32[size]: where each number stands in `chosen`, or -1."""
+    """int32[size]: the position of each number in `chosen`, or -1."""
     positions = np.full(size, -1, np.int32)
     positions[chosen] = np.arange(len(chosen), dtype=np.int32)
     return positions
@@ -85,7 +85,7 @@ def stack(parts: Sequence[CsrMatrix]) -> CsrMatrix:
 
 
 def sorted_sets(rows: Array, columns: Array, height: int) -> CsrMatrix:
-    """Each row's distinct columns in rising order, from (row, column) pairs. Values are 1."""
+    """Each row's distinct columns, sorted, from (row, column) pairs. Values are 1."""
     keys = np.sort(rows.astype(np.int64) << 32 | columns)
     keys = keys[np.diff(keys, prepend=-1) != 0]
     offsets = np.searchsorted(keys, np.arange(height + 1, dtype=np.int64) << 32)
@@ -100,13 +100,13 @@ def joined(parts: Sequence[CsrMatrix]) -> CsrMatrix:
 
 
 def union(parts: Sequence[CsrMatrix]) -> CsrMatrix:
-    """Of each row's columns, as in `sorted_sets`."""
+    """Each row's distinct columns in any of the parts, as in `sorted_sets`."""
     rows = np.concatenate([row_numbers(part.offsets) for part in parts])
     return sorted_sets(rows, np.concatenate([part.columns for part in parts]), parts[0].height)
 
 
 def difference(rows: CsrMatrix, sets: CsrMatrix) -> CsrMatrix:
-    """Without the entries that `sorted_sets` of the same height have."""
+    """`rows` without the entries that `sets` has. `sets` comes from `sorted_sets`, and has the same height."""
     return rows.where(look_up(sets, rows, int(max(rows.columns.max(initial=0), sets.columns.max(initial=0))) + 1) == 0)
 
 
@@ -128,7 +128,7 @@ def group(keys: Array, groups: int) -> tuple[Array, Array]:
 
 @kernel
 def contains(rows: CsrMatrix, row: int, column: int) -> bool:
-    """Whether a row with rising columns has this one."""
+    """Binary search for a column in a row whose columns are sorted."""
     low, high = rows.offsets[row], rows.offsets[row + 1]
     while low < high:
         middle = (low + high) >> 1

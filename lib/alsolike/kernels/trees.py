@@ -1,4 +1,4 @@
-"""Boosted trees, evaluated a split at a time over many rows. That takes vector lanes and no branches."""
+"""Boosted trees, evaluated one split at a time over many rows, which vectorises and needs no branches."""
 
 from typing import NamedTuple
 

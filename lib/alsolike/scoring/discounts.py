@@ -1,4 +1,4 @@
-"""What a user has rejected lowers scores: those of items like the ones they dislike, and of items that they ignore."""
+"""Negative feedback lowers scores: of items similar to a user's dislikes, and of items that they keep ignoring."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -27,7 +27,7 @@ _MOST_PLACES_AT_ONCE = 1_000_000
 @stored("item_similarity", "neighbours tokens width")
 @dataclass(frozen=True)
 class ItemSimilarity:
-    """The cosine of two items' users, plus that of their attributes."""
+    """The cosine of two items' user vectors, plus the cosine of their attribute vectors."""
 
     neighbours: CsrMatrix
     tokens: CsrMatrix
@@ -50,11 +50,11 @@ class ItemSimilarity:
 
 @dataclass(frozen=True)
 class Discount:
-    """For blocks of `Signals.positives`."""
+    """Lowers scores for dislikes and ignored impressions. It takes blocks from `Signals.positives`."""
 
     similarity: ItemSimilarity | None
     half_life: float | None
-    """Of an impression. With None, impressions do not count."""
+    """The half-life of an impression. With None, impressions do not count."""
 
     def applied(self, block: Block, pairs: CsrMatrix, scores: Array) -> Array:
         factors = np.ones(len(scores))
@@ -80,15 +80,18 @@ class Discount:
         found, others = drain(empty_heaps(len(block), depth)), np.flatnonzero(~affected)
         if len(others):
             found.items[others], found.scores[others] = scorer.top(block.take(others), depth, allowed.take(others))
-        users, reach = np.flatnonzero(affected), max(2 * depth, _FIRST_DEPTH)
+        users, search_depth = np.flatnonzero(affected), max(2 * depth, _FIRST_DEPTH)
         while len(users):
-            reach, unsure = min(reach, block.item_count), []
-            for rows in np.array_split(users, -(-len(users) * reach // max(_MOST_PLACES_AT_ONCE, reach))):
+            search_depth, unsure = min(search_depth, block.item_count), []
+            for rows in np.array_split(users, -(-len(users) * search_depth // max(_MOST_PLACES_AT_ONCE, search_depth))):
                 some = block.take(rows)
-                best = scorer.top(some, reach, allowed.take(rows))
+                best = scorer.top(some, search_depth, allowed.take(rows))
                 pairs = best.rows()
                 pairs = pairs._replace(values=self.applied(some, pairs, pairs.values))
                 found.items[rows], found.scores[rows] = top_of_rows(pairs, depth, ItemFilter.everything(some))
                 unsure.append(rows[(best.items[:, -1] != NO_ITEM) & (found.scores[rows, -1] < best.scores[:, -1])])
-            users, reach = np.concatenate(unsure) if reach < block.item_count else users[:0], reach * 8
+            users, search_depth = (
+                np.concatenate(unsure) if search_depth < block.item_count else users[:0],
+                search_depth * 8,
+            )
         return found

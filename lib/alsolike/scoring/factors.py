@@ -39,7 +39,7 @@ class LeastSquares:
 
 
 def confidences(histories: CsrMatrix, alpha: float) -> CsrMatrix:
-    """Above 1, from weights. A dislike's stays below 0 however small it gets, as its sign is all that marks it."""
+    """ALS's confidence above 1, from weights. A dislike's never underflows to 0, as only its sign marks it."""
     values = histories.values * np.float32(alpha)
     return histories._replace(values=np.where(histories.values < 0, np.minimum(values, np.float32(-1e-30)), values))
 
@@ -63,11 +63,11 @@ class Factors(Personal):
 
     @property
     def knows_dislikes(self) -> bool:
-        """Whether they are part of a user's vector."""
+        """Whether the fold-in already uses a user's dislikes."""
         return isinstance(self.fold_in, LeastSquares)
 
     def histories(self, block: Block) -> CsrMatrix:
-        """The items that make up each user, as rows of `vectors`."""
+        """Each user's weighted items, as rows of `vectors`."""
         weigh = self.weigher.signed_histories if self.knows_dislikes else self.weigher.histories
         return weigh(block).renumbered(positions_in(self.items, block.item_count))
 

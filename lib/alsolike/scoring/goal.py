@@ -1,4 +1,4 @@
-"""What the lists are for. The choices that are the user's are checked against the log here, never guessed."""
+"""What to predict: target, horizon and repeats. The user's choices are checked against the log, never guessed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -42,22 +42,22 @@ class Goal:
     damp_floods: bool = True
     signals: Signals = field(default_factory=Signals)
     leaks: list[str] = field(default_factory=list)
-    """In a backtest, the columns of `items` and `users` that know what happened after the cut-off."""
+    """In a backtest, the columns of `items` and `users` that leak events after the cut-off."""
 
     def for_fitting(self, log: Log) -> Log:
-        """What models learn from: the positive events, and no leaks. A log that is already so stays as it is."""
+        """The log that models learn from: positive events, without bots or leaking columns. Idempotent."""
         log = log.without_columns(self.leaks)
         if log.summary.dislikes is not None:
             return log
         return self.signals.positive_log(without_bot_events(log) if self.damp_floods else log)
 
     def other_kinds(self, log: Log) -> list[str]:
-        """The positive ones that are not targets."""
+        """The positive kinds that are not targets."""
         others = (kind for kind in log.summary.kind_events if kind not in self.targets)
         return [kind for kind in others if self.signals.meaning(kind) == "positive"]
 
     def weigher(self, log: Log, own: Confidence, horizons: float | None, other_kinds: float) -> Weigher:
-        """For a model with its `own` settings, whose half-life defaults to `horizons` and other kinds to a weight."""
+        """A model's event weights, from its `own` settings. `horizons` is its `auto` half-life, if it has one."""
         confidence = self.confidence.overridden(own)
         half_life, release, term = confidence.half_life, confidence.release, None
         if half_life == "auto":
@@ -76,23 +76,23 @@ class Goal:
 
 class GoalSettings(SignalSettings):
     horizon: Duration = timedelta(days=7)
-    """How far ahead the lists should be right."""
+    """How far ahead to predict: the lists are for the events in this span after `as_of`."""
     target: Annotated[Annotated[list[Kind], Field(min_length=1)] | None, OneOrMore] = None
-    """The kind, or kinds, of event to predict. Required when the log has several that are not negative."""
+    """The kind, or kinds, of event to predict. Required if the log has several kinds that could be positive."""
     repeats: bool | None = None
-    """Whether a list may hold items for which the user has a target event. Required when 5% of those are repeats."""
+    """Whether a list may hold items that the user has a target event on. Required if 5% of those events are repeats."""
     confidence: Confidence = Confidence()
     """How much each event weighs, in every model."""
     rules: RuleSettings = RuleSettings()
     """Business rules, for users' lists and for carousels."""
     damp_floods: bool = True
-    """Whether fitting ignores an account's events on an item when it has hundreds, far more than is usual."""
+    """Whether fitting ignores bot events: hundreds by one account on one item, far more than is usual in the log."""
     limits: Limits = Limits()
-    """Sizes past which a job refuses or splits its work."""
+    """Size limits, beyond which a job stops with an error or splits its work."""
 
     @property
     def counted_kinds(self) -> set[str]:
-        """Those to which any section gives a weight or a part in pairs, and which are therefore meant to count."""
+        """The kinds that any section weights or uses in pairs, and which the user therefore means to count."""
         found, sections = set[str](), [self.model_dump(exclude_unset=True, include=_WITH_MODELS)]
         for section in sections:
             if isinstance(section, dict):
@@ -162,7 +162,7 @@ def check_kinds_count(key: str, wanted: Iterable[str], goal: Goal) -> None:
 
 
 def share_of_repeats(log: Log, signals: Signals) -> float:
-    """Among the positive target events."""
+    """The share of positive target events that repeat an item that the user had before."""
 
     def repeats(block: Block) -> tuple[int, int]:
         block = signals.positives(block)

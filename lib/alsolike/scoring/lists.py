@@ -1,4 +1,4 @@
-"""Lists: one that everybody shares, or each user's own history."""
+"""Scorers from a ready-made list: one that all users share, or each user's own history."""
 
 from dataclasses import dataclass, replace
 from functools import partial

@@ -21,13 +21,13 @@ BYTES_PER_NEIGHBOUR = 8
 @dataclass(frozen=True)
 class Neighbours(Personal):
     table: CsrMatrix
-    """For each weigher in turn, one row per item."""
+    """One row per item, for each of `weighers` in turn."""
     weighers: list[Weigher]
-    """Several, if several kinds of event each have their own neighbours."""
+    """More than one if several kinds of event each have their own neighbours."""
     history: int
     """How many of a user's latest distinct items count."""
     via: CsrMatrix | None = None
-    """If given, the table has one row per token instead, and these are each item's weighted tokens."""
+    """If given, each item's weighted tokens. The table then has one row per token instead of per item."""
 
     def triggers(self, block: Block) -> tuple[CsrMatrix, Array]:
         """Each user's weighted rows of the table, and the item behind each entry."""

@@ -1,4 +1,4 @@
-"""Factors of embeddings: a user is the mean of their items, unless training gave them a vector."""
+"""Factors from embeddings: a user's vector is the mean of their items' vectors, unless training gave them one."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -21,7 +21,7 @@ from alsolike.scoring.factors import Factors
 class MeanOfItems:
     history: int
     sampled: bool = False
-    """Whether those items are a random sample, and not the latest."""
+    """Whether the `history` items are a random sample, rather than the latest."""
     cosine: bool = False
 
     def __call__(self, histories: CsrMatrix, vectors: Array) -> Array:
@@ -33,11 +33,11 @@ class MeanOfItems:
 @dataclass(frozen=True)
 class KnownUsers:
     hashes: Array
-    """Rising, as in `Ids`."""
+    """Sorted, as in `Ids`."""
     vectors: Array
     vocabulary: Vocabulary | None = None
     tokens: Array | None = None
-    """The vectors of its tokens, whose mean serves a user who has come since."""
+    """The vectors of the vocabulary's tokens. A user who is new since training gets the mean of theirs."""
 
     def overrule(self, block: Block, users: Array) -> None:
         if self.vocabulary and self.tokens is not None:
@@ -56,14 +56,14 @@ class KnownUsers:
 class PooledFactors(Factors):
     fold_in: MeanOfItems
     queries: Array | None = None
-    """What each of `items` adds to a user, if not its own vector."""
+    """What each of `items` contributes to a user's vector, if that differs from its own vector."""
     users: KnownUsers | None = None
 
     @staticmethod
     def among(
         vectors: Array, queries: Array | None, weigher: Weigher, mean: MeanOfItems, users: KnownUsers | None = None
     ) -> "PooledFactors":
-        """From vectors[all items, rank], where zeros mean none."""
+        """From vectors[all items, rank], where a row of zeros means that the item has no vector."""
         items = np.flatnonzero(row_norms(vectors))
         plain = Factors.of(items, vectors[items], weigher, mean)
         return PooledFactors(**vars(plain), queries=None if queries is None else queries[plain.items], users=users)
@@ -90,5 +90,5 @@ class PooledFactors(Factors):
 
 
 def with_column(vectors: Array, values: Array | float) -> Array:
-    """One more dimension, which carries a bias."""
+    """The vectors with one more dimension, which carries a bias."""
     return np.column_stack([vectors, np.broadcast_to(values, len(vectors))]).astype(np.float32)

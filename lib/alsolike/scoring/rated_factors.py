@@ -26,7 +26,7 @@ stored("ridge", "fixed per_entry stiffness")(Ridge)
 @stored("rating_step", "mean spread ridge")
 @dataclass(frozen=True)
 class RatingStep:
-    """One side's least squares. As a `FoldIn` it is the users' side, solved to convergence."""
+    """The least-squares step for users or for items. As a `FoldIn` it solves for users, to convergence."""
 
     mean: float
     spread: float
@@ -51,7 +51,7 @@ class RatingStep:
 @stored("rated_factors", "items vectors norms weigher fold_in")
 @dataclass(frozen=True)
 class RatedFactors(Factors):
-    """A history is the user's ratings, in events of the weigher's kinds."""
+    """A user's history is their ratings, from the kinds of event that `weigher` names."""
 
     def user_vectors(self, block: Block) -> Array:
         row_of = positions_in(self.items, block.item_count)

@@ -1,4 +1,4 @@
-"""Why this item: the history items that add most to its score."""
+"""Explanations: the history items that add most to a recommended item's score."""
 
 from functools import singledispatch
 
@@ -57,8 +57,7 @@ def _(scorer: PooledFactors, block: Block, pairs: CsrMatrix) -> Ranked:
     found, row_of = reasons(None, block, pairs), positions_in(scorer.items, block.item_count)
     known, queries = row_of[pairs.columns] >= 0, scorer.vectors if scorer.queries is None else scorer.queries
     heaps = empty_heaps(int(known.sum()), REASONS)
-    through_means(
-        shares(scorer.histories(block)), queries, scorer.vectors, scorer.items, pairs.renumbered(row_of), heaps
-    )
+    histories = shares(scorer.histories(block))
+    through_means(histories, queries, scorer.vectors, scorer.items, pairs.renumbered(row_of), heaps)
     found.items[known], found.scores[known] = drain(heaps)
     return found

@@ -1,4 +1,4 @@
-"""The Recommender: named scorers, each of which fills what the ones before it left short."""
+"""A fallback chain of named scorers, each of which fills the places that the earlier ones left empty."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ from alsolike.scoring.segments import UserSegments
 from alsolike.scoring.user_lists import UserLists
 
 _MOST_PLACES_AT_ONCE = 1_000_000
-_DEEPEST, _DEEPEST_OF_THE_LAST = 1000, 10_000
+_MAX_DEPTH, _MAX_DEPTH_OF_LAST_SCORER = 1000, 10_000
 
 
 @stored("recommender", "items sources similarity")
@@ -35,7 +35,7 @@ class ScorerChain:
     """The item index that the scorers' numbers refer to."""
     sources: dict[str, Scorer]
     similarity: ItemSimilarity | None = None
-    """By which a dislike counts against other items."""
+    """Used to lower the scores of items that are similar to a user's dislikes."""
 
     @property
     def name(self) -> str:
@@ -43,17 +43,17 @@ class ScorerChain:
 
     @property
     def last_resort(self) -> "ScorerChain":
-        """The source that knows every item."""
+        """Only the last scorer, which can rank every item."""
         return ScorerChain(self.items, dict([list(self.sources.items())[-1]]))
 
     @property
     def for_newcomers(self) -> "ScorerChain":
-        """The lists by segment, then the last resort."""
+        """For users without events: the lists by segment, then the last scorer."""
         segments = {name: scorer for name, scorer in self.sources.items() if isinstance(scorer, UserSegments)}
         return ScorerChain(self.items, segments | self.last_resort.sources)
 
     def on(self, items: Ids) -> "ScorerChain":
-        """The same recommender for a log with another item index."""
+        """The same chain for a log with another item index."""
         if self.items.text.equals(items.text):
             return self
         new_numbers = items.find(self.items)
@@ -81,28 +81,29 @@ class ScorerChain:
         for source, (name, scorer) in enumerate(scorers.items()):
             own = replace(rules, boost=np.sign(rules.boost), quotas=None, mmr=None) if name == PINNED else rules
             top = scorer.top if name == PINNED else partial(self._discount(scorer, rules).top, scorer)
-            deepest = min(max(_DEEPEST_OF_THE_LAST if source == len(scorers) - 1 else _DEEPEST, k), block.item_count)
+            max_depth = min(
+                max(_MAX_DEPTH_OF_LAST_SCORER if source == len(scorers) - 1 else _MAX_DEPTH, k), block.item_count
+            )
             depth = max(shape[1] * (2 if rules.rejects else 1), rules.mmr.pool if rules.mmr else 0)
             short = np.flatnonzero(ranked.items[:, -1] == NO_ITEM)
-            # What quotas turn away is made up for from further down the model's own ranking.
+            # Items that quotas reject are replaced from further down the same model's ranking.
             while len(short):
-                depth, unfinished = min(depth, deepest), []
+                depth, unfinished = min(depth, max_depth), []
                 for rows in np.array_split(short, -(-len(short) * depth // max(_MOST_PLACES_AT_ONCE, depth))):
-                    needy = block.take(rows)
-                    best = top(needy, depth, own.allowed(needy))
+                    short_block = block.take(rows)
+                    best = top(short_block, depth, own.allowed(short_block))
                     has_more = best.items[:, -1] != NO_ITEM
-                    offered = own.arranged(best, needy, depth if rules.rejects else shape[1])
+                    offered = own.arranged(best, short_block, depth if rules.rejects else shape[1])
                     fill_up(ranked, sources, rows, offered, source, quotas)
                     unfinished.append(rows[has_more & (ranked.items[rows, -1] == NO_ITEM)])
-                short, depth = np.concatenate(unfinished) if depth < deepest else short[:0], depth * 8
+                short, depth = np.concatenate(unfinished) if depth < max_depth else short[:0], depth * 8
         return UserLists(block.users, ranked.items, ranked.scores, sources, list(scorers))
 
     def scores(self, block: Block, pairs: CsrMatrix, rules: Rules) -> Array:
-        """The first source's, as its lists have them before any boost."""
+        """The first scorer's scores, as they appear in its lists before any boost."""
         block, scorer = rules.signals.positives(block), self.sources[self.name]
-        return self._discount(scorer, rules).applied(
-            block, pairs, list_scores(scorer, block, pairs, rules.allowed(block))
-        )
+        scores = list_scores(scorer, block, pairs, rules.allowed(block))
+        return self._discount(scorer, rules).applied(block, pairs, scores)
 
     def _discount(self, scorer: Scorer, rules: Rules) -> Discount:
         if isinstance(scorer, RatedFactors):  # its scores are ratings, and it has learnt from the low ones
@@ -111,11 +112,11 @@ class ScorerChain:
         return Discount(None if knows_dislikes else self.similarity, rules.impression_half_life)
 
     def reasons(self, block: Block, lists: UserLists) -> Ranked:
-        """[users, k, REASONS]: the items of a block of positives that add most to each row's score, and how much."""
+        """[users, k, REASONS]: the history items that add most to each score, and how much. `block` holds positives."""
         shape = (*lists.items.shape, REASONS)
         found = Ranked(np.full(shape, NO_ITEM, np.int32), np.zeros(shape, np.float32))
         for source, name in enumerate(lists.source_names):
-            if (mine := (lists.sources == source) & (lists.items != NO_ITEM)).any():
-                pairs = Ranked(np.where(mine, lists.items, NO_ITEM), lists.scores).rows()
-                found.items[mine], found.scores[mine] = reasons(self.sources.get(name), block, pairs)
+            if (from_source := (lists.sources == source) & (lists.items != NO_ITEM)).any():
+                pairs = Ranked(np.where(from_source, lists.items, NO_ITEM), lists.scores).rows()
+                found.items[from_source], found.scores[from_source] = reasons(self.sources.get(name), block, pairs)
         return found

@@ -12,11 +12,11 @@ from alsolike.settings import Duration, OneOrMore, Settings
 
 class Boost(Settings):
     where: str | None = Field(None, min_length=1)
-    """A SQL condition on the columns of `items`."""
+    """A SQL condition on the columns of `items` that selects the items to boost."""
     items: Annotated[list[str] | None, OneOrMore] = None
-    """Item ids, instead."""
+    """The ids of the items to boost, instead of `where`."""
     factor: float = Field(ge=0, le=1e6)
-    """What their scores are multiplied by or, if negative, divided by. 0 bars them."""
+    """Multiplies the items' scores; a negative score is divided by it instead. 0 excludes the items."""
 
     @model_validator(mode="after")
     def _names_items_once(self) -> Self:
@@ -27,9 +27,9 @@ class Boost(Settings):
 
 class Diversity(Settings):
     weight: float = Field(0.3, gt=0, le=1)
-    """How much likeness to an earlier item counts against an item, where its score counts 1 less this."""
+    """The trade-off: similarity to an earlier item in the list counts by this weight, and the score by 1 minus it."""
     by: Annotated[list[str] | None, OneOrMore] = None
-    """The columns of `items` that make items alike. Defaults to all."""
+    """The columns of `items` on which similarity is measured. Defaults to all."""
     pool: int = Field(50, ge=2, le=1000)
     """How many of each model's best items are reordered."""
 
@@ -40,22 +40,22 @@ class RuleSettings(Settings):
     eligible: str | None = Field(None, min_length=1)
     """A SQL condition on the columns of `items`, such as `stock > 0`, that a recommended item must meet."""
     active_within: Duration | None = None
-    """Only items with a positive event this long before the log's newest."""
+    """Recommend only items with a positive event within this span before the log's newest event."""
     boost: Annotated[list[Boost], OneOrMore] = Field([], max_length=50)
-    """Factors on some items' scores."""
+    """Factors that raise or lower the scores of chosen items."""
     pin: Annotated[list[str], OneOrMore] = Field([], max_length=1000)
-    """Item ids that lead every list, in this order, unless another rule bars them. Quote ids with leading zeros."""
+    """Item ids that lead every list, in this order, unless another rule excludes them. Quote ids with leading zeros."""
     at_most: dict[str, Annotated[int, Field(ge=1, le=10_000)]] = {}
-    """Columns of `items`, each with the most items of one value that a list may hold: `{seller: 2}`."""
+    """For columns of `items`, the most items in a list that may share a value. `{seller: 2}` allows two per seller."""
     diversity: Diversity | None = None
-    """Reorders lists by maximal marginal relevance."""
+    """Reorders lists so that their items are less alike, by maximal marginal relevance."""
 
     @property
     def conditions(self) -> list[str]:
         return [condition for condition in (self.eligible, *(boost.where for boost in self.boost)) if condition]
 
     def without(self, columns: Collection[str]) -> "RuleSettings":
-        """Less the rules that depend on any of these columns."""
+        """Without the rules that depend on any of these columns."""
 
         def stays(condition: str | None) -> bool:
             return not any(mentions(condition or "", name) for name in columns)

@@ -42,7 +42,7 @@ class Rules:
     boost: Array
     """As in `ItemFilter`."""
     barring_kinds: list[str]
-    """A user's event of one of these kinds bars its item for them."""
+    """An item is excluded for a user who has an event of one of these kinds on it."""
     pinned: CommonList | None = None
     quotas: Quotas | None = None
     longest: int | None = None
@@ -73,13 +73,13 @@ class Rules:
         return self.quotas is not None or self.same is not None
 
     def allowed(self, block: Block) -> ItemFilter:
-        """For a block of `signals.positives`."""
+        """The item filter for a block from `signals.positives`."""
         seen, others = block.seen(self.barring_kinds), (self.signals.disliked_items(block), block.excluded)
         more = [rows for rows in others if rows is not None and len(rows.columns)]
         return ItemFilter(self.boost, union([seen, *more]) if more else seen)
 
     def arranged(self, ranked: Ranked, block: Block, picks: int) -> Ranked:
-        """A model's best items in the order in which they are offered to the list, right as far as `picks`."""
+        """A model's best items, diversified for the first `picks` places, without those outside the trigger's group."""
         if mmr := self.mmr:
             diversify(ranked, mmr.vectors, mmr.width, mmr.weight, mmr.pool, picks)
         if self.same is None:
@@ -97,7 +97,7 @@ def numbers_of(ids: list[str], log: Log) -> Array:
 
 
 def eligibility(log: Log, goal: Goal) -> dict[str, Array]:
-    """For each rule that bars items, bool[items]: those that it lets through."""
+    """For each rule that excludes items, bool[items]: the items that pass it."""
     rule_settings, passing = goal.rule_settings.without(goal.leaks), {}
     if rule_settings.listed_only and log.catalogue.listed is not None:
         passing["not in `items`"] = log.catalogue.listed

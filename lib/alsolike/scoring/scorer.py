@@ -1,4 +1,4 @@
-"""What every fitted model can do."""
+"""The interface of a fitted model: top k, and scores for given pairs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,12 +16,12 @@ from alsolike.kernels.sparse import CsrMatrix
 
 @dataclass(frozen=True)
 class ItemFilter:
-    """What may be in the lists of one block's users."""
+    """Which items may be in the lists of one block's users, and their boosts."""
 
     boost: Array
-    """float32[items]: multiplies a positive score and divides a negative one. 0 bars the item for everyone."""
+    """float32[items]: multiplies a positive score and divides a negative one. 0 excludes the item for everyone."""
     barred: CsrMatrix
-    """Each user's barred items, rising."""
+    """Each user's excluded items, sorted."""
 
     @staticmethod
     def everything(block: Block) -> "ItemFilter":
@@ -33,18 +33,18 @@ class ItemFilter:
 
 class Scorer(Protocol):
     def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
-        """Each user's best allowed items. A list is short where the model has nothing to say."""
+        """Each user's best allowed items. A list is short if the model cannot score enough items."""
 
     def score(self, block: Block, pairs: CsrMatrix) -> Array:
-        """float32 for each (user, item) entry, and 0 where the model has nothing to say."""
+        """float32 for each (user, item) entry, and 0 where the model has no score."""
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
-        """The same model on another item index, where item i is new_numbers[i]: rising, but -1 if it is gone."""
+        """The same model on another item index. Item i becomes new_numbers[i], in the same order, or -1 if dropped."""
 
 
 @singledispatch
 def list_scores(scorer: Any, block: Block, pairs: CsrMatrix, allowed: ItemFilter) -> Array:
-    """`score`, as `top` has it before any boost. The two differ where an item's score depends on its rivals."""
+    """Scores as `top` gives them before any boost. They differ from `score` if they depend on the other candidates."""
     return scorer.score(block, pairs)
 
 
@@ -62,7 +62,7 @@ class Bound(NamedTuple):
 
 
 class Personal(ABC):
-    """A scorer that first works on each user's history. Two stages need both operations, and do that work once."""
+    """A scorer that first processes each user's history. `bound` does that once for both `top` and `score`."""
 
     @abstractmethod
     def bound(self, block: Block) -> Bound: ...

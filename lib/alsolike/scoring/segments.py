@@ -34,7 +34,7 @@ class UserSegments:
     """One row per name, best first."""
     names: Ids
     columns: list[str] | None
-    """Of `users`. With None, a user's id is the name of their segment."""
+    """The columns of `users` that define a segment. With None, each user is a segment, named by their id."""
 
     def segments(self, block: Block) -> Array:
         if self.columns is None:
@@ -57,7 +57,7 @@ class UserSegments:
 @stored("item_groups", "lists groups")
 @dataclass(frozen=True)
 class ItemGroups:
-    """A user's list is the group of their latest item."""
+    """Each user gets the list of the group that their latest item belongs to."""
 
     lists: CsrMatrix
     """One row per group, best first."""

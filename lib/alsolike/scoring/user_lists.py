@@ -1,4 +1,4 @@
-"""Finished lists, packed."""
+"""The finished lists of a block of users, as arrays."""
 
 from dataclasses import dataclass
 
