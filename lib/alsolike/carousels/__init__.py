@@ -1,1 +1,1 @@
-"""Lists beside an item, and their evaluation."""
+"""Carousels, the lists shown beside a trigger item, and their evaluation."""

@@ -1,4 +1,4 @@
-"""How full a carousel is, and how often it holds what was bought next."""
+"""A carousel's coverage, and its recall of what was bought after the trigger."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -29,13 +29,13 @@ _METRICS = ("coverage", "coverage_by_traffic", "recall")
 
 @dataclass(frozen=True)
 class CarouselTruth:
-    """Which target events follow from which triggers."""
+    """A carousel's ground truth: which target events count as following from which trigger events."""
 
     scope: Scope
     triggers: Kinds
 
     def pairs(self, block: Block, goal: Goal, as_of: int) -> Stretches:
-        """Those in the horizon after `as_of`."""
+        """The (trigger, target) pairs in the horizon after `as_of`."""
         return self.scope.pairing(in_horizon(block, goal, as_of), self.triggers, goal.targets).stretches()
 
     def visits(self, block: Block, goal: Goal, as_of: int) -> Array:
@@ -51,7 +51,7 @@ class CarouselResult:
     samples: list[tuple[int, list[tuple[int, str]]]]
     """Some triggers, each with its (item, source). Items are numbers in the log's index."""
     baselines: dict[str, list[Metric]] = field(default_factory=dict)
-    """By label, the metrics of their whole lists."""
+    """Each baseline's metrics for the slice `all`, by label."""
 
     @property
     def all_metrics(self) -> list[Metric]:
@@ -72,7 +72,7 @@ class _Traffic(NamedTuple):
 
 
 @packable("carousel_rows")
-class _Listed(NamedTuple):
+class _ListRows(NamedTuple):
     triggers: Array
     items: Array
     sources: Array
@@ -87,41 +87,34 @@ class _Sample(NamedTuple):
 
 
 @packable("carousel_tally")
-class _Tally(NamedTuple):
-    """Of one range of triggers."""
+class _Counts(NamedTuple):
+    """The counts for one range of triggers."""
 
     steps: list[str]
     """Empty if the range has no lists."""
     totals: Array
-    """What each of the metrics is a share of: the triggers, their events and their pairs."""
+    """The metrics' denominators: the numbers of triggers, of trigger events and of ground-truth pairs."""
     reached: Array
-    """float64[steps, metrics]: how many of those the lists serve, as far as each step."""
+    """float64[steps, metrics]: the numerators, counting the items of each step and of the steps before it."""
     samples: list[_Sample]
 
 
 def evaluate_carousel(
-    name: str,
-    lists: Shards[UserLists],
-    items: Ids,
-    k: int,
-    truth_scope: CarouselTruth,
-    log: Log,
-    goal: Goal,
-    as_of: int,
+    name: str, lists: Shards[UserLists], items: Ids, k: int, truth: CarouselTruth, log: Log, goal: Goal, as_of: int
 ) -> CarouselResult:
-    """`lists` were made at `as_of` on the item index `items`, and `log` goes on through the horizon.
+    """`lists` were made at `as_of` on the item index `items`. `log` includes the horizon after `as_of`.
 
-    A step's figures are those of the lists as far as that step, so the last step's are the carousel's.
+    A step's metrics count its items and those of earlier steps, so the last step's metrics are the carousel's.
     """
     ranges = Ranges.of_items(log)
     found = log.catalogue.ids.find(items)  # an item that has left the log gets the number after the last
     shared = log.blocks.share((log.catalogue.ids, np.where(found < 0, log.item_count, found)))
 
-    def split(part: Block | UserLists) -> Iterator[tuple[int, _Traffic | _Listed]]:
+    def split(part: Block | UserLists) -> Iterator[tuple[int, _Traffic | _ListRows]]:
         if isinstance(part, Block):
-            visits = truth_scope.visits(part, goal, as_of)
+            visits = truth.visits(part, goal, as_of)
             in_range = dict(ranges.split(visits))
-            for number, pairs in scattered(truth_scope.pairs(part, goal, as_of), ranges):
+            for number, pairs in scattered(truth.pairs(part, goal, as_of), ranges):
                 yield number, _Traffic(pairs, visits[in_range[number]])
             return
         index, new_numbers = shared.value
@@ -130,15 +123,15 @@ def evaluate_carousel(
         known = np.flatnonzero(triggers >= 0)
         for number, rows in ranges.split(triggers[known]):
             rows = known[rows]
-            yield number, _Listed(triggers[rows], listed[rows, :k], part.sources[rows, :k], part.source_names)
+            yield number, _ListRows(triggers[rows], listed[rows, :k], part.sources[rows, :k], part.source_names)
 
-    def merge(number: int, inbox: list[Any]) -> _Tally:
-        return _tally(inbox, *ranges.bounds(number), k, len(shared.value[0]))
+    def merge(number: int, messages: list[Any]) -> _Counts:
+        return _count(messages, *ranges.bounds(number), k, len(shared.value[0]))
 
-    tallies = log.blocks.union(lists).exchange(ranges.size, split, merge).collect()
-    steps = next((tally.steps for tally in tallies if tally.steps), [])
-    totals = np.sum([tally.totals for tally in tallies], axis=0)
-    reached = np.sum([tally.reached for tally in tallies if tally.steps], axis=0)
+    by_range = log.blocks.union(lists).exchange(ranges.size, split, merge).collect()
+    steps = next((counts.steps for counts in by_range if counts.steps), [])
+    totals = np.sum([counts.totals for counts in by_range], axis=0)
+    reached = np.sum([counts.reached for counts in by_range if counts.steps], axis=0)
     slices = {"all": len(steps) - 1} | {f"step={label}": step for step, label in enumerate(steps)}
     metrics = [
         Metric(f"related.{name}", metric, k, label, float(count / total), None, None, int(total))
@@ -146,20 +139,20 @@ def evaluate_carousel(
         for metric, count, total in zip(_METRICS, reached[step], totals, strict=True)
         if total
     ]
-    return CarouselResult(name, metrics, _spread([sample for tally in tallies for sample in tally.samples]))
+    return CarouselResult(name, metrics, _pick_samples([sample for counts in by_range for sample in counts.samples]))
 
 
-def _tally(inbox: list[_Traffic | _Listed], first: int, end: int, k: int, items: int) -> _Tally:
-    pairs, visited = zip(*(part for part in inbox if isinstance(part, _Traffic)), strict=True)
+def _count(messages: list[_Traffic | _ListRows], first: int, end: int, k: int, items: int) -> _Counts:
+    pairs, visited = zip(*(part for part in messages if isinstance(part, _Traffic)), strict=True)
     visits = np.bincount(np.concatenate(visited) - first, minlength=end - first)
     listed, sources = np.full((end - first, k), NO_ITEM, np.int32), np.zeros((end - first, k), np.uint8)
     is_trigger, steps = np.zeros(end - first, bool), []
-    for part in inbox:
-        if isinstance(part, _Listed):
+    for part in messages:
+        if isinstance(part, _ListRows):
             rows, width, steps = part.triggers - first, part.items.shape[1], part.steps
             listed[rows, :width], sources[rows, :width], is_trigger[rows] = part.items, part.sources, True
     present, entries = listed != NO_ITEM, Ranked(listed, np.zeros(listed.shape, np.float32)).rows()
-    hits, wanted = count_listed(*by_trigger(list(pairs), first, end), entries, items + 1)
+    hits, truth_sizes = count_listed(*by_trigger(list(pairs), first, end), entries, items + 1)
     reached = []
     for step in range(len(steps)):
         full = (present & (sources <= step)).all(axis=1)
@@ -172,11 +165,12 @@ def _tally(inbox: list[_Traffic | _Listed], first: int, end: int, k: int, items:
     triggers = np.flatnonzero(is_trigger)
     busiest = triggers[np.argsort(-visits[triggers], kind="stable")]
     samples = [sample(row) for row in dict.fromkeys([*busiest[:_SAMPLES], *triggers[:_SAMPLES]])]
-    return _Tally(steps, np.array([len(triggers), visits.sum(), wanted.sum()]), np.array(reached, np.float64), samples)
+    totals = np.array([len(triggers), visits.sum(), truth_sizes.sum()])
+    return _Counts(steps, totals, np.array(reached, np.float64), samples)
 
 
-def _spread(samples: list[_Sample]) -> list[tuple[int, list[tuple[int, str]]]]:
-    """The busiest triggers, then those with the lowest numbers, which are random."""
+def _pick_samples(samples: list[_Sample]) -> list[tuple[int, list[tuple[int, str]]]]:
+    """The busiest triggers, then a random few: items are numbered by hash, so the lowest numbers are a sample."""
     busiest = sorted(samples, key=lambda sample: -sample.visits)[:_SAMPLES]
     others = sorted((sample for sample in samples if sample not in busiest), key=lambda sample: sample.trigger)
     return [(sample.trigger, sample.related) for sample in [*busiest, *others[:_SAMPLES]]]

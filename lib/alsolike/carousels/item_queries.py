@@ -1,4 +1,4 @@
-"""A scorer answers for histories. To ask it about an item, it is given a history of that item alone."""
+"""Scorers take user histories. To get an item's related items, we pass a history of that item alone."""
 
 from dataclasses import replace
 
@@ -22,35 +22,35 @@ _UNWEIGHTED = Weigher(kinds={}, other_kinds=1.0, value="ignore", half_life=None)
 
 
 def item_histories(items: Array, ids: Ids, kind: str, newest: int) -> Block:
-    """One for each of the items, which must rise. Its id is the item's."""
+    """A one-event history for each of the sorted `items`, with the item's id as its user id."""
     offsets, time, kinds = np.arange(len(items) + 1), np.full(len(items), newest), np.zeros(len(items), np.uint8)
     return Block(0, ids[items], offsets, items.astype(np.int32), time, kinds, {}, None, [kind], len(ids), newest)
 
 
 def for_items(scorer: Scorer) -> Scorer:
-    """Without what only applies to users: the weights of their events, their own vectors, and their ratings."""
+    """The scorer without what only applies to users: event weights, stored user vectors and ratings."""
     match scorer:
         case Neighbours():
             return replace(scorer, weighers=[_UNWEIGHTED] * len(scorer.weighers))
         case PooledFactors():
             return replace(scorer, weigher=_UNWEIGHTED, users=None)
         case RatedFactors():
-            return _ItemTastes(scorer.items, scorer.vectors, scorer.norms, _UNWEIGHTED, scorer.fold_in)
+            return _ItemQueryFactors(scorer.items, scorer.vectors, scorer.norms, _UNWEIGHTED, scorer.fold_in)
         case Factors() | OwnList():
             return replace(scorer, weigher=_UNWEIGHTED)
     return scorer
 
 
 def first_stage_for_items(stage: FirstStage) -> FirstStage:
-    sources = {name: for_items(scorer) for name, scorer in stage.sources.items()}
-    return replace(stage, sources=sources, extractor=replace(stage.extractor, weigher=_UNWEIGHTED))
+    scorers = {name: for_items(scorer) for name, scorer in stage.sources.items()}
+    return replace(stage, sources=scorers, extractor=replace(stage.extractor, weigher=_UNWEIGHTED))
 
 
-class _ItemTastes(RatedFactors):
-    """An item has no rating to solve for, so it asks with its own vector, less the offsets."""
+class _ItemQueryFactors(RatedFactors):
+    """A trigger has no rating to fold in, so the query is the item's own vector with the offsets set to 0."""
 
     def user_vectors(self, block: Block) -> Array:
         row_of = positions_in(self.items, block.item_count)
-        tastes = weighted_sums(self.weigher.histories(block).renumbered(row_of), self.vectors)
-        tastes[:, :OFFSETS] = 0
-        return tastes
+        queries = weighted_sums(self.weigher.histories(block).renumbered(row_of), self.vectors)
+        queries[:, :OFFSETS] = 0
+        return queries

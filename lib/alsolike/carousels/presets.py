@@ -35,28 +35,30 @@ CarouselStep = Annotated[AnyModel, BeforeValidator(_cooccurrence_by_default)]
 
 class Carousel(Settings):
     preset: Preset | None = None
-    """Defaults to the carousel's name. One with another name needs a `preset` or a `model`."""
+    """The preset that supplies the defaults. Defaults to the carousel's name; a carousel that is not named after a
+    preset needs `preset` or `model`."""
     k: int | None = Field(None, ge=1, le=10_000)
     """The length of each list. Defaults to the top-level `k`."""
     model: CarouselStep | None = None
-    """The first step. Keys without a `type`, or with the preset's, change only those of the preset's model."""
+    """The first model of the carousel's fallback chain. Without a `type`, or with the same type as the preset's model,
+    it overrides only the keys that it gives."""
     fallback: Annotated[Annotated[list[CarouselStep], Field(max_length=20)] | None, OneOrMore] = None
-    """The further steps, instead of the preset's. The last is always `popular`, within `same` if that is set."""
+    """Models that fill short lists, in place of the preset's. The last is always `popular`, within `same` if set."""
     views: SomeKinds = None
     """For `view_to_purchase`, the kinds of event that lead to a purchase. Defaults to all that are not targets."""
     same: str | None = None
     """A column of `items` whose value every related item must share. `same_seller` defaults to seller."""
     category: str | None = None
-    """The column of `items` for the presets' step "popular in the category". Defaults to category, if there is one."""
+    """The column of `items` for the presets' fallback "popular in the category". Defaults to `category`, if present."""
     rules: RuleSettings = RuleSettings()
     """Overrides the top-level `rules`, key by key."""
     alike: Likeness | None = None
-    """Keeps only items whose vectors are like the trigger's, or not too like it."""
+    """Filters the related items by the cosine similarity of their vectors to the trigger's."""
     ranker: Learning | None = None
-    """With `{}`, the steps propose candidates, which are ordered by their chance of a purchase."""
+    """Set to `{}` to use the carousel's models as candidate models, and rank their items by purchase probability."""
     judge: Scope | None = None
-    """Which purchases follow from a trigger, for Recall@k. Defaults to the same user's later ones; for
-    `bought_together`, to those of the same basket."""
+    """The ground truth for Recall@k: which purchases count as following from a trigger. Defaults to the same user's
+    later purchases; for `bought_together`, to those in the same basket."""
 
     def named(self, name: str) -> Self:
         if self.preset or name in _PRESETS:
@@ -66,7 +68,7 @@ class Carousel(Settings):
         return self
 
     def plan(self, name: str, log: Log, goal: Goal, k: int) -> "CarouselPlan":
-        """Settles the preset for this log, and refuses what cannot work."""
+        """Resolves the preset for this log. Raises InputError for settings that cannot work."""
         key, columns = f"related.{name}", log.catalogue.names
         check_kinds_occur(f"{key}.views", self.views or [], log)
         check_kinds_count(f"{key}.views", self.views or [], goal)
@@ -96,7 +98,7 @@ class Carousel(Settings):
         if self.alike:
             self.alike.model_for(log).check(log, goal)
         truth_scope = CarouselTruth(self.judge or truth_scope.scope, truth_scope.triggers)
-        # A quota on the column that all its items share is meant for other lists.
+        # All of a list's items share the column `same`, so a top-level quota on it is meant for other lists.
         quotas = {
             column: most for column, most in goal.rule_settings.at_most.items() if not is_among(column, [same or ""])
         }
@@ -117,7 +119,7 @@ class CarouselPlan:
 
     @property
     def baselines(self) -> "dict[str, CarouselPlan]":
-        """Under the same rules: best sellers, also within a category, and what has most often followed the trigger."""
+        """Best sellers, overall and by category, and the items that most often followed the trigger. Same rules."""
         scope, last = self.truth_scope.scope.model_dump() | {"longest": _BASELINE_HISTORY}, Popular(within=self.same)
         cross = [Cross(trigger=None if self.truth_scope.triggers is None else list(self.truth_scope.triggers))]
         counts = Cooccurrence(name="most_often_together", similarity="count", cross=cross, same=self.same, **scope)
@@ -127,10 +129,10 @@ class CarouselPlan:
 
 
 _BASELINE_HISTORY = 200
-_LATER = Scope(window="all", direction="forward")
+_LATER_EVENTS = Scope(window="all", direction="forward")
 
 
-def _near(log: Log, window: Any) -> Any:
+def _window_if_dated(log: Log, window: Any) -> Any:
     return window if log.summary.dated else "all"
 
 
@@ -147,21 +149,21 @@ def _view_to_purchase(carousel: Carousel, log: Log, goal: Goal) -> tuple[list[Mo
         Cooccurrence(name="bought_after_viewing", cross=[purchases], window=window, direction="forward"),
         Cooccurrence(name="viewed_together", cross=[Cross(trigger=views, result=views)]),
     ]
-    return steps, CarouselTruth(_LATER, views)
+    return steps, CarouselTruth(_LATER_EVENTS, views)
 
 
 def _bought_together(_: Carousel, log: Log, goal: Goal) -> tuple[list[Model], CarouselTruth]:
     purchases = [Cross(trigger=goal.targets)]
-    basket = "basket" if BASKET in log.summary.extras else _near(log, "session")
+    basket = "basket" if BASKET in log.summary.extras else _window_if_dated(log, "session")
     steps: list[Model] = [
         Cooccurrence(name="bought_together", cross=purchases, window=basket),
-        Cooccurrence(name="bought_by_same_users", cross=purchases, window=_near(log, 10)),
+        Cooccurrence(name="bought_by_same_users", cross=purchases, window=_window_if_dated(log, 10)),
     ]
     return steps, CarouselTruth(Scope(window=basket), goal.targets)
 
 
 def _same_seller(_: Carousel, log: Log, goal: Goal) -> tuple[list[Model], CarouselTruth]:
-    return [Cooccurrence(name="had_together", window=_near(log, 10))], CarouselTruth(_LATER, None)
+    return [Cooccurrence(name="had_together", window=_window_if_dated(log, 10))], CarouselTruth(_LATER_EVENTS, None)
 
 
 def _similar(carousel: Carousel, log: Log, goal: Goal) -> tuple[list[Model], CarouselTruth]:
@@ -181,7 +183,7 @@ def _with_presets(given: dict[str, Carousel]) -> dict[str, Carousel]:
     return {name: carousel.named(name) for name, carousel in given.items()}
 
 
-def _spelt_out(given: Any) -> Any:
+def _expand_shorthand(given: Any) -> Any:
     """`[similar]` and `{similar: null}` are `{similar: {}}`."""
     if isinstance(given, str | list) and all(isinstance(name, str) for name in as_list(given)):
         given = dict.fromkeys(as_list(given))
@@ -189,5 +191,5 @@ def _spelt_out(given: Any) -> Any:
 
 
 Carousels = Annotated[
-    dict[str, Carousel], Field(max_length=50), BeforeValidator(_spelt_out), AfterValidator(_with_presets)
+    dict[str, Carousel], Field(max_length=50), BeforeValidator(_expand_shorthand), AfterValidator(_with_presets)
 ]

@@ -1,4 +1,4 @@
-"""Carousels' metrics beside their baselines', arranged for people."""
+"""Carousel metrics and their baselines', arranged for display."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from alsolike.metrics.measures import Metric
 
 @dataclass(frozen=True)
 class CarouselSummary:
-    """One carousel's metrics by name, as means over folds that are weighted by their sizes."""
+    """One carousel's metrics by name, averaged over folds and weighted by fold size."""
 
     name: str
     k: int
@@ -18,7 +18,7 @@ class CarouselSummary:
     baselines: dict[str, dict[str, float]]
 
     @staticmethod
-    def of(verdicts: Iterable[CarouselResult]) -> "list[CarouselSummary]":
+    def of(results: Iterable[CarouselResult]) -> "list[CarouselSummary]":
         def means(rows: Iterable[tuple[str, Metric]]) -> dict[str, dict[str, float]]:
             table: dict[str, dict[str, list[Metric]]] = {}
             for line, row in rows:
@@ -26,8 +26,8 @@ class CarouselSummary:
             return {line: {name: _mean(folds) for name, folds in cells.items()} for line, cells in table.items()}
 
         by_name: dict[str, list[CarouselResult]] = {}
-        for verdict in filter(lambda verdict: verdict.metrics, verdicts):
-            by_name.setdefault(verdict.name, []).append(verdict)
+        for result in filter(lambda result: result.metrics, results):
+            by_name.setdefault(result.name, []).append(result)
         return [
             CarouselSummary(
                 name,
@@ -40,20 +40,20 @@ class CarouselSummary:
 
     @property
     def lines(self) -> dict[str, dict[str, float]]:
-        """For a table: the lists as far as each step, then the baselines."""
+        """The rows of a table: the cumulative metrics up to each step, then each baseline's."""
         steps = {part.replace("step=", "up to "): values for part, values in self.slices.items() if part != "all"}
         return steps | {f"baseline: {label}": values for label, values in self.baselines.items()}
 
     @property
     def verdict(self) -> str:
-        """Empty if nothing followed any trigger, or there are no baselines."""
+        """A sentence that compares recall with the strongest baseline's. Empty without ground truth or baselines."""
         recalls = {label: values["recall"] for label, values in self.baselines.items() if "recall" in values}
         if not recalls:
             return ""
-        own, (rival, best) = self.slices["all"]["recall"], max(recalls.items(), key=lambda named: named[1])
-        standing = "leads" if own > best else "trails" if own < best else "ties with"
+        own, (baseline, best) = self.slices["all"]["recall"], max(recalls.items(), key=lambda named: named[1])
+        verb = "leads" if own > best else "trails" if own < best else "ties with"
         return (
-            f"{self.name} {standing} the strongest baseline, {rival}, in recall@{self.k}: {own:.4f} against {best:.4f}."
+            f"{self.name} {verb} the strongest baseline, {baseline}, in recall@{self.k}: {own:.4f} against {best:.4f}."
         )
 
 

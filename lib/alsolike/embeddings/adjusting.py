@@ -1,4 +1,4 @@
-"""Moving vectors together where more is known than the model saw."""
+"""Post-processing that pulls together the vectors of items that are known to be related."""
 
 from datetime import timedelta
 
@@ -22,13 +22,14 @@ _STEP_SIZE = 0.5
 
 class Adjusting(Settings):
     products: float = Field(0, ge=0, le=1)
-    """The share of the way that an item moves to the centre of its known `product`."""
+    """How far each item's vector moves towards the centroid of its known `product`, from 0 (not at all) to 1."""
     purchases: float = Field(0, ge=0, le=1000)
-    """How hard items that are bought after one another are pulled together, where staying put counts 1."""
+    """How strongly items that are bought one after another are pulled together. The pull back to an item's original
+    vector has the weight 1."""
     window: Window = timedelta(days=30)
-    """Which later purchases pair with one, as in `cooccurrence`."""
+    """How close two purchases must be to form a pair, as in `cooccurrence`."""
     full_count: int = Field(100, ge=2)
-    """A pair of this many users has the full weight, and is pulled towards a cosine of 1."""
+    """The number of users at which a pair gets the full weight and is pulled towards a cosine of 1."""
 
     def counter(self, goal: Goal) -> Cooccurrence:
         cross, plain = [Cross(trigger=goal.targets)], Confidence(half_life=None)
@@ -56,7 +57,7 @@ class Adjusting(Settings):
 
 
 def towards_products(vectors: Array, products: Array, share: float) -> Array:
-    """products[items] has -1 for none. An item without a vector gets its product's."""
+    """products[items] is -1 for an unknown product. An item without a vector gets its product's centroid."""
     centres = unit(weighted_sums(members_of(products), vectors))[products]
     return unit(np.where(products[:, None] >= 0, (1 - share) * vectors + share * centres, vectors))
 
@@ -69,14 +70,14 @@ def towards_counts(vectors: Array, counts: CsrMatrix, weight: float, full_count:
     present, first = np.asarray(vectors.any(axis=1)), row_numbers(counts.offsets)
     both = present[first] & present[counts.columns]
     rows, columns = np.r_[first[both], counts.columns[both]], np.r_[counts.columns[both], first[both]]
-    order, seen = np.argsort(rows, kind="stable"), np.minimum(np.tile(counts.values[both], 2), full_count)
-    rows, seen = rows[order], seen[order]
-    pairs = CsrMatrix(np.searchsorted(rows, np.arange(len(vectors) + 1)), columns[order], seen)
-    pulls, targets = weight * (seen / full_count) ** 0.75, np.log(seen) / np.log(full_count)
-    sizes = (_STEP_SIZE / (1 + np.bincount(rows, pulls, len(vectors))))[:, None].astype(np.float32)
+    order, capped = np.argsort(rows, kind="stable"), np.minimum(np.tile(counts.values[both], 2), full_count)
+    rows, capped = rows[order], capped[order]
+    pairs = CsrMatrix(np.searchsorted(rows, np.arange(len(vectors) + 1)), columns[order], capped)
+    weights, targets = weight * (capped / full_count) ** 0.75, np.log(capped) / np.log(full_count)
+    step_sizes = (_STEP_SIZE / (1 + np.bincount(rows, weights, len(vectors))))[:, None].astype(np.float32)
     moved, row_of = vectors, np.arange(len(vectors), dtype=np.int32)
     for _ in range(_STEPS):
         gaps = (targets - score_by_dot_product(moved, moved, row_of, pairs)).clip(min=0)
-        force = weighted_sums(pairs._replace(values=(pulls * gaps).astype(np.float32)), moved) + vectors - moved
-        moved = unit(moved + sizes * force)
+        direction = weighted_sums(pairs._replace(values=(weights * gaps).astype(np.float32)), moved) + vectors - moved
+        moved = unit(moved + step_sizes * direction)
     return moved

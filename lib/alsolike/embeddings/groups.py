@@ -1,4 +1,4 @@
-"""Listings of one product: the connected parts of the graph of mutual near neighbours."""
+"""Groups the listings of one product, as the connected components of the mutual nearest-neighbour graph."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ from alsolike.kernels.sparse import CsrMatrix
 from alsolike.settings import Settings
 
 _THRESHOLDS = 1 - np.geomspace(0.002, 0.7, 80)
-_WITHOUT_LABELS = 0.95
+_DEFAULT_THRESHOLD = 0.95
 
 
 class Agreement(NamedTuple):
-    """Pairs of a judged item and another whose product is known."""
+    """Counts of pairs (an evaluated item, another item of known product): same group, both, same product."""
 
     grouped: int
     right: int
@@ -24,14 +24,15 @@ class Agreement(NamedTuple):
 
 class Grouping(Settings):
     threshold: float | None = Field(None, ge=-1, le=1)
-    """The least cosine of a link. Defaults to the lowest that reaches `precision`, or without a `product` to 0.95."""
+    """The minimum cosine for two items to be linked. Defaults to the lowest that reaches `precision`, or to 0.95 if
+    `product` is not set."""
     precision: float = Field(0.9, gt=0, le=1)
-    """The share of pairs in a group that should be of one product."""
+    """The target precision: the share of the pairs within a group that should be the same product."""
     neighbours: int = Field(10, ge=1, le=1000)
-    """Two items are linked only if each is among this many nearest of the other."""
+    """Two items are linked only if each is among this many nearest neighbours of the other."""
 
     def groups(self, nearest: CsrMatrix, products: Array | None, tuning: Array) -> tuple[Array, float]:
-        """Each item's group, named by its first item, and the threshold. bool[items] marks those that choose it."""
+        """Each item's group, named by its first item, and the threshold, which is tuned on bool[items] `tuning`."""
         cosines = scipy.sparse.csr_array(
             (nearest.values + 2, nearest.columns, nearest.offsets), (nearest.height, nearest.height)
         )
@@ -46,16 +47,16 @@ class Grouping(Settings):
             found = [agreement(at(each), products, tuning) for each in _THRESHOLDS]
             good = [each.right if each.right >= self.precision * each.grouped else 0 for each in found]
             threshold = float(_THRESHOLDS[np.argmax(good)])
-        threshold = _WITHOUT_LABELS if threshold is None else threshold
+        threshold = _DEFAULT_THRESHOLD if threshold is None else threshold
         return at(threshold), threshold
 
 
 def agreement(groups: Array, products: Array, evaluated: Array) -> Agreement:
-    """From groups[items], products[items] with -1 for none, and bool[items]."""
+    """Takes groups[items], products[items] with -1 for unknown, and bool[items] `evaluated`."""
     known = products >= 0
 
-    def partners(keys: Array) -> int:
+    def count_pairs(keys: Array) -> int:
         _, key, sizes = np.unique(keys[known], return_inverse=True, return_counts=True)
         return int((sizes[key] - 1)[evaluated[known]].sum())
 
-    return Agreement(partners(groups), partners(groups.astype(np.int64) << 32 | products), partners(products))
+    return Agreement(count_pairs(groups), count_pairs(groups.astype(np.int64) << 32 | products), count_pairs(products))

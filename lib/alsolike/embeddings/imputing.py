@@ -1,4 +1,4 @@
-"""An attribute that an item lacks, from its nearest items that have it."""
+"""Imputes an item's missing attribute from its nearest neighbours that have a value (the donors)."""
 
 from dataclasses import dataclass
 
@@ -29,19 +29,22 @@ class Attribute:
         return np.isfinite(self.values)
 
     def guesses(self, nearest: Ranked) -> Array:
-        """The neighbours' median, or their commonest class, where a tie goes to the nearer. Each must have one."""
-        theirs = np.where(nearest.items == NO_ITEM, np.nan, self.values[nearest.items])
+        """The neighbours' median or most common class, with ties to the nearer. Every row needs a neighbour."""
+        values = np.where(nearest.items == NO_ITEM, np.nan, self.values[nearest.items])
         if self.classes is None:
-            return np.nanmedian(theirs, axis=1)
-        votes = np.stack([(theirs == place[:, None]).sum(axis=1) for place in theirs.T], axis=1)
-        return theirs[np.arange(len(theirs)), votes.argmax(axis=1)]
+            return np.nanmedian(values, axis=1)
+        votes = np.stack([(values == place[:, None]).sum(axis=1) for place in values.T], axis=1)
+        return values[np.arange(len(values)), votes.argmax(axis=1)]
 
     def errors(self, items: Array, guesses: Array, donors: Array) -> dict[str, float]:
-        """On items whose value is known, beside those of the one guess that is best for the donors."""
-        truth, theirs = self.values[items], self.values[donors]
+        """MAE or precision on items with a known value, and the same for the donors' median or most common class."""
+        truth, donated = self.values[items], self.values[donors]
         if self.classes is None:
-            return {"mae": np.abs(guesses - truth).mean(), "mae_of_median": np.abs(np.median(theirs) - truth).mean()}
-        commonest = np.bincount(theirs.astype(np.int64)).argmax()
+            return {
+                "mae": np.abs(guesses - truth).mean(),
+                "mae_of_median": np.abs(np.median(donated) - truth).mean(),
+            }
+        commonest = np.bincount(donated.astype(np.int64)).argmax()
         return {"precision": np.mean(guesses == truth), "precision_of_commonest": np.mean(truth == commonest)}
 
     def text(self, guesses: Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""How well vectors agree with what is known about items, as mean cosines. Each comes with the number of items."""
+"""Intrinsic evaluation of item vectors. Each metric is a mean cosine, returned with its number of items."""
 
 import numpy as np
 
@@ -11,13 +11,13 @@ Figures = dict[str, tuple[float, int]]
 
 
 def between_any(vectors: Array) -> Figures:
-    """Two items at random: what the other figures must exceed."""
+    """The mean cosine of two random items, which the other metrics should exceed."""
     count, total = int(vectors.any(axis=1).sum()), vectors.sum(axis=0, dtype=np.float64)
     return {"cosine_at_random": (float(total @ total - count) / (count * (count - 1)), count)} if count > 1 else {}
 
 
 def within_products(vectors: Array, products: Array) -> Figures:
-    """An item and the centre of its product's other items; and an item and each of those. -1 is no product."""
+    """An item's cosine to the centroid of its product's other items, and to each of them. -1 is no product."""
     products = np.where(vectors.any(axis=1), products, -1)
     members = members_of(products)
     others = np.where(products >= 0, np.diff(members.offsets)[products] - 1, 0)
@@ -27,7 +27,7 @@ def within_products(vectors: Array, products: Array) -> Figures:
 
 
 def to_metadata(vectors: Array, bags: CsrMatrix, tokens: Array, evaluated: Array) -> Figures:
-    """An item of bool[items] and the mean of its tokens."""
+    """The cosine of an item to the mean of its tokens' vectors, over the items in bool[items] `evaluated`."""
     items = np.flatnonzero(evaluated & vectors.any(axis=1) & (np.diff(bags.offsets) > 0))
     return _mean("cosine_to_metadata", vectors[items], unit(weighted_means(bags.take(items), tokens)))
 

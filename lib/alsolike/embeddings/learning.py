@@ -1,4 +1,4 @@
-"""Item vectors from any model that has some."""
+"""Fits a model and extracts its item vectors."""
 
 from typing import Annotated
 
@@ -43,7 +43,7 @@ class Learner(Settings):
                 return model.embed(log, goal)
             assert isinstance(model, Als | Mf)
             factors = model.fit(log, goal)
-            tastes = np.ascontiguousarray(factors.vectors[:, OFFSETS * isinstance(model, Mf) :])
-            return Embedding(moved(tastes, factors.items, log.item_count))
+            vectors = np.ascontiguousarray(factors.vectors[:, OFFSETS * isinstance(model, Mf) :])
+            return Embedding(moved(vectors, factors.items, log.item_count))
 
         return learn(log) if model.needs_spark else log.apply(learn)

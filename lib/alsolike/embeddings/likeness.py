@@ -16,15 +16,15 @@ from alsolike.kernels.sparse import CsrMatrix, moved, row_numbers
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.scorer import ItemFilter, Scorer
 
-_DEEPEST = 1000  # or a trigger that nothing is like would have the whole catalogue ranked
+_MAX_DEPTH = 1000  # otherwise a trigger with no similar items would rank the whole catalogue
 _TRIGGERS_AT_ONCE = 1000
 
 
 class Likeness(Learner):
     at_least: float | None = Field(None, ge=-1, le=1)
-    """The least cosine with the trigger: drops unrelated alternatives."""
+    """The minimum cosine to the trigger. Use it to drop unrelated items from a list of alternatives."""
     at_most: float | None = Field(None, ge=-1, le=1)
-    """The highest: drops near duplicates among complements."""
+    """The maximum cosine to the trigger. Use it to drop near duplicates from a list of complements."""
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -42,7 +42,7 @@ class Likeness(Learner):
 
 @dataclass(frozen=True)
 class Filtered:
-    """A step of a carousel, less the items that fail. A pair passes if either item has no vector."""
+    """A carousel's scorer without the items outside the cosine bounds. A pair passes if either has no vector."""
 
     scorer: Scorer
     vectors: Array
@@ -51,11 +51,11 @@ class Filtered:
     def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         found, short = drain(empty_heaps(len(block), depth)), np.arange(len(block))
         has_vector = np.asarray(self.vectors.any(axis=1))
-        for looked_at in sorted({min(4 * depth, _DEEPEST), _DEEPEST}):
+        for search_depth in sorted({min(4 * depth, _MAX_DEPTH), _MAX_DEPTH}):
             has_more = np.zeros(len(block), bool)
             for first in range(0, len(short), _TRIGGERS_AT_ONCE):
                 rows = short[first : first + _TRIGGERS_AT_ONCE]
-                best = self.scorer.top(block.take(rows), looked_at, allowed.take(rows))
+                best = self.scorer.top(block.take(rows), search_depth, allowed.take(rows))
                 kept = self._passing(block.item[rows], best.rows(), has_vector).first(depth)
                 row = row_numbers(kept.offsets)
                 places = rows[row], np.arange(len(row)) - kept.offsets[row]

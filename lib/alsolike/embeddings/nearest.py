@@ -1,4 +1,4 @@
-"""Each item's nearest items by cosine: exact while that is cheap, then through Faiss's inverted lists."""
+"""Nearest items by cosine: exact search on small catalogues, a Faiss IVF index on large ones."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,8 +21,8 @@ RECALL_AT = 20
 SAMPLE = 1000
 
 _QUERIES_PER_TASK = 25_000
-_MOST_PROBED = 0.15  # scanning a list costs several times a matrix product, so past this share exact is as quick
-_MARGIN = 0.3  # of the misses allowed, as the sample has its own error
+_MOST_PROBED = 0.15  # probing costs several times a matrix product, so above this share exact search is as fast
+_MARGIN = 0.3  # the share of the allowed misses that is kept in reserve for sampling error
 
 
 @packable("index")
@@ -31,15 +31,15 @@ class Index:
     vectors: Array
     """Unit vectors of all items."""
     among: Array
-    """int32: the rising items that may be found."""
+    """int32: the sorted numbers of the items that a search can return."""
     lists: Array | None = None
-    """Faiss's bytes, unless the search is exact."""
+    """The serialised Faiss index, or None for exact search."""
     probes: int = 0
     recall: float = 1.0
-    """Against exact search, on items that did not decide `probes`."""
+    """Recall against exact search, on items that were not used to tune `probes`."""
 
     def top(self, queries: Array, k: int) -> Ranked:
-        """For these items, never themselves."""
+        """The k nearest neighbours of each item in `queries`, excluding the item itself."""
         if self.lists is None:
             heaps, ones = empty_heaps(len(queries), k), np.ones(len(self.vectors), np.float32)
             themselves, among = sorted_sets(np.arange(len(queries)), queries, len(queries)), self.among
@@ -49,23 +49,23 @@ class Index:
 
         return self.probed(faiss.deserialize_index(self.lists), queries, k)
 
-    def probed(self, lists: Any, queries: Array, k: int) -> Ranked:
-        lists.nprobe = self.probes
+    def probed(self, ivf: Any, queries: Array, k: int) -> Ranked:
+        ivf.nprobe = self.probes
         with threadpool_limits(1):
-            scores, rows = lists.search(self.vectors[queries], k + 1)
+            scores, rows = ivf.search(self.vectors[queries], k + 1)
         items = np.where((rows < 0) | (self.among[rows] == queries[:, None]), NO_ITEM, self.among[rows])
         order = np.lexsort((items, -scores, items == NO_ITEM), axis=1)[:, :k]
         items = np.take_along_axis(items, order, 1)
         return Ranked(items, np.where(items == NO_ITEM, 0, np.take_along_axis(scores, order, 1)))
 
     def on_executors(self, log: Log, queries: Array, k: int) -> Shards[tuple[Array, Array, Array]]:
-        """Parts of the queries, in order, each with its items and their cosines."""
+        """`top` in parallel. Each shard is (a slice of the queries, their neighbours, the cosines), in order."""
         shared, tasks = log.blocks.share((self, queries)), len(queries) // _QUERIES_PER_TASK + 1
         ranges = Ranges(np.arange(tasks + 1) * len(queries) // tasks)
 
         def part(number: int) -> tuple[Array, Array, Array]:
             index, queries = shared.value
-            return (mine := queries[slice(*ranges.bounds(number))]), *index.top(mine, k)
+            return (part_queries := queries[slice(*ranges.bounds(number))]), *index.top(part_queries, k)
 
         return ranges.each(log).map(part)
 
@@ -76,9 +76,10 @@ class Index:
 
 class IndexSearch(Settings):
     exact_up_to: int = Field(50_000, ge=0)
-    """The most items among which neighbours are found exactly. That cost grows with the square of their number."""
+    """Up to this many items, neighbours are found by exact search, whose cost is quadratic in the number of items."""
     recall: float = Field(0.95, gt=0, le=1)
-    """Past that, the share of the exact top 20 that the index must find. If that is no quicker, search stays exact."""
+    """With more items, the share of the exact top 20 that the approximate index must find. If such an index would be no
+    faster, the search stays exact."""
 
     def index(self, vectors: Array, among: Array) -> Index:
         exact = Index(vectors, among.astype(np.int32))
@@ -86,25 +87,23 @@ class IndexSearch(Settings):
             return exact
         import faiss
 
-        lists: Any = faiss.index_factory(
+        ivf: Any = faiss.index_factory(
             vectors.shape[1], f"IVF{int(np.sqrt(len(among)))},Flat", faiss.METRIC_INNER_PRODUCT
         )
-        lists.cp.max_points_per_centroid = 64
+        ivf.cp.max_points_per_centroid = 64
         with threadpool_limits(1):  # so that the lists do not depend on the host's cores
-            lists.train(vectors[among])
-            lists.add(vectors[among])
-        tuning, judging = among[:SAMPLE], among[SAMPLE : 2 * SAMPLE]  # items are in the order of their hashes
-        truths, index = [exact.top(sample, RECALL_AT) for sample in (tuning, judging)], replace(exact, probes=1)
-        while index.probes <= _MOST_PROBED * lists.nlist:
-            if recall(index.probed(lists, tuning, RECALL_AT), truths[0]) >= 1 - (1 - self.recall) * (1 - _MARGIN):
-                found = recall(index.probed(lists, judging, RECALL_AT), truths[1])
-                return (
-                    replace(index, lists=faiss.serialize_index(lists), recall=found) if found >= self.recall else exact
-                )
+            ivf.train(vectors[among])
+            ivf.add(vectors[among])
+        tuning, validation = among[:SAMPLE], among[SAMPLE : 2 * SAMPLE]  # items are in the order of their hashes
+        truths, index = [exact.top(sample, RECALL_AT) for sample in (tuning, validation)], replace(exact, probes=1)
+        while index.probes <= _MOST_PROBED * ivf.nlist:
+            if recall(index.probed(ivf, tuning, RECALL_AT), truths[0]) >= 1 - (1 - self.recall) * (1 - _MARGIN):
+                found = recall(index.probed(ivf, validation, RECALL_AT), truths[1])
+                return replace(index, lists=faiss.serialize_index(ivf), recall=found) if found >= self.recall else exact
             index = replace(index, probes=index.probes * 4 // 3 + 1)
         return exact
 
 
 def recall(found: Ranked, exact: Ranked) -> float:
-    """An item that ties with the last of the exact list is as good: listings with one title have one vector."""
+    """A tie with the last exact neighbour counts as a hit, because listings with the same title share a vector."""
     return float(np.mean((found.items != NO_ITEM) & (found.scores >= exact.scores[:, -1:] - 1e-6)))

@@ -25,31 +25,31 @@ _PAIRS_AT_ONCE = 100_000
 class EmbeddingSpace:
     items: Ids
     vectors: Array
-    """float32[items, length]. Zeros mean none."""
+    """float32[items, length]. A row of zeros means that the item has no vector."""
     tokens: Ids
     token_vectors: Array
 
     @staticmethod
     def of(catalogue: Catalogue, vocabulary: Vocabulary, parts: Sequence[tuple[Embedding, float]]) -> "EmbeddingSpace":
-        """Weighted embeddings side by side, so that a cosine is the weighted mean of theirs.
+        """Concatenates weighted embeddings, so that a cosine is the weighted mean of the cosines in each.
 
-        Where one has learnt no vectors for tokens, a token is the mean of the items that have it.
+        If an embedding has no token vectors, a token's vector is the mean of the items that have the token.
         """
         bags, items, tokens = vocabulary.bags(catalogue.attributes, len(catalogue.ids)), [], []
-        holders = sorted_sets(bags.columns, row_numbers(bags.offsets), len(vocabulary.names))
+        items_by_token = sorted_sets(bags.columns, row_numbers(bags.offsets), len(vocabulary.names))
         for part, weight in parts:
             vectors, scale = unit(part.items), np.float32(np.sqrt(weight))
             items.append(vectors * scale)
-            tokens.append(unit(weighted_means(holders, vectors) if part.tokens is None else part.tokens) * scale)
+            tokens.append(unit(weighted_means(items_by_token, vectors) if part.tokens is None else part.tokens) * scale)
         return EmbeddingSpace(catalogue.ids, unit(np.hstack(items)), vocabulary.names, unit(np.hstack(tokens)))
 
     @property
     def present(self) -> Array:
-        """bool[items]: those that have a vector."""
+        """bool[items]: which items have a vector."""
         return np.asarray(self.vectors.any(axis=1))
 
     def numbers(self, ids: pa.Array | pa.ChunkedArray) -> Array:
-        """-1 for an id without a vector."""
+        """Each id's item number, or -1 if it has no vector."""
         distinct, positions = Ids.encode(ids)
         found = self.items.find(distinct)
         return np.append(np.where(self.present[found], found, -1), -1)[positions]
@@ -78,7 +78,7 @@ class EmbeddingSpace:
         return list(zip(self.items.text.take(best).to_pylist(), cosines[best].tolist(), strict=True))
 
     def token(self, term: str) -> Array:
-        """The vector of a word or of `column=value`; else of a value in any column; else of several words."""
+        """Looks `term` up as a word or `column=value`, then as a value of any column, then as several words."""
         term, names = term.strip().lower(), self.tokens.text
         for matches in (pc.equal(names, term), pc.ends_with(names, f"={term}")):
             if len(rows := np.flatnonzero(matches.to_numpy(zero_copy_only=False))):
@@ -90,7 +90,7 @@ class EmbeddingSpace:
 
 
 def vocabulary_of(catalogue: Catalogue, learnt: Embedding | None, known: Array) -> Vocabulary:
-    """The model's tokens, or else those of all columns."""
+    """The model's vocabulary or, if it has none, one built from all columns of `items`."""
     if learnt and learnt.vocabulary:
         return learnt.vocabulary
     return Metadata().vocabulary(catalogue.attributes, catalogue.names, known)

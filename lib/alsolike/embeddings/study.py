@@ -1,4 +1,4 @@
-"""From a log to vectors, groups and imputed values, each measured on known values that the model never saw."""
+"""From a log to item vectors, product groups and imputed values, each evaluated on held-out known values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -50,49 +50,49 @@ class EmbeddingResults:
 
 class Study(IndexSearch, Learner):
     weight: float = Field(1, ge=0, le=1e6)
-    """That of the learnt vectors beside your `own`. With 0, none are learnt."""
+    """The weight of the learnt vectors when they are combined with those in `own`. With 0, none are learnt."""
     product: str | None = None
     """The column of `items` that names each listing's product, where that is known."""
     adjust: Adjusting = Adjusting()
-    """Moves the items of one product, or those bought after one another, together."""
+    """Pulls together the vectors of one product's items, or of items that are bought one after another."""
     groups: Grouping | None = None
-    """With `{}`, listings of the same product are written to `item_groups`."""
+    """Set to `{}` to group the listings of the same product, and write the groups to `item_groups`."""
     impute: Annotated[list[str], OneOrMore] = Field([], max_length=50)
-    """Columns of `items` whose missing values are written to `imputed`."""
+    """Columns of `items` whose missing values are imputed and written to `imputed`."""
     classes: Annotated[list[str], OneOrMore] = []
-    """Those of them whose numbers are codes, not amounts."""
+    """The columns of `impute` whose numbers are category codes, not amounts."""
     donors: int = Field(10, ge=1, le=200)
-    """From how many neighbours a value is imputed."""
+    """The number of nearest neighbours from which a value is imputed."""
     held_out: float = Field(0.1, ge=0, le=0.9)
-    """The share of known products, and of the known values of `impute`, that is hidden to measure on."""
+    """The share of the known products, and of the known values in `impute`, that is held out for evaluation."""
 
     @model_validator(mode="after")
     def _has_products(self) -> Self:
         if self.adjust.products and not self.product:
-            raise ValueError("`adjust.products` needs `product`, the column that names them.")
+            raise ValueError("`adjust.products` needs `product`, the column that names each item's product.")
         return self
 
     def run(self, log: Log, goal: Goal, own: Sequence[tuple[Array, float]] = ()) -> EmbeddingResults:
-        """`own` are vectors[items, any length] with their weights."""
+        """`own` holds the user's own vectors[items, any length], each with its weight."""
         table, names = log.catalogue.attributes, log.catalogue.names
         columns = list(dict.fromkeys(require_name(names, name, "items", "vectors.impute") for name in self.impute))
         hidden = dict.fromkeys(columns, draws(log.catalogue.ids.hashes, _SEED) < self.held_out)
-        products, luck = None, np.ones(log.item_count)
+        products, draw = None, np.ones(log.item_count)
         if self.product:
             name = require_name(names, self.product, "items", "vectors.product")
             distinct, products = Ids.encode(labels(column_of(table, name, "items", "vectors.product")))
-            luck = np.append(draws(distinct.hashes, _SEED), 1)[products]
-            hidden[name] = luck < self.held_out
-        held = luck < self.held_out
-        shown = None if products is None else np.where(held, -1, products)
-        outcome = self._learn(_blanked(goal.for_fitting(log), hidden), goal, own, shown)
+            draw = np.append(draws(distinct.hashes, _SEED), 1)[products]
+            hidden[name] = draw < self.held_out
+        held = draw < self.held_out
+        visible = None if products is None else np.where(held, -1, products)
+        results = self._learn(_without_values(goal.for_fitting(log), hidden), goal, own, visible)
         if products is not None:
-            outcome.note("all", intrinsic.within_products(outcome.space.vectors, np.where(held, products, -1)))
+            results.note("all", intrinsic.within_products(results.space.vectors, np.where(held, products, -1)))
         if self.groups:
-            self._group(outcome, self.groups, log, products, held, luck < self.held_out / 2)
+            self._group(results, self.groups, log, products, held, draw < self.held_out / 2)
         for name in columns:
-            self._impute(outcome, log, name, hidden[name])
-        return outcome
+            self._impute(results, log, name, hidden[name])
+        return results
 
     def _learn(
         self, log: Log, goal: Goal, own: Sequence[tuple[Array, float]], products: Array | None
@@ -102,56 +102,56 @@ class Study(IndexSearch, Learner):
         parts = [(Embedding(vectors * log.known_items[:, None]), weight) for vectors, weight in own]
         parts = [(learnt, self.weight), *parts] if learnt else parts
         if not any(part.items.any() for part, _ in parts):
-            raise InputError("No item has a vector. Lower `vectors.model.min_count`, or bring your `vectors.own`.")
+            raise InputError("No item has a vector. Lower `vectors.model.min_count`, or supply `vectors.own`.")
         vocabulary = vocabulary_of(log.catalogue, learnt, log.known_items)
         space = EmbeddingSpace.of(log.catalogue, vocabulary, parts)
         space = replace(space, vectors=self.adjust.adjusted(space.vectors, products, log, goal))
         index = self.index(space.vectors, np.flatnonzero(space.present))
-        outcome = EmbeddingResults(f"vectors.{self.model_for(log).label if learnt else 'own'}", space, index)
+        results = EmbeddingResults(f"vectors.{self.model_for(log).label if learnt else 'own'}", space, index)
         bags, active = vocabulary.bags(log.catalogue.attributes, log.item_count), log.summary.item_events > 0
-        outcome.note("all", intrinsic.between_any(space.vectors))
-        outcome.note("all", intrinsic.to_metadata(space.vectors, bags, space.token_vectors, active))
+        results.note("all", intrinsic.between_any(space.vectors))
+        results.note("all", intrinsic.to_metadata(space.vectors, bags, space.token_vectors, active))
         if index.lists is not None:
-            outcome.note("index", {f"recall_at_{RECALL_AT}": (index.recall, SAMPLE)})
-        return outcome
+            results.note("index", {f"recall_at_{RECALL_AT}": (index.recall, SAMPLE)})
+        return results
 
     def _group(
         self,
-        outcome: EmbeddingResults,
+        results: EmbeddingResults,
         grouping: Grouping,
         log: Log,
         products: Array | None,
         held: Array,
         tuning: Array,
     ) -> None:
-        items = outcome.index.among
-        nearest = outcome.index.collected(log, items, grouping.neighbours).rows().moved(items, log.item_count)
-        outcome.groups, threshold = grouping.groups(nearest, products, tuning)
-        outcome.note("groups", {"threshold": (threshold, len(items))})
+        items = results.index.among
+        nearest = results.index.collected(log, items, grouping.neighbours).rows().moved(items, log.item_count)
+        results.groups, threshold = grouping.groups(nearest, products, tuning)
+        results.note("groups", {"threshold": (threshold, len(items))})
         if products is not None:
-            found = agreement(outcome.groups, products, held & ~tuning if grouping.threshold is None else held)
+            found = agreement(results.groups, products, held & ~tuning if grouping.threshold is None else held)
             pairs = {"precision": found.grouped, "recall": found.true}
-            outcome.note("groups", {name: (found.right / count, count) for name, count in pairs.items() if count})
+            results.note("groups", {name: (found.right / count, count) for name, count in pairs.items() if count})
 
-    def _impute(self, outcome: EmbeddingResults, log: Log, name: str, hidden: Array) -> None:
+    def _impute(self, results: EmbeddingResults, log: Log, name: str, hidden: Array) -> None:
         column = column_of(log.catalogue.attributes, name, "items", "vectors.impute")
         attribute = Attribute.of(column, is_among(name, self.classes))
-        is_donor, space = attribute.known & ~hidden, outcome.space
-        donors, wanting = np.flatnonzero(space.present & is_donor), np.flatnonzero(space.present & ~is_donor)
+        is_donor, space = attribute.known & ~hidden, results.space
+        donors, queries = np.flatnonzero(space.present & is_donor), np.flatnonzero(space.present & ~is_donor)
         if not len(donors):
-            raise InputError(f"No item that has a vector has a value of {name!r}, so `vectors.impute` finds none.")
-        nearest = self.index(space.vectors, donors).collected(log, wanting, self.donors)
+            raise InputError(f"`vectors.impute` cannot fill {name!r}: no item with a vector has a value there.")
+        nearest = self.index(space.vectors, donors).collected(log, queries, self.donors)
         answered = nearest.items[:, 0] != NO_ITEM
-        items, guesses = wanting[answered], attribute.guesses(Ranked(nearest.items[answered], nearest.scores[answered]))
+        items, guesses = queries[answered], attribute.guesses(Ranked(nearest.items[answered], nearest.scores[answered]))
         evaluated = attribute.known[items]
-        outcome.imputed[name] = items[~evaluated], attribute.text(guesses[~evaluated])
+        results.imputed[name] = items[~evaluated], attribute.text(guesses[~evaluated])
         if count := int(evaluated.sum()):
             errors = attribute.errors(items[evaluated], guesses[evaluated], donors)
-            outcome.note(f"impute={name}", {metric: (value, count) for metric, value in errors.items()})
+            results.note(f"impute={name}", {metric: (value, count) for metric, value in errors.items()})
 
 
-def _blanked(log: Log, hidden: dict[str, Array]) -> Log:
-    """Without the values marked in each column's bool[items]."""
+def _without_values(log: Log, hidden: dict[str, Array]) -> Log:
+    """The log with nulls for the attribute values that each column's bool[items] marks."""
     if (table := log.catalogue.attributes) is None:
         return log
     for name, marked in hidden.items():

@@ -1,1 +1,1 @@
-"""Judging lists by what happened next."""
+"""Offline evaluation: folds, model comparison, tuning and the report."""

@@ -1,4 +1,4 @@
-"""The report's pictures, as SVG data URLs. Inside an <img>, nothing in them can act on the page."""
+"""The report's charts, as SVG data URLs. Inside an <img>, an SVG cannot run scripts or affect the page."""
 
 import base64
 import io

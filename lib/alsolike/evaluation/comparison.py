@@ -1,4 +1,4 @@
-"""Fit several recommenders on one fold's past, and give each case their lists."""
+"""Fits several models on one fold's training data, and makes each model's lists for the test users."""
 
 import logging
 import time
@@ -27,7 +27,7 @@ Fit = Callable[[Log, Goal], ScorerChain]
 class Comparison:
     held_out: Shards[HeldOutUsers]
     seconds: dict[str, float]
-    """For each model that finished: its time to fit and to make the cases' lists."""
+    """For each model that finished: the time to fit it and to make the test users' lists."""
 
 
 def compare_models(
@@ -50,6 +50,6 @@ def compare_models(
 
 class Backtest(Split):
     models: Annotated[list[AnyModel], OneOrMore] = Field([], max_length=50)
-    """Defaults to the top-level `model`. The baselines are always added."""
+    """The models to compare. Defaults to the top-level `model`. The baselines are always added."""
     budget: Duration | None = None
     """A model that takes longer than this over all folds is stopped and left out. The baselines are exempt."""

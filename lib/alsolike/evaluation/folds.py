@@ -1,4 +1,4 @@
-"""Ways to split a log into what models may see and what they should find."""
+"""Ways to split a log into training data and ground truth."""
 
 import logging
 from collections.abc import Iterator
@@ -37,23 +37,25 @@ class Fold:
 
     @staticmethod
     def at(log: Log, as_of: int, goal: Goal) -> "Fold":
-        """What a run at that time would have had. Only the catalogue is today's."""
+        """The data that a run at `as_of` would have had, except that the catalogue is today's."""
         past = log.as_at(as_of)
-        if leaks := leaking_columns(log.history, [as_of], _span(goal), goal.targets):
-            logger.info("The fold does without these columns, which know later events: %s", ", ".join(leaks))
+        if leaks := leaking_columns(log.history, [as_of], _horizon(goal), goal.targets):
+            logger.info("The fold leaves out these columns, which leak later events: %s", ", ".join(leaks))
         goal = replace(goal, signals=with_evidence(goal.signals, past), leaks=leaks)
         return Fold(past, held_out_at(log.history, as_of, goal), goal)
 
 
 class Split(Settings):
     split: Literal["rolling", "last_share", "evalrs"] = "rolling"
-    """`rolling`: the last horizons in turn. `last_share`: one cut. `evalrs`: samples of users, not in time."""
+    """How the log is split. `rolling`: one fold for each of the last horizons. `last_share`: a single cut-off.
+    `evalrs`: samples of users with one random target event each held out, regardless of time."""
     folds: int | None = Field(None, ge=1, le=100)
-    """How many. Defaults to 3 for `rolling` and 4 for `evalrs`."""
+    """The number of folds. Defaults to 3 for `rolling` and 4 for `evalrs`."""
     share: float | None = Field(None, gt=0, le=1)
-    """Of the time span for `last_share` (default a third), or of the users for `evalrs` (default a quarter)."""
+    """For `last_share`, the share of the time span to hold out (default a third). For `evalrs`, the share of the users
+    to sample (default a quarter)."""
     core: int = Field(10, ge=1)
-    """For `evalrs`: users need this many distinct items, and items this many users."""
+    """For `evalrs`, the k of the k-core filter: users need this many distinct items, and items this many users."""
 
     def folds_of(self, log: Log, goal: Goal) -> Iterator[Fold]:
         """Oldest first. The last one ends where the log does."""
@@ -70,32 +72,31 @@ class Split(Settings):
 
 def rolling(log: Log, goal: Goal, folds: int) -> Iterator[Fold]:
     end = _end(log, goal)
-    if end - folds * _span(goal) <= log.history.summary.oldest:
+    if end - folds * _horizon(goal) <= log.history.summary.oldest:
         raise InputError(
             f"The log starts at {clock.show(log.history.summary.oldest)}, too late for {folds} windows of "
             f"{format_duration(goal.horizon)} and something to learn from. Shorten `horizon`, or lower `folds`."
         )
-    return (Fold.at(log, end - back * _span(goal), goal) for back in range(folds, 0, -1))
+    return (Fold.at(log, end - back * _horizon(goal), goal) for back in range(folds, 0, -1))
 
 
 def _end(log: Log, goal: Goal) -> int:
-    """`as_of`, unless the log stops more than a horizon before it, or only stray times lead up to it."""
+    """`as_of`, or the log's end if that is over a horizon earlier or is followed only by outlier timestamps."""
     summary = log.summary
-    stops_early = summary.last > summary.newest or summary.as_of - summary.newest > _span(goal)
+    stops_early = summary.last > summary.newest or summary.as_of - summary.newest > _horizon(goal)
     return summary.newest + 1 if stops_early else summary.as_of
 
 
-def _span(goal: Goal) -> int:
+def _horizon(goal: Goal) -> int:
     return clock.micros(goal.horizon)
 
 
 def _evalrs_fold(log: Log, goal: Goal, share: float, core: int, seed: int) -> Fold:
-    """A sample of users cut to its core, with one random target event of each held out."""
-    blocks = log.blocks.map(
-        lambda block: block.take(np.flatnonzero(draws(block.users.hashes, 2 * seed) < share))
-    ).keep()
+    """A sample of users, filtered to its k-core, with one random target event of each user held out."""
+    sample = log.blocks.map(lambda block: block.take(np.flatnonzero(draws(block.users.hashes, 2 * seed) < share)))
+    blocks = sample.keep()
     for _ in range(_EVALRS_PASSES):
-        users_with = replace(log, blocks=blocks).sum_by_item(lambda block: (_distinct(block)[1], None))
+        users_with = replace(log, blocks=blocks).sum_by_item(lambda block: (block.item_sets().columns, None))
         trimmed = blocks.map(partial(_trimmed, common=blocks.share(users_with >= core), core=core)).keep()
         before, after = (sum(each.map(lambda block: len(block.item)).collect()) for each in (blocks, trimmed))
         blocks = trimmed
@@ -108,12 +109,11 @@ def _evalrs_fold(log: Log, goal: Goal, share: float, core: int, seed: int) -> Fo
         is_target = block.is_kind(goal.targets)
         targets = np.flatnonzero(is_hit := is_target & goal.signals.is_positive(block))
         starts = offsets_of(is_hit)[block.offsets]
-        chosen = (starts[:-1] + (draws(block.users.hashes, 2 * seed + 1) * np.diff(starts)).astype(np.int64))[
-            np.diff(starts) > 0
-        ]
+        counts = np.diff(starts)
+        chosen = (starts[:-1] + (draws(block.users.hashes, 2 * seed + 1) * counts).astype(np.int64))[counts > 0]
         hidden = np.zeros(len(block.item), bool)
         hidden[targets[chosen]] = True
-        if not goal.repeats:  # its other target events would bar the item
+        if not goal.repeats:  # the user's other target events on the item would exclude it from their list
             item_of_user, user = np.full(len(block), -1), row_numbers(block.offsets)
             item_of_user[user[hidden]] = block.item[hidden]
             hidden = is_target & (block.item == item_of_user[user])
@@ -126,10 +126,6 @@ def _evalrs_fold(log: Log, goal: Goal, share: float, core: int, seed: int) -> Fo
     return Fold(log.with_blocks(split.map(lambda pair: pair[0])), split.map(lambda pair: pair[1]), goal)
 
 
-def _distinct(block: Block) -> tuple[Array, Array]:
-    return block.item_sets()[:2]
-
-
 def _trimmed(block: Block, common: Shared[Array], core: int) -> Block:
     block = block.where(common.value[block.item])
-    return block.take(np.flatnonzero(np.diff(_distinct(block)[0]) >= core))
+    return block.take(np.flatnonzero(np.diff(block.item_sets().offsets) >= core))

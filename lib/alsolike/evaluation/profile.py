@@ -1,4 +1,4 @@
-"""What a log looks like, and a sample of users to look at."""
+"""Summary statistics of a log, and a sample of test users, for the report."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -69,13 +69,13 @@ def examples(held_out: Shards[HeldOutUsers], count: int, k: int) -> list[dict[st
 def _example(held_out: HeldOutUsers, user: int, k: int) -> dict[str, Any]:
     past, truth = held_out.past, held_out.truth
     history = past.item[past.offsets[user] : past.offsets[user + 1]]
-    wanted = truth.columns[truth.offsets[user] : truth.offsets[user + 1]]
+    relevant = truth.columns[truth.offsets[user] : truth.offsets[user + 1]]
     lists = {model: lists[user, :k][lists[user, :k] != NO_ITEM] for model, lists in held_out.lists.items()}
     return {
         "user": past.users.text[user].as_py(),
         "events": len(history),
         "history": list(dict.fromkeys(history[::-1].tolist()))[:SHOWN_ITEMS],
-        "truth": wanted.tolist(),
+        "truth": relevant.tolist(),
         "lists": {model: items[:SHOWN_ITEMS].tolist() for model, items in lists.items()},
-        "hits": {model: np.isin(items, wanted).sum() for model, items in lists.items()},
+        "hits": {model: np.isin(items, relevant).sum() for model, items in lists.items()},
     }

@@ -24,7 +24,7 @@ from alsolike.metrics.verdicts import by_model, contenders, ranked, verdict
 from alsolike.settings import Settings
 
 REPORT_MARK = b"<title>alsolike report"
-"""Near the start of every report, by which one is known to be ours."""
+"""Appears near the start of every report, and identifies a file as one of ours."""
 _TITLE_COLUMNS = ("title", "name", "description")
 _FEWEST_USERS = 20
 _WORST_SLICES = 12
@@ -102,22 +102,18 @@ class Report:
     def _example(self, example: dict[str, Any]) -> dict[str, Any]:
         shown = partial(self._shown, wanted=(wanted := set(example["truth"])))
         lists = {model: shown(items) for model, items in example["lists"].items()}
-        columns = {
-            "history": shown(example["history"]),
-            "truth": shown(example["truth"][:SHOWN_ITEMS]),
-            "lists": lists,
-        }
+        columns = {"history": shown(example["history"]), "truth": shown(example["truth"][:SHOWN_ITEMS]), "lists": lists}
         return example | columns | {"wanted": len(wanted)}
 
 
 def _worst_slices(metrics: list[Metric], model: str) -> dict[str, dict[str, Metric]]:
-    """Every model's row in the slices where this one does worst."""
+    """Every model's metric in the slices where `model` does worst."""
     slices = by_model((row for row in metrics if row.slice != "all" and row.users >= _FEWEST_USERS), "slice")
     return dict(sorted(slices.items(), key=lambda named: named[1][model].value)[:_WORST_SLICES])
 
 
 def titles_of(catalogue: Catalogue, column: str | None) -> pa.ChunkedArray | None:
-    """From this column of `items`, or else from the first with a usual name."""
+    """Item titles, from this column of `items` or else from the first of `_TITLE_COLUMNS` that exists."""
     column = column or next((usual for usual in _TITLE_COLUMNS if find_name(catalogue.names, usual)), None)
     name = column and require_name(catalogue.names, column, "items", "report.title")
     return catalogue.attributes[name] if name and catalogue.attributes is not None else None
@@ -125,8 +121,8 @@ def titles_of(catalogue: Catalogue, column: str | None) -> pa.ChunkedArray | Non
 
 class Reporting(Settings):
     examples: int = Field(300, ge=0, le=5000)
-    """How many users can be browsed."""
+    """The number of example users whose histories and lists the report shows."""
     title: str | None = None
-    """The column of `items` to show. Defaults to one named title, name or description."""
+    """The column of `items` to show as an item's title. Defaults to one named title, name or description."""
     histories_in_mlflow: bool = False
-    """Whether MLflow's copy has the examples too."""
+    """Whether the copy of the report in MLflow includes the example users and their histories."""

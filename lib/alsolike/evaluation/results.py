@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-import numpy as np
-
 from alsolike import clock
 from alsolike.carousels.evaluation import CarouselResult
 from alsolike.dataset.confidence import Confidence
@@ -14,6 +12,7 @@ from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
 from alsolike.evaluation.comparison import Fit
 from alsolike.kernels.jit import Array
+from alsolike.kernels.sparse import moved
 from alsolike.metrics.ground_truth import HeldOutUsers
 from alsolike.metrics.measures import Measurements, Metric
 from alsolike.metrics.verdicts import BASELINE
@@ -42,7 +41,7 @@ class FoldResult:
 
 
 def baseline_fits(past: Log, goal: Goal, taken: Mapping[str, Model | None]) -> dict[str, Fit]:
-    """By label, those that the lists in `taken` are not already. None stands for a model that is not known."""
+    """The baselines by label, except any that `taken` already holds. None in `taken` is an unknown model."""
     return {
         model.label + BASELINE * (model.label in taken): partial(fit_baseline, model)
         for model in baselines(past, goal)
@@ -62,6 +61,4 @@ def reference_vectors(past: Log, goal: Goal) -> Array:
     size = 4 * _REFERENCE.rank * max(past.item_count, past.summary.users)
     goal.limits.check_model_size("The reference embedding", size, "Set `evaluation.fit_vectors: false`")
     factors = past.apply(lambda log: _REFERENCE.fit(log, goal))
-    vectors = np.zeros((past.item_count, _REFERENCE.rank), np.float32)
-    vectors[factors.items] = factors.vectors
-    return vectors
+    return moved(factors.vectors, factors.items, past.item_count)

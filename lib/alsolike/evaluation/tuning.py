@@ -1,4 +1,4 @@
-"""The search of `tune`, in which Optuna proposes each trial's settings."""
+"""The hyperparameter search of `tune`. Optuna proposes each trial's settings."""
 
 import logging
 import time
@@ -26,20 +26,20 @@ class Tuning(Settings):
     time: Duration | None = None
     """No trial starts once the trials together have taken this long."""
     folds: int = Field(2, ge=1, le=100)
-    """How many horizons the search sees. One more, the last, is kept for the report."""
+    """The number of horizons on which each trial is scored. One more, the last, is held out for the report."""
     space: dict[str, Range | Annotated[list[object], Field(min_length=1)]] = {}
-    """Config keys, each with a list of choices or `{low, high, log}`. Defaults to the model's own space."""
+    """The config keys to tune, each with a list of choices or `{low, high, log}`. Defaults to the model's own."""
     seed: int = Field(0, ge=0, lt=2**31)
-    """Decides the order of the search."""
+    """The random seed of the search."""
     write_to: str = "tuned.yaml"
-    """The local file for the best config."""
+    """The local file to which the best config is written."""
 
 
 def search(
     settings: Tuning, space: SearchSpace, earlier: Sequence[Trial], score: Callable[[dict[str, Any]], float]
 ) -> Iterator[Trial]:
-    """The trials after the earlier ones. The very first is the config as it is."""
-    distributions = {name: _distribution(tried) for name, tried in space.items()}
+    """Yields the trials that follow `earlier`. The very first trial is the unchanged config."""
+    distributions = {name: _distribution(choices) for name, choices in space.items()}
     if trials := list(earlier):
         logger.info("Resuming after %d trials", len(trials))
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -59,7 +59,7 @@ def search(
 
 
 def _propose(trials: list[Trial], distributions: dict[str, Any], seed: int) -> dict[str, Any]:
-    """A function of the trials so far alone, so a resumed search goes on as an unbroken one would."""
+    """Depends only on the trials so far, so a resumed search continues as an uninterrupted one would."""
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed + len(trials)))
     for trial in trials:
         value = trial["value"] or 0.0  # steers the search away from settings that were refused
@@ -67,20 +67,20 @@ def _propose(trials: list[Trial], distributions: dict[str, Any], seed: int) -> d
     return dict(study.ask(distributions).params)
 
 
-def _distribution(tried: Range | list[object]) -> Any:
-    if not isinstance(tried, Range):
-        return optuna.distributions.CategoricalDistribution(range(len(tried)))
-    low, high = tried.numbers
+def _distribution(choices: Range | list[object]) -> Any:
+    if not isinstance(choices, Range):
+        return optuna.distributions.CategoricalDistribution(range(len(choices)))
+    low, high = choices.numbers
     if isinstance(low, int) and isinstance(high, int):
-        return optuna.distributions.IntDistribution(low, high, log=tried.log)
-    return optuna.distributions.FloatDistribution(low, high, log=tried.log)
+        return optuna.distributions.IntDistribution(low, high, log=choices.log)
+    return optuna.distributions.FloatDistribution(low, high, log=choices.log)
 
 
-def value_of(tried: Range | list[object], draw: Any) -> Any:
-    """Rounded to three digits, for a config that people read."""
-    if not isinstance(tried, Range):
-        return tried[draw]
-    if not isinstance(tried.low, timedelta):
+def value_of(choices: Range | list[object], draw: Any) -> Any:
+    """The config value for Optuna's draw, rounded to about three digits so that the config is readable."""
+    if not isinstance(choices, Range):
+        return choices[draw]
+    if not isinstance(choices.low, timedelta):
         return draw if isinstance(draw, int) else float(f"{draw:.3g}")
     unit = next(unit for unit in (86_400, 3_600, 60, 1) if draw >= 10 * unit or unit == 1)
     return format_duration(timedelta(seconds=round(draw / unit) * unit))

@@ -1,4 +1,4 @@
-"""Users with something to find, and the lists that they were given."""
+"""Test users, their ground truth, and the lists that each model gave them."""
 
 from dataclasses import dataclass, replace
 
@@ -22,20 +22,20 @@ PARTS = ("repeat", "new")
 @packable("held_out_users")
 @dataclass(frozen=True)
 class HeldOutUsers:
-    """One block's users who have something to find."""
+    """One block's test users: the users whose ground truth is not empty."""
 
     past: Block
-    """Their earlier events, as `Signals.positives` leaves them. A cold user had none of any signal."""
+    """Their earlier events, filtered by `Signals.positives`. A cold user had no earlier event of any signal."""
     truth: CsrMatrix
     lists: dict[str, Array]
     """By model: int32[users, depth], without duplicates and padded with NO_ITEM. Numbers past the log's index stand
     for items that it lacks."""
     new: CsrMatrix | None = None
-    """With `repeats`, the part of the truth that each user had not had."""
+    """With `repeats`, the ground-truth items that are new to each user."""
 
     @staticmethod
     def of(past: Block, truth: CsrMatrix, new: CsrMatrix | None = None) -> "HeldOutUsers":
-        """From all of a block's users."""
+        """Takes all of a block's users, and keeps those with ground truth."""
         users = np.flatnonzero(np.diff(truth.offsets))
         return HeldOutUsers(
             past.take(users), truth._replace(offsets=np.unique(truth.offsets)), {}, new and new.take(users)
@@ -47,7 +47,7 @@ class HeldOutUsers:
 
     @property
     def parts(self) -> dict[str, CsrMatrix]:
-        """Of the truth. Lists that find repeats and lists that find new items are good at different things."""
+        """The ground truth split into repeats and new items, because a model can be good at only one of them."""
         return {} if self.new is None else dict(zip(PARTS, [difference(self.truth, self.new), self.new], strict=True))
 
     def with_lists(self, model: str, lists: Array) -> "HeldOutUsers":
@@ -62,13 +62,13 @@ def in_horizon(block: Block, goal: Goal, as_of: int) -> Block:
 
 
 def held_out_at(log: Log, as_of: int, goal: Goal) -> Shards[HeldOutUsers]:
-    """A user's truth is their target items `in_horizon`, less those that they had unless `repeats`."""
+    """The ground truth is a user's target items `in_horizon`. Without `repeats`, only those new to the user."""
 
     def held_out(block: Block) -> HeldOutUsers:
         ahead, past = in_horizon(block, goal, as_of), goal.signals.positives(block.before(as_of))
         truth = ahead.item_sets(ahead.is_kind(goal.targets))
         new = difference(truth, past.seen(goal.targets))
-        if (earlier := past.earlier) is not None:  # a cold user gets the `popular` table, which bars nothing
+        if (earlier := past.earlier) is not None:  # a cold user gets the `popular` table, which excludes nothing
             is_warm = np.diff(past.all_events.offsets) > 0
             past = replace(past, earlier=earlier.where(is_warm[row_numbers(earlier.offsets)]))
         return HeldOutUsers.of(past, truth, new) if goal.repeats else HeldOutUsers.of(past, new)
@@ -79,7 +79,7 @@ def held_out_at(log: Log, as_of: int, goal: Goal) -> Shards[HeldOutUsers]:
 def with_recommender(
     held_out: Shards[HeldOutUsers], past: Log, model: str, recommender: ScorerChain, rules: Rules, depth: int
 ) -> Shards[HeldOutUsers]:
-    """Adds the lists that the recommender makes from each user's past. Only users with a case are scored."""
+    """Adds the recommender's lists, made from each user's past. Only test users are scored."""
     shared, newest = held_out.share((recommender.on(past.catalogue.ids), rules)), past.summary.newest
 
     def add(part: HeldOutUsers) -> HeldOutUsers:

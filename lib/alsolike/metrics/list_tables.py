@@ -1,4 +1,4 @@
-"""Lists that come as a table, joined to the cases of their users."""
+"""Joins a table of ready-made lists to the test users."""
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +22,8 @@ def with_table(
     def with_lists(part: HeldOutUsers, listed: list[UserRows]) -> HeldOutUsers:
         if not listed:
             return part.with_lists(model, np.full((len(part.past), depth), NO_ITEM, np.int32))
-        theirs = UserRows.of(part.past.users, listed, part.past.item_count)
-        (offsets, item, rank), width = theirs.rows, part.past.item_count + len(theirs.unknown)
+        user_rows = UserRows.of(part.past.users, listed, part.past.item_count)
+        (offsets, item, rank), width = user_rows.rows, part.past.item_count + len(user_rows.unknown)
         in_order = order_in_time(offsets, rank, item)  # items are numbered by hash, which breaks ties in rank
         return part.with_lists(model, first_distinct(offsets, item.take(in_order), width, depth))
 
@@ -40,7 +40,7 @@ def _check_ids_match(held_out: Shards[HeldOutUsers], log: Log, model: str) -> No
     warm_users, places, known = np.sum(held_out.map(counts).collect(), axis=0)
     remedy = "Check the table's id columns and their types: a number loses the zeros of 007."
     if warm_users and not places:
-        raise InputError(f"None of the users who have something to find has a list in {model!r}. {remedy}")
+        raise InputError(f"No test user has a list in {model!r}. {remedy}")
     if places and not known:
         example = log.catalogue.ids.text[0].as_py()
         raise InputError(f"No item in the lists of {model!r} is in the log, whose ids look like {example!r}. {remedy}")

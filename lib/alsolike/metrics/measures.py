@@ -1,4 +1,4 @@
-"""From the blocks' tallies to metrics with intervals."""
+"""Turns per-block sums into metrics with confidence intervals."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ _EVALRS_MEANS = ("hit_rate", "mrr", "less_wrong", "latent_diversity")
 
 @dataclass(frozen=True)
 class Metric:
-    """A row of the `metrics` table or, with `versus`, of `comparisons`: the model's value less that one's."""
+    """A row of the `metrics` table. With `versus`, a row of `comparisons`: `model`'s value minus `versus`'s."""
 
     model: str
     metric: str
@@ -38,7 +38,7 @@ class Metric:
 
     @property
     def winner(self) -> str | None:
-        """Of a comparison: the model with the higher value, if the interval leaves no doubt."""
+        """For a comparison: the model with the higher value, or None if the interval includes 0."""
         if self.low is None or self.high is None or self.low <= 0 <= self.high:
             return None
         return self.model if self.value > 0 else self.versus
@@ -77,9 +77,9 @@ def slicers_of(past: Log, slicings: Sequence[AnySlicing]) -> list[Slicer]:
     return slicers
 
 
-def measure(held_out: Shards[HeldOutUsers], metric_settings: MetricSettings, known_items: Array) -> Measurements:
+def measure(held_out: Shards[HeldOutUsers], settings: MetricSettings, known_items: Array) -> Measurements:
     """A slice without users has no rows. Coverage and Gini are over the bool[items] `known_items`."""
-    shared = held_out.share(metric_settings)
+    shared = held_out.share(settings)
     moments: dict[Key, Any] = defaultdict(int)
     clusters: dict[tuple[str, int], Any] = defaultdict(int)
     exposure: dict[Key, list[tuple[Array, Array]]] = defaultdict(list)
@@ -91,20 +91,18 @@ def measure(held_out: Shards[HeldOutUsers], metric_settings: MetricSettings, kno
         for key, items, counts in part.exposure:
             for name in ("all", key[1]):
                 exposure[MAIN, name, *key[2:]].append((items, counts))
-    rows = [row for key, sums in moments.items() for row in _means(key, [sums], metric_settings.metrics)]
+    rows = [row for key, sums in moments.items() for row in _means(key, [sums], settings.metrics)]
     for key, parts in exposure.items():
         if key in moments:
-            rows += _spread_over_items(key, int(moments[key][0, 0]), parts, known_items)
+            rows += _coverage_and_gini(key, int(moments[key][0, 0]), parts, known_items)
     metrics = [row for row in rows if not row.versus]
     metrics += _miss_rate_differences(moments)
     metrics += _evalrs_scores(metrics)
-    return Measurements(
-        metrics, [row for row in rows if row.versus], metric_settings.metrics, dict(clusters), dict(moments)
-    )
+    return Measurements(metrics, [row for row in rows if row.versus], settings.metrics, dict(clusters), dict(moments))
 
 
 def pooled(folds: Sequence[Measurements]) -> Measurements:
-    """Means over all folds' cases, for the models that ran in all. Other rows are the mean of the folds' values."""
+    """Pools the folds, for the models that ran in all. Metrics that are not per user are averaged over folds."""
     if len(folds) == 1:
         return folds[0]
     names, shared = folds[0].names, [key for key in folds[0].clusters if all(key in fold.clusters for fold in folds)]
@@ -127,7 +125,7 @@ def pooled(folds: Sequence[Measurements]) -> Measurements:
 
 
 def _clustered(row: Metric, clusters: dict[tuple[str, int], Array], names: list[str]) -> Metric:
-    """Narrows the interval of an accuracy metric over all users to what their presence in several folds allows."""
+    """Narrows the interval of an accuracy metric over all users, by clustering the users who recur in folds."""
     ran_in_all = all((model, row.k) in clusters for model in (row.model, row.versus or row.model))
     if row.slice != "all" or row.metric not in ACCURACY_METRICS or not ran_in_all:
         return row
@@ -139,7 +137,7 @@ def _clustered(row: Metric, clusters: dict[tuple[str, int], Array], names: list[
 
 
 def _means(key: Key, folds: list[Array], names: list[str]) -> Iterator[Metric]:
-    """From each fold's moments. The folds' errors add up, as they would at worst if they had the same users."""
+    """Means from each fold's moments. Standard errors are added: the worst case, of the same users in each fold."""
     slicing, group, model, versus, k = key
     label = group if slicing == MAIN else f"{slicing}={group}"
     for name, moments in zip(names, np.transpose(folds, (2, 0, 1)).tolist(), strict=False):
@@ -150,7 +148,7 @@ def _means(key: Key, folds: list[Array], names: list[str]) -> Iterator[Metric]:
             yield Metric(model, name, k, label, mean, *bounds, int(count), versus)
 
 
-def _spread_over_items(key: Key, users: int, parts: list[tuple[Array, Array]], known: Array) -> Iterator[Metric]:
+def _coverage_and_gini(key: Key, users: int, parts: list[tuple[Array, Array]], known: Array) -> Iterator[Metric]:
     """coverage = the share of items in some list; gini = how unevenly lists are spread over items, from 0 to 1."""
     _, group, model, _, k = key
     items, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -179,7 +177,7 @@ def _miss_rate_differences(moments: dict[Key, Array]) -> list[Metric]:
 
 
 def _evalrs_scores(metrics: list[Metric]) -> list[Metric]:
-    """The mean of hit rate, MRR, being less wrong, latent diversity and every slicing's MRED."""
+    """The mean of hit_rate, mrr, less_wrong, latent_diversity and every slicing's mred."""
     parts: dict[tuple[str, int], list[Metric]] = defaultdict(list)
     for row in metrics:
         if row.metric == "mred" or (row.slice == "all" and row.metric in _EVALRS_MEANS):

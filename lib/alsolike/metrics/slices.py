@@ -1,4 +1,4 @@
-"""Groups of users, or of the items to find, for which metrics are given apart."""
+"""Slices: groups of users, or of ground-truth items, for which metrics are reported separately."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -63,7 +63,7 @@ class Groups:
 
 @dataclass(frozen=True)
 class Sliced:
-    """Row r is user[r] as a member of group[r], with the part of their truth that belongs there."""
+    """Row r is user[r] as a member of group[r], with the part of their ground truth that is in that group."""
 
     names: list[str]
     user: Array
@@ -100,15 +100,16 @@ class Slicer:
 
 class Slicing(Settings):
     user: str | None = None
-    """A column of `users`, or `activity`: the user's number of earlier events."""
+    """Slices users by a column of `users`, or by `activity`: the user's number of earlier events."""
     item: str | None = None
-    """A column of `items`, or `popularity`: the item's number of earlier events."""
+    """Slices the ground truth by a column of `items`, or by `popularity`: the item's number of earlier events."""
     popularity_of: str | None = None
-    """A column of `items`, such as the artist: the number of earlier events on all items with the same value."""
+    """A column of `items`, such as the artist. Slices the ground truth by the number of earlier events on all items
+    that have the same value."""
     bins: list[float] | None = Field(None, min_length=1, max_length=100)
-    """For numbers: where each group starts."""
+    """For numeric values: the lower edge of each bin."""
     only: list[str] | None = Field(None, min_length=1)
-    """The groups to keep. `(none)` is that of missing values."""
+    """The groups to report. Missing values are in the group `(none)`."""
 
     @model_validator(mode="after")
     def _has_one_subject(self) -> Self:
@@ -141,7 +142,7 @@ def _shorthand(given: Any) -> Any:
         return given
     subject, _, column = {"activity": "user.activity", "popularity": "item.popularity"}.get(given, given).partition(".")
     if not column:
-        raise ValueError(f"{given!r} is no slicing. Write activity, popularity, user.COLUMN or item.COLUMN.")
+        raise ValueError(f"{given!r} is not a slicing. Write activity, popularity, user.COLUMN or item.COLUMN.")
     return {subject: column}
 
 
@@ -164,9 +165,6 @@ def _binned(column: pa.Array, bins: list[float], slicing: str) -> pa.Array:
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"The slicing {slicing} has `bins`, but its values are not all numbers: {error}") from None
     edges = sorted(set(bins))
-    names = [
-        f"under {edges[0]:.15g}",
-        *(f"{low:.15g} to under {high:.15g}" for low, high in pairwise(edges)),
-    ]
+    names = [f"under {edges[0]:.15g}", *(f"{low:.15g} to under {high:.15g}" for low, high in pairwise(edges))]
     places = pa.array(np.searchsorted(edges, numbers, side="right"), mask=np.isnan(numbers))
     return pa.array([*names, f"{edges[-1]:.15g} and over"]).take(places)

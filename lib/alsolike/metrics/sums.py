@@ -14,7 +14,7 @@ from alsolike.metrics.ground_truth import HeldOutUsers
 from alsolike.metrics.slices import Slicer
 
 MAIN = ""
-"""The slicing into all, warm and cold, and into the parts of the truth."""
+"""The built-in slicing: all, warm and cold users, and the repeat and new parts of the ground truth."""
 CLUSTERS = 256
 
 Key = tuple[str, str, str, str, int]
@@ -24,7 +24,7 @@ Key = tuple[str, str, str, str, int]
 @packable("metric_settings")
 @dataclass(frozen=True)
 class MetricSettings:
-    """All that is needed to judge a block's lists."""
+    """All that is needed to evaluate a block's lists."""
 
     ks: list[int]
     slicers: list[Slicer] = field(default_factory=list)
@@ -43,18 +43,18 @@ class MetricSettings:
 @dataclass(frozen=True)
 class MetricSums:
     moments: list[tuple[Key, Array]]
-    """float64[3, metrics]: the users for whom each is defined, their sum, and their sum of squares."""
+    """float64[3, metrics]: the number of users for whom a metric is defined, its sum, and its sum of squares."""
     clusters: list[tuple[tuple[str, int], Array]]
-    """By (model, k): the same for all users, in CLUSTERS groups by hash."""
+    """By (model, k): the same moments for all users, split into CLUSTERS groups by hash."""
     exposure: list[tuple[Key, Array, Array]]
     """Items, and the number of lists that each is in."""
 
 
-def tally(held_out: HeldOutUsers, metric_settings: MetricSettings) -> MetricSums:
+def tally(held_out: HeldOutUsers, settings: MetricSettings) -> MetricSums:
     everyone, warm = np.arange(len(held_out.past)), held_out.warm
     main_user, main_group = np.r_[everyone, everyone], np.r_[np.zeros_like(everyone), np.where(warm, 1, 2)]
     main_names, cluster = ["all", "warm", "cold"], (held_out.past.users.hashes % CLUSTERS).astype(np.int64)
-    sliced = {slicer.name: slicer.slice(held_out) for slicer in metric_settings.slicers}
+    sliced = {slicer.name: slicer.slice(held_out) for slicer in settings.slicers}
     result = MetricSums([], [], [])
 
     def add(slicing: str, names: list[str], group: Array, values: Array, model: str, other: str, k: int) -> None:
@@ -62,15 +62,15 @@ def tally(held_out: HeldOutUsers, metric_settings: MetricSettings) -> MetricSums
         for number in np.flatnonzero(moments[:, 0, 0]):
             result.moments.append(((slicing, names[number], model, other, k), moments[number]))
 
-    for k in metric_settings.ks:
-        values = {model: _per_user(lists, held_out, metric_settings, k) for model, lists in held_out.lists.items()}
+    for k in settings.ks:
+        values = {model: _per_user(lists, held_out, settings, k) for model, lists in held_out.lists.items()}
         for model, lists in held_out.lists.items():
             add(MAIN, main_names, main_group, values[model][main_user], model, "", k)
             result.clusters.append(((model, k), _moments(cluster, CLUSTERS, values[model])))
             for name, part in sliced.items():
                 found = values[model][part.user] if part.truth is None else accuracy(lists, part.user, part.truth, k)
                 add(name, part.names, part.group, found[:, : len(ACCURACY_METRICS)], model, "", k)
-            if metric_settings.exposure:
+            if settings.exposure:
                 result.exposure.extend(_exposure(lists[:, :k], warm, held_out.past.item_count, model, k))
         for model, other in combinations(values, 2):
             add(MAIN, main_names, main_group, (values[model] - values[other])[main_user], model, other, k)
@@ -78,18 +78,17 @@ def tally(held_out: HeldOutUsers, metric_settings: MetricSettings) -> MetricSums
             users = np.flatnonzero(np.diff(truth.offsets))
             values = {model: accuracy(lists, users, truth.take(users), k) for model, lists in held_out.lists.items()}
             for model, other in [*((model, "") for model in values), *combinations(values, 2)]:
-                add(
-                    MAIN, [name], np.zeros_like(users), values[model] - (values[other] if other else 0), model, other, k
-                )
+                difference = values[model] - (values[other] if other else 0)
+                add(MAIN, [name], np.zeros_like(users), difference, model, other, k)
     return result
 
 
-def _per_user(lists: Array, held_out: HeldOutUsers, metric_settings: MetricSettings, k: int) -> Array:
+def _per_user(lists: Array, held_out: HeldOutUsers, settings: MetricSettings, k: int) -> Array:
     """float64[users, metrics], NaN where a metric is not defined."""
     hits = accuracy(lists, np.arange(len(lists)), held_out.truth, k)
-    columns = [hits, *(mean_over_list(lists, k, values)[:, None] for values in metric_settings.item_values.values())]
-    if metric_settings.embedding:
-        columns.append(latent(lists, held_out.truth, k, *metric_settings.embedding))
+    columns = [hits, *(mean_over_list(lists, k, values)[:, None] for values in settings.item_values.values())]
+    if settings.embedding:
+        columns.append(latent(lists, held_out.truth, k, *settings.embedding))
         columns[-1][hits[:, ACCURACY_METRICS.index("hit_rate")] > 0, LATENT_METRICS.index("less_wrong")] = np.nan
     return np.hstack(columns)
 

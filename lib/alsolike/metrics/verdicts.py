@@ -1,14 +1,15 @@
-"""Metrics arranged for people."""
+"""Metrics arranged for display: tables, and sentences that say which model won."""
 
 from collections.abc import Iterable
 
 from alsolike.metrics.ground_truth import PARTS
 from alsolike.metrics.measures import Measurements, Metric
 
-BASELINES = ["popular", "latest_popular", "all_time_popular", "popular_new"]
-BASELINES += ["buy_again", "most_frequent", "recently_viewed"]
+LATEST_POPULAR, ALL_TIME_POPULAR, POPULAR_NEW = "latest_popular", "all_time_popular", "popular_new"
+MOST_FREQUENT, RECENTLY_VIEWED = "most_frequent", "recently_viewed"
+BASELINES = ["popular", LATEST_POPULAR, ALL_TIME_POPULAR, POPULAR_NEW, "buy_again", MOST_FREQUENT, RECENTLY_VIEWED]
 BASELINE = " baseline"
-"""Ends the label of a carousel's baseline, and of one whose own label is taken."""
+"""The label suffix of a carousel's baseline, and of a baseline whose label a configured model already has."""
 
 
 def is_baseline(label: str) -> bool:
@@ -30,38 +31,38 @@ def by_model(metrics: Iterable[Metric], line: str = "metric") -> dict[str, dict[
 
 
 def contenders(measured: Measurements, metric: str, k: int) -> list[str]:
-    """Best first, the models worth showing: all but the baselines that are the strongest in no part of the truth."""
+    """The models to show, best first: the user's, `popular`, and the best baseline overall and on each part."""
     order = [row.model for row in ranked(measured.metrics, metric, k)]
-    shown = {*_judged(measured, order), "popular", f"popular{BASELINE}"}
-    shown |= {_strongest(measured, metric, k, part) for part in ("all", *PARTS)}
+    shown = {*_under_test(measured, order), "popular", f"popular{BASELINE}"}
+    shown |= {_best_baseline(measured, metric, k, part) for part in ("all", *PARTS)}
     return [model for model in order if model in shown]
 
 
 def verdict(measured: Measurements, metric: str, k: int) -> list[str]:
-    """The best model against the strongest baseline, also on each part of the truth, and against the runner-up."""
-    best, *others = _judged(measured, [row.model for row in ranked(measured.metrics, metric, k)])
-    rivals = {"Against the strongest baseline": ("all", _strongest(measured, metric, k, "all"))}
-    rivals |= {f"On {part} items": (part, _strongest(measured, metric, k, part)) for part in PARTS}
-    rivals["Among the models"] = "all", others[0] if others else ""
+    """Compares the best model with the best baseline, overall and on repeat and new items, and with the runner-up."""
+    best, *others = _under_test(measured, [row.model for row in ranked(measured.metrics, metric, k)])
+    comparisons = {"Against the strongest baseline": ("all", _best_baseline(measured, metric, k, "all"))}
+    comparisons |= {f"On {part} items": (part, _best_baseline(measured, metric, k, part)) for part in PARTS}
+    comparisons["Among the models"] = "all", others[0] if others else ""
     return [
-        f"{opening}, {_duel(measured, {best, rival}, metric, k, part)}."
-        for opening, (part, rival) in rivals.items()
-        if rival
+        f"{opening}, {_compare_pair(measured, {best, other}, metric, k, part)}."
+        for opening, (part, other) in comparisons.items()
+        if other
     ]
 
 
-def _judged(measured: Measurements, order: list[str]) -> list[str]:
-    """If all models are baselines, the first is the one that was asked about."""
+def _under_test(measured: Measurements, order: list[str]) -> list[str]:
+    """The models that are not baselines. If all are baselines, the first, which is the one that the user chose."""
     return [model for model in order if not is_baseline(model)] or [measured.metrics[0].model]
 
 
-def _strongest(measured: Measurements, metric: str, k: int, part: str) -> str:
+def _best_baseline(measured: Measurements, metric: str, k: int, part: str) -> str:
     order = [row.model for row in ranked(measured.metrics, metric, k, part)]
-    return next((model for model in order if model not in _judged(measured, order)), "")
+    return next((model for model in order if model not in _under_test(measured, order)), "")
 
 
-def _duel(measured: Measurements, pair: set[str], metric: str, k: int, part: str) -> str:
-    """By the interval of their difference user by user."""
+def _compare_pair(measured: Measurements, pair: set[str], metric: str, k: int, part: str) -> str:
+    """A sentence that compares two models, by the confidence interval of their per-user difference."""
     first, second = (row for row in ranked(measured.metrics, metric, k, part) if row.model in pair)
     gap = next(row for row in ranked(measured.comparisons, metric, k, part) if {row.model, row.versus} == pair)
     sign, detail = 1 if gap.model == first.model else -1, f"{first.value:.4f} against {second.value:.4f}"

@@ -26,26 +26,27 @@ SolvedRows = tuple[Array, Array]
 
 
 class Als(Model):
-    """Implicit alternating least squares, with pyspark.ml's objective on both solvers."""
+    """Alternating least squares for implicit feedback. Both solvers minimise the same objective as pyspark.ml's ALS."""
 
     type: Literal["als"] = "als"
     rank: int = Field(64, ge=1, le=1024)
-    """The length of the vectors."""
+    """The number of latent factors."""
     iterations: int = Field(10, ge=1, le=1000)
-    """How often both sides are solved."""
+    """The number of iterations. Each solves for all users and then for all items."""
     alpha: float = Field(10, ge=0, le=10_000)
     """An item in a history has confidence 1 + alpha × its weight."""
     regularisation: float = Field(0.3, ge=1e-6, le=1e6)
-    """λ, which is multiplied by the number of a user's items or an item's users."""
+    """The L2 penalty λ. It is multiplied by a user's number of items, or an item's number of users."""
     solver: Literal["cg", "mllib"] = "cg"
-    """Our conjugate gradients, or pyspark.ml's solver: far slower, but it never holds all users' vectors at once."""
+    """`cg` is the built-in conjugate-gradient solver. `mllib` is pyspark.ml's, which is far slower but never holds all
+    users' vectors at once."""
     steps: int = Field(3, ge=1, le=100)
     """Conjugate-gradient steps per user or item in each iteration."""
     seed: int = Field(0, ge=0, lt=2**31)
-    """Decides the initial vectors."""
+    """The random seed of the initial vectors."""
     warm_start: bool = False
-    """Whether to start from the last stored model's vectors, so that fewer `iterations` do. From Python, those of
-    `fit(previous=...)`."""
+    """Whether to start from the vectors of the last stored model, so that fewer `iterations` are needed. In Python,
+    pass that model as `fit(previous=...)`."""
 
     _earlier: Factors | None = None
 
@@ -63,7 +64,7 @@ class Als(Model):
         return self
 
     def starting_from(self, earlier: object) -> Self:
-        """`earlier` is a scorer on the item index of the log to be fitted. Any but ALS of this rank is of no use."""
+        """Warm-starts from a scorer on the new log's item index. It is ignored unless it is ALS of this rank."""
         if not (
             isinstance(earlier, Factors)
             and isinstance(earlier.fold_in, LeastSquares)
@@ -124,7 +125,7 @@ class Als(Model):
     def _solve(
         self, row_blocks: Shards[RowBlock], other_side: list[SolvedRows], previous: Shared[Array] | None
     ) -> tuple[list[SolvedRows], Shared[Array]]:
-        """This side's vectors, starting from `previous`, and the other side's as the next step's start."""
+        """Solves one side, starting from `previous`. Also returns the other side's vectors, as its next start."""
         vectors, rotation, spectrum = _rotated(other_side)
         fixed = row_blocks.share(vectors)
         del vectors
@@ -143,7 +144,7 @@ class Als(Model):
 
 
 def _rotated(parts: list[SolvedRows]) -> tuple[Array, Array, Array]:
-    """The vectors, joined and turned so that their Gram matrix is diagonal; the rotation; and that diagonal."""
+    """The vectors, joined and rotated so that their Gram matrix is diagonal; the rotation; and that diagonal."""
     gram = sum(gram for _, gram in parts)
     if not np.isfinite(gram).all():
         raise InputError("ALS diverged. Lower `model.alpha` or the confidence weights, or raise `regularisation`.")

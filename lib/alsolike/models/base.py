@@ -21,29 +21,29 @@ from alsolike.settings import Settings
 Typed = TypeVar("Typed", bound=Settings)
 
 MODELS: "dict[str, type[Model]]" = {}
-"""By `type`. A subclass enters itself."""
+"""Model classes by `type`. Subclasses register themselves."""
 ENTRY_POINTS = "alsolike.models"
-_PLUGGED_IN: "dict[type[Model], str]" = {}
-"""The names by which configs have found users' own models."""
+_PLUGIN_NAMES: "dict[type[Model], str]" = {}
+"""For each plug-in model, the import path or entry point by which a config named it."""
 
 
 class Model(Settings, ABC):
     type: str
-    """Which model this is: one of those below, an import path such as `my_package.models:Favourites`, or the name of
-    an entry point in the group `alsolike.models`."""
+    """The type of model: one of those below, an import path such as `my_package.models:Favourites`, or the name of an
+    entry point in the group `alsolike.models`."""
     name: str | None = Field(None, min_length=1, max_length=100)
-    """Its label in `source` and in metrics. Defaults to the type."""
+    """The model's label in the column `source` and in metrics. Defaults to the type."""
     confidence: Confidence = Confidence()
     """Overrides the top-level `confidence`, key by key, for this model."""
     depth: int = Field(30, ge=1, le=10_000)
-    """Among the `candidates` of a `two_stage`, or in a ranked carousel: how many items it proposes."""
+    """How many items it proposes as a candidate model, in a `two_stage` or in a carousel with a `ranker`."""
 
     half_life_in_horizons: ClassVar[float | None] = None
-    """What `confidence.half_life: auto` is for this model. With None, events do not age."""
+    """This model's value for `confidence.half_life: auto`. None turns time decay off."""
     weight_of_other_kinds: ClassVar[float] = 0.5
     """The default weight of an event that is not a target."""
     tunable: ClassVar[SearchSpace] = {}
-    """What `tune` tries for the model's own keys."""
+    """The default search space of `tune` for the model's own keys."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **_: Any) -> None:
@@ -54,28 +54,28 @@ class Model(Settings, ABC):
             MODELS[field.default] = cls
 
     @field_serializer("type")
-    def _as_a_config_names_it(self, name: str) -> str:
-        """So that what `tune` writes loads in another process."""
-        return _PLUGGED_IN.get(self.__class__, name)
+    def _serialise_type(self, name: str) -> str:
+        """Writes a plug-in's import path or entry point, so that a config from `tune` loads in another process."""
+        return _PLUGIN_NAMES.get(self.__class__, name)
 
     @abstractmethod
     def fit(self, log: Log, goal: Goal) -> Scorer:
         """The log has only positive events, weighted by `weigher`. The scorer must be packable: see `engine.codec`."""
 
     def check(self, log: Log, goal: Goal) -> None:
-        """Refuse what cannot work, before any model is fitted."""
+        """Raises InputError for settings that cannot work on this log. Runs before any model is fitted."""
         check_confidence(f"{self.label}.confidence", self.confidence, log)
         weighted = (kind for kind in goal.signals.by_evidence if self.confidence.weights.get(kind))
         check_kinds_count(f"{self.label}.confidence.weights", weighted, goal)
 
     def check_size(self, log: Log, goal: Goal) -> None:
-        """Refuse a fitted model that the driver and every worker could not hold."""
+        """Raises InputError if the fitted model would be too large for the driver or a worker."""
 
     def search_space(self, log: Log, goal: Goal) -> SearchSpace:
         """What `tune` tries by default: the model's own keys, its half-life, and the weights of other kinds."""
         shortest = max(goal.horizon / 4, timedelta(seconds=1))
         space = self.tunable | {"confidence.half_life": Range(low=shortest, high=64 * goal.horizon)}
-        return {f"model.{key}": tried for key, tried in space.items()} | self.weights_of_kinds(log, goal)
+        return {f"model.{key}": choices for key, choices in space.items()} | self.weights_of_kinds(log, goal)
 
     def weights_of_kinds(self, log: Log, goal: Goal) -> SearchSpace:
         others = [kind for kind in goal.other_kinds(log) if "." not in kind]
@@ -88,17 +88,17 @@ class Model(Settings, ABC):
 
     @property
     def has_stages(self) -> bool:
-        """Whether `fit` spreads its own work over tasks and learns on the driver."""
+        """Whether it is a two-stage model, whose `fit` starts its own tasks and trains on the driver."""
         return False
 
     @property
     def lists_everything(self) -> bool:
-        """Whether it ranks every item for every user, and so can end a fallback sequence."""
+        """Whether it ranks every item for every user, and so can end a fallback chain."""
         return False
 
     @property
     def grouped_by(self) -> str | None:
-        """The column of `items` within whose values its lists stay, if any."""
+        """The column of `items`, if any, whose value a recommended item must share with the trigger item."""
         return None
 
     @property
@@ -117,7 +117,7 @@ def check_labels(models: Sequence[Model]) -> None:
 
 
 def of_type(given: Any, classes: Mapping[str, type[Typed]], noun: str) -> Typed:
-    """Settings as the class that their `type` names. `als` is short for `{type: als}`."""
+    """Validates settings as the class that their `type` names. `als` is short for `{type: als}`."""
     settings = given if isinstance(given, dict) else {"type": given}
     if "type" not in settings:
         raise ValueError(f"a {noun} needs a `type`. Choose from: {', '.join(classes)}.")
@@ -130,12 +130,12 @@ def _choose(given: Any) -> Model:
     if isinstance(given, Model):
         return given
     settings = given if isinstance(given, dict) else {"type": given}
-    if (name := str(settings.get("type"))) not in MODELS and (own := _plugged_in(name)):
-        return own.model_validate(settings | {"type": own.model_fields["type"].default})
+    if (name := str(settings.get("type"))) not in MODELS and (plugin := _load_plugin(name)):
+        return plugin.model_validate(settings | {"type": plugin.model_fields["type"].default})
     return of_type(settings, MODELS, "model")
 
 
-def _plugged_in(name: str) -> type[Model] | None:
+def _load_plugin(name: str) -> type[Model] | None:
     """The class that an import path such as `my_package.models:Favourites` names, or an entry point."""
     paths = [name] if ":" in name else [point.value for point in entry_points(group=ENTRY_POINTS, name=name)]
     if not paths:
@@ -146,7 +146,7 @@ def _plugged_in(name: str) -> type[Model] | None:
         raise ValueError(f"the model {name!r} cannot be imported: {error}. Install its package.") from None
     if not (isinstance(found, type) and issubclass(found, Model)) or found.model_fields["type"].is_required():
         raise ValueError(f"{name!r} is not a subclass of alsolike.extending.Model with a `type` of its own.")
-    _PLUGGED_IN[found] = name
+    _PLUGIN_NAMES[found] = name
     return found
 
 

@@ -10,11 +10,11 @@ from alsolike.scoring.lists import OwnList
 
 
 class BuyAgain(Model):
-    """The user's own items, by how often and how lately they had them, and whether they are due again."""
+    """Items from the user's own history, ranked by frequency, recency and whether they are due again."""
 
     type: Literal["buy_again"] = "buy_again"
     intervals: bool = True
-    """Whether an item counts less until the time that its buyers usually wait has passed."""
+    """Whether an item scores lower until its usual repurchase interval has passed."""
 
     half_life_in_horizons: ClassVar[float | None] = 8
     weight_of_other_kinds: ClassVar[float] = 0.1

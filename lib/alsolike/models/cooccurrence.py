@@ -31,42 +31,43 @@ SomeKinds = Annotated[Annotated[list[Kind], Field(min_length=1)] | None, OneOrMo
 
 class Mask(Settings):
     threshold: float = Field(0, ge=0)
-    """The least LLR of a pair."""
+    """The minimum log-likelihood ratio (LLR) of a pair."""
     top: int | None = Field(None, ge=1, le=100_000)
-    """How many pairs an item keeps, by LLR."""
+    """How many pairs each item keeps, taking those with the highest LLR."""
 
 
 class Cross(Settings):
     trigger: SomeKinds = None
-    """The kind, or kinds, of the event that leads. Defaults to all."""
+    """The kind, or kinds, of the trigger event. Defaults to all kinds."""
     result: SomeKinds = None
-    """That of the event that it leads to. Defaults to the target."""
+    """The kind, or kinds, of the event on the recommended item. Defaults to the target."""
     weight: float = Field(1, gt=0, le=1e6)
-    """A factor on these neighbours."""
+    """A multiplier for the scores from these pairs."""
 
 
 class Cooccurrence(Scope, NeighbourModel):
-    """Items that the same users have had close together."""
+    """Item-to-item co-occurrence: items that appear close together in the same users' histories."""
 
     type: Literal["cooccurrence"] = "cooccurrence"
     similarity: Literal["count", "probability", "cosine", "jaccard", "lift", "tfidf", "bm25", "llr"] = "llr"
-    """How a pair's count becomes its weight."""
+    """The measure that turns a pair's count into its weight."""
     shrinkage: float = Field(0, ge=0, le=1e9)
-    """The weight of a pair seen n times is multiplied by n / (n + this)."""
+    """The weight of a pair seen n times is multiplied by n / (n + `shrinkage`)."""
     min_support: int = Field(1, ge=1, le=10**9)
-    """How often a pair must have been seen."""
+    """The minimum number of times that a pair must have been seen."""
     mask: Mask | None = None
-    """Lets LLR choose the pairs, which `similarity` then weighs."""
+    """Selects the pairs by log-likelihood ratio (LLR). `similarity` then gives their weights."""
     cross: Annotated[list[Cross], OneOrMore] = Field([], max_length=20)
     """Pairs from one kind of event to another; the scores of several add up. By default all kinds pair with all."""
     same: str | None = None
-    """A column of `items`: only items with the same value pair."""
+    """A column of `items`. Only items with the same value in it form pairs."""
     distance_decay: float = Field(1, gt=0, le=1)
-    """A factor on a pair for each event between its two."""
+    """A pair's count is multiplied by this once for each event between its two events."""
     pair_half_life: HalfLife = None
-    """The age of its older event at which a pair counts half."""
+    """The half-life of a pair's count, by the age of the older of its two events."""
     per_user: int | None = Field(3, ge=1, le=1_000_000)
-    """The most that one user adds to a pair's count, so that no single account can make it strong. Null: no cap."""
+    """The most that one user can add to a pair's count, so that no single account can make a pair strong. `null`
+    removes the cap."""
 
     tunable: ClassVar[SearchSpace] = {
         "window": Range(low=1, high=30),
@@ -87,7 +88,7 @@ class Cooccurrence(Scope, NeighbourModel):
 
     def check(self, log: Log, goal: Goal) -> None:
         super().check(log, goal)
-        if self._on(log).needs_time or self.pair_half_life:
+        if self._for_log(log).needs_time or self.pair_half_life:
             check_dated(f"`{self.label}`", log, ", or use `window: all` or `basket`")
         for cross in self.cross:
             check_kinds_occur(f"{self.label}.cross", kinds := [*(cross.trigger or ()), *(cross.result or ())], log)
@@ -100,19 +101,16 @@ class Cooccurrence(Scope, NeighbourModel):
         return np.tile(log.summary.item_events * per_event, max(1, len(self.cross)))
 
     def links(self, log: Log, goal: Goal) -> list[Link]:
-        model, weigher = self._on(log), self.weigher(log, goal)
+        model, weigher = self._for_log(log), self.weigher(log, goal)
         kinds: list[tuple[Kinds, Kinds, float]] = [
             (cross.trigger, cross.result or goal.targets, cross.weight) for cross in self.cross
         ]
         return [model._link(log, weigher, *each) for each in kinds or [(None, None, 1.0)]]
 
-    def _on(self, log: Log) -> Self:
-        """Without times there are no positions, so the default window is the whole history."""
-        return (
-            self
-            if log.summary.dated or "window" in self.model_fields_set
-            else self.model_copy(update={"window": "all"})
-        )
+    def _for_log(self, log: Log) -> Self:
+        """A log without timestamps has no event order, so its default window is the whole history."""
+        keeps_window = log.summary.dated or "window" in self.model_fields_set
+        return self if keeps_window else self.model_copy(update={"window": "all"})
 
     def _link(self, log: Log, weigher: Weigher, triggers: Kinds, results: Kinds, weight: float) -> Link:
         half_life = None if self.pair_half_life is None else float(clock.micros(self.pair_half_life))

@@ -25,15 +25,15 @@ _COUNTS_PER_NEIGHBOUR = 3
 
 
 class Ease(NeighbourModel):
-    """Each item is regressed on the others: in closed form on a small catalogue, else on its strongest neighbours."""
+    """EASE regresses each item on all others or, on a large catalogue, on its strongest neighbours only."""
 
     type: Literal["ease"] = "ease"
     regularisation: float = Field(200, ge=1e-3, le=1e9)
-    """λ."""
+    """The L2 penalty λ."""
     exact_up_to: int = Field(5000, ge=0, le=30_000)
-    """The most items with events for which the closed form is used. Its time grows with their cube."""
+    """Up to this many items with events, the exact closed form is used. Its time is cubic in the number of items."""
     longest: int = Field(5000, ge=2, le=100_000)
-    """How many of a user's latest distinct items pair."""
+    """Only this many of a user's latest distinct items are used in training."""
 
     tunable: ClassVar[SearchSpace] = {"regularisation": Range(low=5.0, high=5000.0), "history": Range(low=3, high=300)}
 
@@ -59,15 +59,13 @@ class Ease(NeighbourModel):
         margins, ranges = set_margins(log, pairing, None), Ranges.of_items(log)
         users = margins.result
         exact = np.count_nonzero(log.summary.item_events) <= self.exact_up_to
-        # Neighbours are chosen by what each would explain alone, and their counts are then recovered.
+        # Choose neighbours by how much each would explain alone. The scale is divided out below, to get the counts.
         scale = np.ones(len(users)) if exact else (users + self.regularisation) ** -0.5
         similarity = Similarity(SCALED, margins, np.ones(len(users), np.float32), scale.astype(np.float32))
         depth = int(np.count_nonzero(users)) + 1 if exact else self._counted
-        row_blocks = most_similar(
-            log, lambda block: pairing(block).stretches(), Counting(), similarity, depth
-        ).collect()
-        gram = stack([row_block.rows for row_block in row_blocks])
-        del row_blocks
+        parts = most_similar(log, lambda block: pairing(block).stretches(), Counting(), similarity, depth).collect()
+        gram = stack([part.rows for part in parts])
+        del parts
         np.round(gram.values / similarity.result_scale[gram.columns], out=gram.values)
         if not exact:
             return [Link(weigher, self._by_neighbours(log, gram, users))]

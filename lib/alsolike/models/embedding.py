@@ -29,28 +29,28 @@ _MOST_EPOCHS = 100
 @dataclass(frozen=True)
 class Embedding:
     items: Array
-    """float32[all items, rank]. Zeros mean none."""
+    """float32[all items, rank]. A row of zeros means that the item has no vector."""
     vocabulary: Vocabulary | None = None
     tokens: Array | None = None
-    """The vectors of its tokens, if the model learns any."""
+    """The vectors of the vocabulary's tokens, if the model learns any."""
 
 
 class EmbeddingModel(Model):
     rank: int = Field(64, ge=1, le=1024)
-    """The length of the vectors."""
+    """The number of dimensions of the vectors."""
     history: int = Field(50, ge=1, le=100_000)
-    """How many of a user's latest distinct items are averaged, where a user is the mean of their items."""
+    """When a user's vector is the mean of their items' vectors: how many of their latest distinct items it uses."""
     seed: int = Field(0, ge=0, lt=2**31)
-    """Decides the initial vectors and every draw."""
+    """The random seed of the initial vectors and of all sampling."""
 
     half_life_in_horizons: ClassVar[float | None] = 2
 
     @abstractmethod
     def embed(self, log: Log, goal: Goal) -> Embedding:
-        """The vectors whose cosines say how alike items are."""
+        """The item vectors, for similarity by cosine."""
 
     def training_weigher(self, log: Log, goal: Goal) -> Weigher:
-        """Old events and other kinds teach as much about items as any, unless `confidence` says otherwise."""
+        """By default, training has no time decay and weighs all kinds equally: all are evidence about items."""
         return goal.weigher(log, self.confidence, None, 1.0)
 
     def check_rows(self, what: str, rows: int, goal: Goal) -> None:
@@ -59,11 +59,11 @@ class EmbeddingModel(Model):
 
 class SgdModel(EmbeddingModel):
     epochs: int | None = Field(None, ge=1, le=10_000)
-    """Passes over the events. Defaults to 10, and on a small log to as many, up to 100, as make 300,000 steps."""
+    """Passes over the events. Defaults to 10; on a small log, to enough for 300,000 steps, but at most 100."""
     partitions: int | None = Field(None, ge=1, le=1024)
-    """How many parts of the users train side by side. Defaults to one for each 2 million events, and at most 8."""
+    """How many partitions of the users train in parallel. Defaults to one for each 2 million events, up to 8."""
     merges: int | None = Field(None, ge=1, le=1000)
-    """How often in each epoch the partitions' changes are merged. Defaults to 1; for `hybrid`, half the partitions."""
+    """How often per epoch the partitions' updates are merged. Defaults to 1; for `hybrid`, half of `partitions`."""
 
     merges_per_partition: ClassVar[float] = 0
 
@@ -73,7 +73,7 @@ class SgdModel(EmbeddingModel):
         return self.partitions or int(2 ** np.ceil(np.log2(wanted)))
 
     def trainer(self, log: Log, steps: float) -> Trainer:
-        """For this many steps in an epoch."""
+        """`steps` is the number of SGD steps in one epoch."""
         epochs = self.epochs or int(np.clip(_FEWEST_STEPS // max(steps, 1), 10, _MOST_EPOCHS))
         merges = self.merges or max(1, int(self.merges_per_partition * self.partition_count(log)))
         return Trainer(self.label, epochs, merges, self.seed)

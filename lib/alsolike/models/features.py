@@ -1,4 +1,4 @@
-"""Users and items as bags of their id and their tokens, for the models that have two such sides."""
+"""Users and items as bags of features (their id and their attribute tokens), for `hybrid` and `two_tower`."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -26,12 +26,12 @@ class FeatureSide:
     bags: CsrMatrix
     """Each user's or item's features, whose weights add up to 1. Ids are numbered first, then tokens."""
     hashes: Array
-    """Of each feature."""
+    """One for each feature."""
     vocabulary: Vocabulary
 
     @staticmethod
     def of(ids: Ids, with_id: Array, vocabulary: Vocabulary, tokens: CsrMatrix) -> "FeatureSide":
-        """`with_id` are the rising numbers of those whose id is a feature."""
+        """`with_id` holds the sorted numbers of the users or items whose id is a feature."""
         rows, columns = row_numbers(tokens.offsets), tokens.columns + len(with_id)
         bags = sorted_sets(np.r_[with_id, rows], np.r_[np.arange(len(with_id)), columns], len(ids))
         return FeatureSide(shares(bags), np.r_[ids.hashes[with_id], ~vocabulary.names.hashes], vocabulary)
@@ -47,18 +47,18 @@ class Sides:
     items: FeatureSide
     user_hashes: Array
     active: Array
-    """The rising numbers of the items with events."""
+    """The sorted numbers of the items with events."""
     counts: Array
-    """How many users each of those has."""
+    """The number of users of each active item."""
 
 
 class FeatureModel(Metadata, EmbeddingModel):
     user_attributes: Annotated[list[str], OneOrMore] = []
-    """The columns of `users` that give tokens."""
+    """The columns of `users` to use as features."""
     item_ids: bool = True
-    """Whether an item's id is one of its features. Without, items are known by their tokens alone."""
+    """Whether an item's id is one of its features. If false, items are represented by their attributes alone."""
     user_ids: bool = True
-    """The same for users."""
+    """Whether a user's id is one of their features. If false, users are represented by `user_attributes` alone."""
 
     def check(self, log: Log, goal: Goal) -> None:
         super().check(log, goal)
@@ -79,10 +79,10 @@ class FeatureModel(Metadata, EmbeddingModel):
         tokens = tokens.where(log.known_items[row_numbers(tokens.offsets)])
         items = FeatureSide.of(catalogue.ids, active if self.item_ids else active[:0], vocabulary, tokens)
 
-        def described(block: Block) -> tuple[Ids, pa.Table | None]:
+        def ids_and_attributes(block: Block) -> tuple[Ids, pa.Table | None]:
             return block.users, block.attributes.select(columns) if columns and block.attributes is not None else None
 
-        parts, tables = zip(*log.blocks.map(described).collect(), strict=True)
+        parts, tables = zip(*log.blocks.map(ids_and_attributes).collect(), strict=True)
         ids, table = Ids.join(parts), pa.concat_tables(tables) if columns else None
         vocabulary = self.vocabulary(table, columns, np.ones(len(ids), bool))
         users = FeatureSide.of(ids, np.arange(len(ids) * self.user_ids), vocabulary, vocabulary.bags(table, len(ids)))
@@ -94,7 +94,7 @@ class FeatureModel(Metadata, EmbeddingModel):
 
 
 def liked(block: Block, weigher: Weigher, active: Array) -> CsrMatrix:
-    """Each user's rising positions in `active`, with their weights."""
+    """Each user's items, as sorted positions in `active`, with their weights."""
     rows = weigher.histories(block).renumbered(positions_in(active, block.item_count))
     order = np.argsort(row_numbers(rows.offsets).astype(np.int64) << 32 | rows.columns)
     return CsrMatrix(rows.offsets, rows.columns[order], rows.values[order])

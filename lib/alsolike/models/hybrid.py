@@ -25,15 +25,16 @@ class Hybrid(FeatureModel, SgdModel):
 
     type: Literal["hybrid"] = "hybrid"
     loss: Literal["warp", "bpr"] = "warp"
-    """WARP works on the top of each list, BPR on all of it."""
+    """The ranking loss. WARP optimises the top of each list, and BPR the whole order."""
     draws: int = Field(10, ge=1, le=1000)
-    """How many negatives are tried for one step, until one is not the user's and, for WARP, violates the margin."""
+    """The most negatives that are sampled for one step. Sampling stops at an item that is not in the user's history
+    and, for WARP, violates the margin."""
     exponent: float = Field(0, ge=-2, le=2)
-    """Negatives are drawn in proportion to an item's number of users to this power."""
+    """Negatives are sampled in proportion to an item's number of users, raised to this power."""
     learning_rate: float = Field(0.05, gt=0, le=1e6)
     """Adagrad's step size."""
     regularisation: float = Field(0, ge=0, le=100)
-    """How much each step shrinks the vectors that it changes."""
+    """The L2 penalty, applied in each step to the vectors that the step updates."""
 
     merges_per_partition: ClassVar[float] = 0.5
     tunable: ClassVar[SearchSpace] = {
@@ -60,7 +61,7 @@ class Hybrid(FeatureModel, SgdModel):
         return PooledFactors.among(vectors, queries, self.weigher(log, goal), MeanOfItems(self.history), stored)
 
     def _learn(self, log: Log, goal: Goal) -> tuple[Sides, Array, Array]:
-        """The vectors of the users' features, and those of the items' with the bias as a last column."""
+        """The features, the user features' vectors, and the item features' vectors with the bias as last column."""
         weigher = self.training_weigher(log, goal)
         sides = self.sides(log, weigher)
         split, active = len(sides.users.hashes), log.blocks.share(sides.active)
@@ -78,13 +79,13 @@ class Hybrid(FeatureModel, SgdModel):
             table, _ = self.trainer(log, sides.counts.sum()).train(parts, [table, squares], common, self._step)
         return sides, table[:split, : self.rank], table[split:, : self.rank + 1]
 
-    def _step(self, tables: list[Array], row_block: RowBlock, common: Any, each: Round) -> None:
-        (users, items, noise), had = common, row_block.rows
-        order = np.random.default_rng(each.stream(row_block, whole_epoch=True)).permutation(len(had.columns))
-        order = order[slice(*each.share(len(order)))]
-        pairs = [column.take(order) for column in (row_numbers(had.offsets), had.columns, had.values)]
+    def _step(self, tables: list[Array], row_block: RowBlock, common: Any, round_: Round) -> None:
+        (users, items, noise), rows = common, row_block.rows
+        order = np.random.default_rng(round_.stream(row_block, whole_epoch=True)).permutation(len(rows.columns))
+        order = order[slice(*round_.share(len(order)))]
+        user, item, weight = (column.take(order) for column in (row_numbers(rows.offsets), rows.columns, rows.values))
         bags = Bags(users._replace(offsets=users.offsets[row_block.first :]), items)
         loss = Pairwise(
             self.loss == "warp", self.draws, float(self.learning_rate), float(self.regularisation), self.rank
         )
-        train_pairs(tables[0], tables[1], pairs[0], pairs[1], pairs[2], had, bags, noise, loss, each.stream(row_block))
+        train_pairs(tables[0], tables[1], user, item, weight, rows, bags, noise, loss, round_.stream(row_block))

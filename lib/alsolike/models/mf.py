@@ -24,33 +24,33 @@ _INITIAL_NORM = 0.5
 
 class Offsets(Settings):
     user_regularisation: float = Field(3, ge=1e-6, le=1e6)
-    """A user's offset is shrunk as if they had this many more ratings that called for none."""
+    """Shrinks a user's offset (bias) towards 0, as if they had this many more ratings with no offset."""
     item_regularisation: float = Field(3, ge=1e-6, le=1e6)
-    """The same for an item's offset."""
+    """Shrinks an item's offset (bias) towards 0 in the same way."""
 
 
 class Factorisation(Offsets):
-    """The settings and the solver that `mf` has both as a model and as a predictor."""
+    """The settings and the solver that the model `mf` and the rating predictor `mf` share."""
 
     rank: int = Field(30, ge=0, le=1024)
-    """The length of the vectors, without the offsets."""
+    """The number of latent factors, not counting the offsets."""
     iterations: int = Field(10, ge=1, le=1000)
-    """How often both sides are solved."""
+    """The number of iterations. Each solves for all users and then for all items."""
     regularisation: float = Field(10, ge=1e-6, le=1e6)
-    """The penalty on the squared length of each vector."""
+    """The L2 penalty on each vector."""
     regularisation_per_rating: float = Field(0.03, ge=0, le=1e6)
-    """Is added to that for each of the user's or item's ratings."""
+    """Added to `regularisation` once for each of the user's or item's ratings."""
     steps: int = Field(2, ge=1, le=100)
     """Conjugate-gradient steps per user or item in each iteration."""
     seed: int = Field(0, ge=0, lt=2**31)
-    """Decides the initial vectors."""
+    """The random seed of the initial vectors."""
 
     def check_vectors(self, users: int, items: int, limits: Limits) -> None:
         what, size = f"The vectors of {users:,} users and {items:,} items", 4 * (self.rank + OFFSETS)
         limits.check_model_size(what, (users + items) * size, "Lower the `rank` of `mf`")
 
     def solve(self, ratings: RatingMatrix) -> tuple[Array, Array]:
-        """The vectors of all rows and of all columns, laid out as `rated_factors` says."""
+        """The user vectors and the item vectors, in the layout that `scoring.rated_factors` describes."""
         items = hashed_vectors(ratings.item_hashes, self.rank + OFFSETS, self.seed)
         items *= np.float32(_INITIAL_NORM * np.sqrt(3 / max(self.rank, 1)))
         items[:, USER_OFFSET], items[:, ITEM_OFFSET] = 1, 0
@@ -63,7 +63,7 @@ class Factorisation(Offsets):
         return users, items
 
     def step(self, ratings: RatingMatrix, offset: int, others: Array) -> RatingStep:
-        """For the side whose offset is in this dimension."""
+        """The least-squares step for users (`offset` is USER_OFFSET) or for items (ITEM_OFFSET)."""
         counts = ratings.item_counts if offset == USER_OFFSET else ratings.users.counts
         stiffness = np.einsum("i,id,id->d", (counts / max(counts.sum(), 1)).astype(np.float32), others, others)
         stiffness[ITEM_OFFSET if offset == USER_OFFSET else USER_OFFSET] = np.inf
@@ -108,7 +108,7 @@ class Mf(Factorisation, Model):
         self.check_vectors(log.summary.users, log.item_count, goal.limits)
 
     def search_space(self, log: Log, goal: Goal) -> SearchSpace:
-        return {f"model.{key}": tried for key, tried in self.tunable.items()}
+        return {f"model.{key}": choices for key, choices in self.tunable.items()}
 
     def fit(self, log: Log, goal: Goal) -> RatedFactors:
         ratings = RatingMatrix.of(log, rated_blocks(log, goal.targets).map(Layout.of(log).row_block).keep())

@@ -1,4 +1,4 @@
-"""What the models that yield Neighbours share."""
+"""The base of the item-to-item models, which fit a `Neighbours` scorer."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR, Neighbours
 
 
 class Link(NamedTuple):
-    """The events that trigger, and their items' neighbours in one band for each of `Ranges.of_items`."""
+    """An item-to-item table, with one row block for each of `Ranges.of_items`, and the weights of trigger events."""
 
     weigher: Weigher
     row_blocks: Shards[RowBlock]
@@ -35,7 +35,7 @@ class NeighbourModel(Model):
 
     @abstractmethod
     def links(self, log: Log, goal: Goal) -> list[Link]:
-        """They stay on the executors, so that carousels need no room for the whole table."""
+        """The neighbour tables. They stay on the executors, so a carousel never needs a whole table in memory."""
 
     def check_size(self, log: Log, goal: Goal) -> None:
         size = int(np.minimum(self.most_pairs(log), min(self.neighbours, log.item_count)).sum()) * BYTES_PER_NEIGHBOUR
@@ -53,7 +53,7 @@ class NeighbourModel(Model):
         )
 
     def scorer(self, weighers: list[Weigher], row_blocks: Sequence[Sequence[RowBlock]], item_count: int) -> Neighbours:
-        """From some or all of each link's bands, in order."""
+        """Builds the scorer from some or all of each link's row blocks, in order."""
         lengths = np.zeros((len(row_blocks), item_count), np.int64)
         for link, parts in enumerate(row_blocks):
             for first, rows in parts:

@@ -26,7 +26,7 @@ _ITEMS_PER_SEGMENT = 1000
 
 
 def popularity(log: Log, weigher: Weigher) -> Array:
-    """float32[items]. A user counts once per item, so no single account can lift it."""
+    """float32[items]. A user counts once per item, so no single account can make an item popular."""
     return log.sum_by_item(lambda block: weigher.strongest(block)[1:]).astype(np.float32)
 
 
@@ -35,15 +35,15 @@ def recent_popularity(log: Log, goal: Goal) -> Array:
 
 
 class Popular(Model):
-    """What most users have had lately: all of them, those of the user's segment, or within a group of items."""
+    """Recently popular items: overall, in the user's segment, or within a group of items."""
 
     type: Literal["popular"] = "popular"
     segment: Annotated[list[str], OneOrMore] = Field([], max_length=10)
     """Columns of `users`, such as the country. Users with the same values get the same list."""
     fewest_users: int = Field(5, ge=1)
-    """A smaller segment has no list, which would give away its users' histories."""
+    """The minimum size of a segment. A smaller one gets no list, because it would reveal its users' histories."""
     within: str | None = None
-    """A column of `items`, such as the category: the list holds items with the value of the user's latest."""
+    """A column of `items`, such as the category. Only items that share the value of the user's latest are listed."""
 
     half_life_in_horizons: ClassVar[float | None] = 1
     weight_of_other_kinds: ClassVar[float] = 0.05
@@ -87,11 +87,11 @@ class Popular(Model):
         return ItemGroups(CsrMatrix(offsets_of(np.bincount(groups[items])), items, scores[items]), groups)
 
     def _by_segment(self, log: Log, goal: Goal, weigher: Weigher) -> UserSegments:
-        def census(block: Block) -> tuple[Ids, Array]:
+        def segment_sizes(block: Block) -> tuple[Ids, Array]:
             names, numbers = Ids.encode(segment_names(block, self.segment))
             return names, np.bincount(numbers[numbers >= 0], minlength=len(names))
 
-        parts, sizes = zip(*log.blocks.map(census).collect(), strict=True)
+        parts, sizes = zip(*log.blocks.map(segment_sizes).collect(), strict=True)
         names, numbers = Ids.merge(parts)
         users = np.bincount(np.concatenate(numbers), np.concatenate(sizes))
         names, users = names[np.flatnonzero(users >= self.fewest_users)], users[users >= self.fewest_users]
@@ -103,11 +103,8 @@ class Popular(Model):
         )
         if not len(names):
             return empty
-        ranges, shared, items = (
-            Ranges.balanced(users, len(log.summary.block_users)),
-            log.blocks.share(empty),
-            log.item_count,
-        )
+        ranges = Ranges.balanced(users, len(log.summary.block_users))
+        shared, items = log.blocks.share(empty), log.item_count
 
         def split(block: Block) -> Iterator[tuple[int, Any]]:
             had = weigher.strongest(block)

@@ -28,13 +28,13 @@ from alsolike.scoring.goal import Goal, check_dated
 from alsolike.scoring.pooled import MeanOfItems, PooledFactors, with_column
 from alsolike.settings import Duration
 
-_LAST_RATE = 0.004  # as a share of the first
+_LAST_RATE = 0.004  # the final learning rate, as a share of the initial one
 _EVALRS: dict[str, Any] = {"rank": 300, "window": 40, "min_count": 2, "epochs": 10, "history": 40, "sample": True}
 _EVALRS |= {"scoring": "cosine", "confidence": {"half_life": "none"}}
 
 
 @dataclass(frozen=True)
-class _Learnt:
+class _Weights:
     """Rows are all items, with zeros for those that have no vector."""
 
     inputs: Embedding
@@ -47,25 +47,26 @@ class Prod2Vec(SgdModel):
 
     type: Literal["prod2vec"] = "prod2vec"
     sequences: Literal["history", "session", "basket"] = "history"
-    """What a sentence is. None is cut, however long."""
+    """What counts as a sentence: a user's whole history, a session or a basket. Long ones are not truncated."""
     session_gap: Duration = timedelta(minutes=30)
     """The pause that ends a session."""
     window: int = Field(5, ge=1, le=1000)
-    """An event's context reaches 1 to this many positions, at random, either way."""
+    """The maximum context window. For each event, the number of positions on either side is drawn from 1 to this."""
     negatives: int = Field(5, ge=1, le=1000)
-    """How many noise items each window is set against."""
+    """The number of negative samples for each window."""
     exponent: float = Field(0.75, ge=-2, le=2)
-    """Noise is drawn in proportion to an item's count to this power. Below 0, rare items are drawn most."""
+    """Negatives are sampled in proportion to an item's count to this power. Below 0, rare items are favoured."""
     subsample: float = Field(1e-3, ge=0, le=1)
-    """t: an event of an item with the share f of all is kept with the chance √(t/f) + t/f. 0 keeps all."""
+    """Word2vec's subsampling threshold t. If an item has the share f of all events, each is kept with probability
+    √(t/f) + t/f. 0 keeps all events."""
     min_count: int = Field(5, ge=1)
-    """An item with fewer events takes no part."""
+    """Items with fewer events than this are left out of training."""
     learning_rate: float = Field(0.025, gt=0, le=1e6)
-    """The first step size, which falls evenly to nearly 0."""
+    """The initial learning rate, which decays linearly to nearly 0."""
     scoring: Literal["cosine", "probability"] = "probability"
-    """Lists hold the items with the highest `probability` to occur nearby, or those most alike by `cosine`."""
+    """Items are ranked by their `probability` of occurring near the user's items, or by their `cosine` to them."""
     sample: bool = False
-    """Whether the `history` items of a user are a random sample, and not the latest."""
+    """Whether a user's `history` items are a random sample of their items, instead of the latest."""
 
     pooled: ClassVar[bool] = False
     tunable: ClassVar[SearchSpace] = {
@@ -95,10 +96,10 @@ class Prod2Vec(SgdModel):
         return PooledFactors.among(vectors, with_column(inputs, 1), weigher, mean)
 
     def _metadata(self, log: Log, trained: Array) -> tuple[Vocabulary, float, Array]:
-        """The tokens, the weight of their terms, and each item's group for noise."""
+        """The vocabulary, the weight of the metadata terms, and each item's group for negative sampling."""
         return Metadata().vocabulary(None, [], trained), 0.0, np.zeros(log.item_count, np.int32)
 
-    def _learn(self, log: Log, goal: Goal) -> _Learnt:
+    def _learn(self, log: Log, goal: Goal) -> _Weights:
         weigher = self.training_weigher(log, goal)
         counts = log.sum_by_item(lambda block: (block.item[weigher.events(block) > 0], None))
         vocabulary, weight, groups = self._metadata(log, counts >= self.min_count)
@@ -139,7 +140,7 @@ class Prod2Vec(SgdModel):
         log_noise = np.zeros(log.item_count)
         log_noise[items] = self.exponent * np.log(counts / self.min_count)
         tokens = (vocabulary, inputs[len(items) :].copy()) if weight else (None, None)
-        return _Learnt(Embedding(of_all_items(inputs), *tokens), of_all_items(outputs), log_noise)
+        return _Weights(Embedding(of_all_items(inputs), *tokens), of_all_items(outputs), log_noise)
 
     def _sentences(self, block: Block) -> tuple[Block, Array]:
         if self.sequences == "history":
@@ -147,22 +148,22 @@ class Prod2Vec(SgdModel):
         pairing = Scope(window=self.sequences, session_gap=self.session_gap).pairing(block)
         return pairing.block, pairing.units
 
-    def _step(self, tables: list[Array], row_block: RowBlock, common: Any, each: Round) -> None:
+    def _step(self, tables: list[Array], row_block: RowBlock, common: Any, round_: Round) -> None:
         bags, noise, weight = common
         windows, offsets = Windows(self.window, self.negatives, self.pooled, weight), row_block.rows.offsets
-        first, end = each.share(row_block.rows.height)
+        first, end = round_.share(row_block.rows.height)
         sequences = row_block.rows._replace(offsets=offsets[first : end + 1])
-        rates = self.learning_rate * (1 - (1 - _LAST_RATE) * each.progress)
-        bench = Bench.of(windows, tables[0].shape[1])
-        train_windows(tables[0], sequences, bags, noise, windows, rates, bench, each.stream(row_block))
+        rates = self.learning_rate * (1 - (1 - _LAST_RATE) * round_.progress)
+        buffers = Bench.of(windows, tables[0].shape[1])
+        train_windows(tables[0], sequences, bags, noise, windows, rates, buffers, round_.stream(row_block))
 
 
 class Cbow(Prod2Vec):
-    """Like `prod2vec`, but the mean of a window predicts its centre, which is several times quicker."""
+    """Like `prod2vec`, but the mean of a window predicts its centre item (CBOW), which is several times faster."""
 
     type: Literal["cbow"] = "cbow"  # type: ignore[assignment]
     preset: Literal["evalrs"] | None = None
-    """`evalrs` sets the keys that are not given as in the baseline recommender of the EvalRS challenge."""
+    """`evalrs` takes the defaults of the other keys from the baseline recommender of the EvalRS challenge."""
 
     pooled: ClassVar[bool] = True
 
@@ -177,9 +178,9 @@ class MetaProd2Vec(Metadata, Prod2Vec):
 
     type: Literal["meta_prod2vec"] = "meta_prod2vec"  # type: ignore[assignment]
     metadata_weight: float = Field(1, gt=0, le=100)
-    """λ, the weight of the four terms with metadata."""
+    """λ, the weight of the four loss terms that involve metadata."""
     site: str | None = None
-    """A column of `items`. Noise then comes from an item's own site, so that sites are not pushed apart."""
+    """A column of `items`. Negatives then come from the item's own site, so that sites are not pushed apart."""
 
     def check(self, log: Log, goal: Goal) -> None:
         super().check(log, goal)

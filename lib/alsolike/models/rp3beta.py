@@ -17,15 +17,15 @@ from alsolike.scoring.goal import Goal
 
 
 class Rp3Beta(NeighbourModel):
-    """A random walk from an item through its users to their other items, with popular ones held back."""
+    """RP3beta: a random walk from an item through its users to their other items, with a popularity penalty."""
 
     type: Literal["rp3beta"] = "rp3beta"
     alpha: float = Field(1, ge=0, le=3)
-    """The power of each step's probability."""
+    """Each transition probability is raised to this power."""
     beta: float = Field(0.6, ge=0, le=3)
-    """The power of the result's number of users, by which its weight is divided."""
+    """The popularity penalty: a recommended item's weight is divided by its number of users, raised to this power."""
     longest: int = Field(5000, ge=2, le=100_000)
-    """How many of a user's latest distinct items pair."""
+    """Only this many of a user's latest distinct items are used in training."""
 
     tunable: ClassVar[SearchSpace] = {
         "alpha": Range(low=0.2, high=1.5),
@@ -35,16 +35,16 @@ class Rp3Beta(NeighbourModel):
 
     def links(self, log: Log, goal: Goal) -> list[Link]:
         weigher, scope = self.weigher(log, goal), Scope(window="all", longest=self.longest)
-        ageless = replace(weigher, half_life=None)
-        users = np.maximum(log.sum_by_item(lambda block: (ageless.histories(block, self.longest).columns, None)), 1)
+        undecayed = replace(weigher, half_life=None)
+        users = np.maximum(log.sum_by_item(lambda block: (undecayed.histories(block, self.longest).columns, None)), 1)
 
         def stretches(block: Block) -> Stretches:
-            had = ageless.histories(block, self.longest)
+            had = undecayed.histories(block, self.longest)
             user = row_numbers(had.offsets)
             steps = had._replace(
                 values=((had.values / np.bincount(user, had.values)[user]) ** self.alpha).astype(np.float32)
             )
-            pairing = scope.pairing(block.where(ageless.events(block) > 0))
+            pairing = scope.pairing(block.where(undecayed.events(block) > 0))
             return pairing.stretches(lambda some: (np.ones(len(some.item)), per_event(steps, some)))
 
         of_trigger, of_result = ((users**-power).astype(np.float32) for power in (self.alpha, self.beta))

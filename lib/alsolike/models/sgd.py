@@ -1,4 +1,4 @@
-"""The one trainer of embeddings: each partition descends from the same tables, and their changes are merged."""
+"""Parallel SGD for embeddings: each partition trains from the same tables, and the updates are then merged."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -20,11 +20,11 @@ from alsolike.kernels.sparse import CsrMatrix, offsets_of, stack
 
 logger = logging.getLogger(__name__)
 
-_LONGEST = 1e3  # sound vectors stay under 100: at that length every sigmoid and margin is long saturated
+_MAX_NORM = 1e3  # healthy norms stay under 100, where every sigmoid and margin is already saturated
 
 
 class Round(NamedTuple):
-    """One of an epoch's `parts`, between two merges."""
+    """The training between two merges. An epoch has `parts` rounds."""
 
     epoch: int
     epochs: int
@@ -48,11 +48,11 @@ class Round(NamedTuple):
 
 
 Descent = Callable[[list[Array], RowBlock, Any, Round], None]
-"""A sampler and a loss: changes the tables in place, from a partition and what all partitions share."""
+"""A sampler and a loss. It updates the tables in place, from one partition and the data that all share."""
 
 
 def partitioned(log: Log, count: int, rows: Callable[[Block], CsrMatrix]) -> Shards[RowBlock]:
-    """Users in up to `count` even ranges, none empty, whatever the blocks are. `first` is a range's first user."""
+    """Splits users into up to `count` even, non-empty ranges, whatever the blocks. `first` is a range's first user."""
     firsts, count = offsets_of(np.array(log.summary.block_users)), min(count, log.summary.users)
     edges = np.arange(count + 1) * log.summary.users // count
 
@@ -68,7 +68,7 @@ def partitioned(log: Log, count: int, rows: Callable[[Block], CsrMatrix]) -> Sha
 
 
 def check_sound(vectors: Array, label: str) -> None:
-    if not row_norms(vectors).max(initial=0) < _LONGEST:
+    if not row_norms(vectors).max(initial=0) < _MAX_NORM:
         raise InputError(
             f"`{label}` diverged: its vectors exploded or are not finite. Nothing was published. "
             "Lower its `learning_rate`."
@@ -76,7 +76,7 @@ def check_sound(vectors: Array, label: str) -> None:
 
 
 def merged(changes: list[tuple[Array, Array]], height: int) -> Array:
-    """One change[height, width] from several partitions' (rows, their changes)."""
+    """Merges the partitions' (rows, their updates) into one update[height, width]."""
     sums, squares = np.zeros((height, changes[0][1].shape[1]), np.float32), np.zeros(height, np.float32)
     for rows, change in changes:
         sums[rows] += change
@@ -85,10 +85,10 @@ def merged(changes: list[tuple[Array, Array]], height: int) -> Array:
 
 
 def reconciled(sums: Array, squares: Array) -> Array:
-    """From the partitions' Σd[rows, width] and Σ|d|²[rows].
+    """Merges the partitions' updates d, given Σd[rows, width] and Σ|d|²[rows].
 
-    A row moves by Σd × Σ|d|² / |Σd|², and never by more than Σd. So changes that agree are averaged, as they are one
-    lesson learnt several times, while a plain mean would also dilute those that only one partition could make.
+    A row moves by Σd × Σ|d|² / |Σd|², and never by more than Σd. So updates that agree are averaged, as they repeat the
+    same information, while a plain mean would also dilute an update that only one partition could make.
     """
     return sums * (squares / np.maximum(row_norms(sums) ** 2, squares).clip(min=1e-30))[:, None]
 
@@ -98,15 +98,15 @@ class Trainer:
     label: str
     epochs: int
     merges: int
-    """In each epoch."""
+    """Per epoch."""
     seed: int
 
     def train(self, parts: Shards[RowBlock], tables: list[Array], common: Any, step: Descent) -> list[Array]:
-        """The tables, all of one shape, after training. The first holds the vectors. `common` must be packable."""
+        """Returns the trained tables. All have one shape; the first holds the vectors. `common` must be packable."""
         if parts.count == 1:
             shared = parts.share((tables, common))
             rounds = [Round(epoch, self.epochs, 0, 1, self.seed) for epoch in range(self.epochs)]
-            return parts.map(lambda row_block: self._descend(*shared.value, row_block, step, rounds)).collect()[0]
+            return parts.map(lambda row_block: self._run_rounds(*shared.value, row_block, step, rounds)).collect()[0]
         parts, shared_common = parts.keep(), parts.share(common)
         tables = [table_of(table) for table in tables]
         for epoch in range(self.epochs):
@@ -116,31 +116,31 @@ class Trainer:
             logger.info("%s epoch %d of %d", self.label, epoch + 1, self.epochs)
         return tables
 
-    def _descend(
+    def _run_rounds(
         self, start: list[Array], common: Any, row_block: RowBlock, step: Descent, rounds: list[Round]
     ) -> list[Array]:
         tables = [table_of(table) for table in start]
-        for each in rounds:
-            step(tables, row_block, common, each)
+        for round_ in rounds:
+            step(tables, row_block, common, round_)
             check_sound(tables[0], self.label)
         return tables
 
-    def _round(self, parts: Shards[RowBlock], tables: list[Array], common: Any, step: Descent, each: Round) -> None:
+    def _round(self, parts: Shards[RowBlock], tables: list[Array], common: Any, step: Descent, round_: Round) -> None:
         """Changes are merged on the executors, by ranges of rows, so the driver receives each table once."""
         shared, ranges = parts.share(tables), parts.count or 1
         edges = np.arange(ranges + 1) * len(tables[0]) // ranges
 
         def split(row_block: RowBlock) -> Iterator[tuple[int, tuple[Array, list[Array]]]]:
-            changes = self._descend(shared.value, common.value, row_block, step, [each])
+            changes = self._run_rounds(shared.value, common.value, row_block, step, [round_])
             for change, start in zip(changes, shared.value, strict=True):
                 change -= start
             for number in range(ranges):
                 rows = np.flatnonzero(row_norms(changes[0][edges[number] : edges[number + 1]]))
                 yield number, (rows, [change[edges[number] + rows] for change in changes])
 
-        def merge(number: int, inbox: list[tuple[Array, list[Array]]]) -> list[Array]:
-            height, places = edges[number + 1] - edges[number], range(len(inbox[0][1]))
-            return [merged([(rows, changes[place]) for rows, changes in inbox], height) for place in places]
+        def merge(number: int, messages: list[tuple[Array, list[Array]]]) -> list[Array]:
+            height, places = edges[number + 1] - edges[number], range(len(messages[0][1]))
+            return [merged([(rows, changes[place]) for rows, changes in messages], height) for place in places]
 
         for number, changes in enumerate(parts.exchange(ranges, split, merge).collect()):
             for table, change in zip(tables, changes, strict=True):

@@ -19,15 +19,15 @@ from alsolike.settings import Duration, OneOrMore
 
 
 class SimilarAttributes(Model):
-    """Items whose attributes and title words are like those of the user's items, by the cosine of their TF-IDF."""
+    """Content-based: items whose attributes and title words match the user's items, by TF-IDF cosine."""
 
     type: Literal["similar_attributes"] = "similar_attributes"
     attributes: Annotated[list[str] | None, OneOrMore] = None
-    """Columns of `items`. Defaults to all."""
+    """The columns of `items` to compare. Defaults to all."""
     history: int = Field(20, ge=1, le=100_000)
-    """How many of a user's latest distinct items count."""
+    """How many of a user's latest distinct items are used."""
     per_value: int = Field(100, ge=1, le=100_000)
-    """How many items one value or word leads to: the most popular of those that have it."""
+    """How many items are retrieved for each attribute value or word. The most popular are taken."""
 
     half_life_in_horizons: ClassVar[float | None] = 8
 
@@ -39,7 +39,7 @@ class SimilarAttributes(Model):
             require_name(log.catalogue.names, name, "items", f"{self.label}.attributes")
 
     def offered(self, log: Log, goal: Goal) -> Array:
-        """bool[items]."""
+        """bool[items]: the items that it may recommend."""
         return log.known_items
 
     def fit(self, log: Log, goal: Goal) -> Neighbours:
@@ -52,7 +52,7 @@ class SimilarAttributes(Model):
 
 
 class NewItems(SimilarAttributes):
-    """Like `similar_attributes`, among the items that have no events yet or had their first one lately."""
+    """Like `similar_attributes`, but recommends only items with no events yet, or with a recent first event."""
 
     type: Literal["new_items"] = "new_items"  # type: ignore[assignment]
     age: Duration | None = None

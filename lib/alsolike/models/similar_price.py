@@ -22,9 +22,9 @@ class SimilarPrice(NeighbourModel):
 
     type: Literal["similar_price"] = "similar_price"
     tolerance: float = Field(0.2, ge=0.01, le=10)
-    """An item that costs this share more or less counts half."""
+    """The relative price difference at which an item's score is halved: 0.2 is 20%."""
     same: str | None = None
-    """A column of `items`: only items with the same value are neighbours."""
+    """A column of `items`. Only items with the same value in it are neighbours."""
 
     @property
     def grouped_by(self) -> str | None:
@@ -41,17 +41,17 @@ class SimilarPrice(NeighbourModel):
         return log.known_items * self.neighbours
 
     def links(self, log: Log, goal: Goal) -> list[Link]:
-        steps, groups = log_prices(log) / np.log1p(self.tolerance), np.zeros(log.item_count, np.int32)
+        prices, groups = log_prices(log) / np.log1p(self.tolerance), np.zeros(log.item_count, np.int32)
         if self.same:
             groups = group_numbers(column_of(log.catalogue.attributes, self.same, "items", "same"))
-        items = np.flatnonzero(np.isfinite(steps) & (groups >= 0) & log.known_items)
-        appeal = np.log1p(recent_popularity(log, goal)) + 0.01
-        # Prices fall in cells one tolerance wide, and an item's neighbours are the best of its cell and the next two.
+        items = np.flatnonzero(np.isfinite(prices) & (groups >= 0) & log.known_items)
+        popularity = np.log1p(recent_popularity(log, goal)) + 0.01
+        # Prices fall in cells one tolerance wide. Neighbours come from an item's own cell and the two adjacent ones.
         cells = np.zeros(log.item_count, np.int64)
-        cells[items] = (groups[items].astype(np.int64) << 32) + np.floor(steps[items]).astype(np.int64)
-        order = items[np.lexsort((-appeal[items], cells[items]))]
+        cells[items] = (groups[items].astype(np.int64) << 32) + np.floor(prices[items]).astype(np.int64)
+        order = items[np.lexsort((-popularity[items], cells[items]))]
         ranges = Ranges.of_items(log)
-        shared = log.blocks.share((order, cells, steps, appeal))
+        shared = log.blocks.share((order, cells, prices, popularity))
 
         def row_block(number: int) -> RowBlock:
             first, end = ranges.bounds(number)
@@ -60,8 +60,8 @@ class SimilarPrice(NeighbourModel):
 
         return [Link(self.weigher(log, goal), ranges.each(log).map(row_block))]
 
-    def _nearest(self, triggers: Array, order: Array, cells: Array, steps: Array, appeal: Array) -> CsrMatrix:
-        """`order` has the priced items by cell, most popular first."""
+    def _nearest(self, triggers: Array, order: Array, cells: Array, prices: Array, popularity: Array) -> CsrMatrix:
+        """`order` has the priced items by cell, most popular first. `prices` are logarithms, in tolerances."""
         priced, in_order = positions_in(order, len(cells))[triggers] >= 0, cells[order]
         near = (cells[triggers, None] + np.array([-1, 0, 1])).ravel()
         start = np.searchsorted(in_order, near)
@@ -69,7 +69,7 @@ class SimilarPrice(NeighbourModel):
         offsets = offsets_of(lengths)
         others = order[np.repeat(start - offsets[:-1], lengths) + np.arange(offsets[-1])].astype(np.int32)
         own = np.repeat(triggers, np.diff(offsets[::3]))
-        weights = (appeal[others] * np.exp2(-((steps[others] - steps[own]) ** 2))).astype(np.float32)
+        weights = (popularity[others] * np.exp2(-((prices[others] - prices[own]) ** 2))).astype(np.float32)
         return strongest(
             CsrMatrix(offsets[::3].copy(), others, weights).where(others != own), self.neighbours, len(cells)
         )

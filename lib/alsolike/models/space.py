@@ -1,4 +1,4 @@
-"""What `tune` may try for a key."""
+"""Search spaces: the values that `tune` may try for a config key."""
 
 from datetime import timedelta
 from typing import Self
@@ -10,9 +10,9 @@ from alsolike.settings import Duration, Settings
 
 class Range(Settings):
     low: int | float | Duration
-    """A number or a duration. Between whole numbers, only whole numbers are tried."""
+    """The lower bound: a number or a duration. If both bounds are integers, only integers are tried."""
     high: int | float | Duration
-    """Likewise."""
+    """The upper bound."""
     log: bool = True
     """Whether to search on a logarithmic scale."""
 

@@ -13,11 +13,11 @@ from alsolike.scoring.lists import CommonList
 
 
 class Trending(Model):
-    """Items whose share of users has risen most surely: lately, against a longer past."""
+    """Items whose recent share of users has risen most significantly above their long-term share."""
 
     type: Literal["trending"] = "trending"
     baseline: float = Field(8, gt=1, le=1000)
-    """The half-life of the longer past, in half-lives of the confidence."""
+    """The half-life of the long-term popularity, as a multiple of the half-life in `confidence`."""
 
     half_life_in_horizons: ClassVar[float | None] = 0.5
     weight_of_other_kinds: ClassVar[float] = 0.2
@@ -28,9 +28,9 @@ class Trending(Model):
 
     def fit(self, log: Log, goal: Goal) -> CommonList:
         weigher = self.weigher(log, goal)
-        half_life = weigher.half_life or clock.micros(goal.horizon) / 2  # without decay there would be no lately
-        lately, past = (popularity(log, replace(weigher, half_life=half_life * n)) for n in (1, self.baseline))
-        expected = past * np.float32(lately.sum(dtype=np.float64) / max(past.sum(dtype=np.float64), 1e-30))
-        rise = (lately - expected) / np.sqrt(expected + 1)
-        # One more user is no trend.
-        return CommonList(np.where((rise > 0) & (lately > 1), rise, np.float32("nan")), lists_new_items=False)
+        half_life = weigher.half_life or clock.micros(goal.horizon) / 2  # a trend needs decay, even if it is off
+        recent, long_term = (popularity(log, replace(weigher, half_life=half_life * n)) for n in (1, self.baseline))
+        expected = long_term * np.float32(recent.sum(dtype=np.float64) / max(long_term.sum(dtype=np.float64), 1e-30))
+        rise = (recent - expected) / np.sqrt(expected + 1)
+        # A single recent user is not a trend.
+        return CommonList(np.where((rise > 0) & (recent > 1), rise, np.float32("nan")), lists_new_items=False)

@@ -23,11 +23,12 @@ _BYTES_PER_PAIR = 32
 
 
 class TwoTower(Towers, FeatureModel):
-    """A network for users and one for items, over their ids and attributes. It needs the extra `torch`."""
+    """A neural network for users and one for items, over their ids and attributes. It needs `alsolike[torch]`."""
 
     type: Literal["two_tower"] = "two_tower"
     processes: int = Field(1, ge=1, le=1024)
-    """How many parts of the users train side by side, each on an executor's core, and on its GPU if it has one."""
+    """The number of training processes. Each takes a part of the users, and uses one executor core, and a GPU if the
+    executor has one."""
 
     tunable: ClassVar[SearchSpace] = {"loss": ["softmax", "wmrb"], "learning_rate": Range(low=0.01, high=0.5)}
 
@@ -71,8 +72,8 @@ class TwoTower(Towers, FeatureModel):
         sides = self.sides(log, weigher)
         towers = Towers(**self.model_dump(include=set(Towers.model_fields)))
         counts = moved(sides.counts, sides.active, log.item_count)
-        task = TrainingSetup(towers, self.rank, self.seed, sides.users.bags, sides.items.bags, counts)
-        trained = in_processes(partial(train_towers, task), partitioned(log, self.processes, weigher.histories))
+        setup = TrainingSetup(towers, self.rank, self.seed, sides.users.bags, sides.items.bags, counts)
+        trained = in_processes(partial(train_towers, setup), partitioned(log, self.processes, weigher.histories))
         logger.info("%s trained on %s", self.label, trained.device)
         for epoch, recall in enumerate(trained.recalls, 1):
             logger.info("%s epoch %d: Recall@%d of held-out items is %.4f", self.label, epoch, RECALL_AT, recall)

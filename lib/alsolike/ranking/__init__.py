@@ -1,1 +1,1 @@
-"""From several models to one Recommender."""
+"""Combining models: candidates, features, the blend, rankers, `auto` and the fallback chain."""

@@ -1,4 +1,4 @@
-"""Attributes of items and users as features, coded once so that every window and every block agrees."""
+"""Item and user attributes as features. They are encoded once, so that all windows and blocks agree."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -16,22 +16,22 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, moved
 
 MOST_CATEGORIES = 32
-"""As many as a split of `kernels.trees` tells apart."""
+"""The most that a categorical split in `kernels.trees` can tell apart."""
 _MOST_COLUMNS = 12
 
 
 @stored("code", "form commonest")
 @dataclass(frozen=True)
 class Code:
-    """How one column becomes a number: as it is, as a time, or as the place of its value among the commonest."""
+    """How a column is encoded: as a number, as a time, or as its value's position among the most common values."""
 
     form: str
     commonest: list[str]
-    """Empty for times, and for numbers of many values."""
+    """Empty for times, and for numeric columns with many distinct values."""
 
     @staticmethod
     def of(column: pa.Array) -> "Code | None":
-        """None if no number would mean anything."""
+        """None if the column would make no useful feature."""
         text = labels(column).drop_null()
         counts = pc.value_counts(text)
         if len(counts) < 2:
@@ -49,7 +49,7 @@ class Code:
         return Code("category", commonest["value"].to_pylist()) if covers_most else None
 
     def __call__(self, column: pa.Array) -> Array:
-        """float64, NaN for none."""
+        """float64, with NaN for a missing value."""
         if self.form == "category":
             places = pc.index_in(labels(column), pa.array(self.commonest, pa.large_string()))
             return places.cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -76,23 +76,22 @@ class AttributeCodes:
             return dict([(name, code) for name, code in codes.items() if code][:_MOST_COLUMNS])
 
         items: dict[str, tuple[str, Array]] = {}
-        shared: dict[str, tuple[CsrMatrix, int]] = {}
+        bags: dict[str, tuple[CsrMatrix, int]] = {}
         for name, column in usable(log.catalogue.attributes).items():
             if len(items) < _MOST_COLUMNS and (code := Code.of(column)):
                 items[name] = code.form, code(column)
-            if len(shared) < _MOST_COLUMNS:
+            if len(bags) < _MOST_COLUMNS:
                 rows, width = tokens(column)
                 rows = rows.where(np.bincount(rows.columns, minlength=width)[rows.columns] > 1)
                 if len(rows.columns) and width > 1:
-                    shared[name] = rows, width
+                    bags[name] = rows, width
         # A block is a random sample of users.
-        return AttributeCodes(
-            items, shared, log.blocks.map(user_codes).collect()[0] if log.summary.user_columns else {}
-        )
+        users = log.blocks.map(user_codes).collect()[0] if log.summary.user_columns else {}
+        return AttributeCodes(items, bags, users)
 
     def renumbered(self, new_numbers: Array, item_count: int) -> "AttributeCodes":
         items = {
             name: (form, moved(values, new_numbers, item_count, np.nan)) for name, (form, values) in self.items.items()
         }
-        shared = {name: (rows.moved(new_numbers, item_count), width) for name, (rows, width) in self.tokens.items()}
-        return replace(self, items=items, tokens=shared)
+        bags = {name: (rows.moved(new_numbers, item_count), width) for name, (rows, width) in self.tokens.items()}
+        return replace(self, items=items, tokens=bags)

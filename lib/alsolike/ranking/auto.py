@@ -1,4 +1,4 @@
-"""`auto`: a `two_stage` whose sources, half-lives, weights and ranker are chosen by backtesting on the log itself."""
+"""`auto`: a `two_stage` whose candidate models, half-lives, weights and ranker are chosen by backtesting."""
 
 from contextlib import suppress
 from typing import Any, Literal
@@ -20,25 +20,27 @@ from alsolike.ranking.two_stage import TwoStage
 from alsolike.scoring.goal import Goal
 from alsolike.settings import format_duration
 
-_LEAST_OWN_GAIN = 0.005
-_LEAST_IMPORTANCE = 0.02
+_MIN_UNIQUE_GAIN = 0.005
+_MIN_IMPORTANCE = 0.02
 _RANKER = {"objective": "classifier", "trees": 200, "stop_early": False, "learning_rate": 0.06}
-_WITHOUT_TIMES = {"share.als": 1, "share.rp3beta": 1, "share.similar_attributes": 0.2, "share.recent": 0.1}
-_WITHOUT_TIMES |= {"pair.had": 2, "pair.weight": 1}
-"""Popularity is then no forecast, and counts for less."""
-_TRIAL_TREES = 100
-_AMPLE_HITS = 4000
-_FEWEST_WINDOWS = 2  # one to learn from, and a later one to validate on
+_UNDATED_WEIGHTS = {"share.als": 1, "share.rp3beta": 1, "share.similar_attributes": 0.2, "share.recent": 0.1}
+_UNDATED_WEIGHTS |= {"pair.had": 2, "pair.weight": 1}
+"""The blend's weights for a log without timestamps, where popularity predicts less and so weighs less."""
+_VALIDATION_TREES = 100
+_MIN_HITS_FOR_RANKER = 4000
+_FEWEST_WINDOWS = 2  # one to train on, and a later one to validate on
 
 
 class Auto(Labelling, Model):
-    """The default: a `two_stage` that is chosen by backtesting. Its budget is in fits and users, not in seconds."""
+    """The default: a `two_stage` configured by backtesting. Its budget is counted in fits and users, not seconds."""
 
     type: Literal["auto"] = "auto"
     events: int = Field(12_000_000, ge=1)
-    """The budget of fits: a log gets this divided by its events as its number of windows, but no fewer than two."""
+    """Limits the cost of backtesting on large logs. The number of windows is this divided by the log's number of
+    events, but at least 2 and at most `windows`."""
     ranker: bool = True
-    """Whether a ranker is tried on top of the blend, given 4,000 hits. It stays only if it wins in a later window."""
+    """Whether to try a ranker on top of the blend. It is tried only with at least 4,000 hits to train on, and kept only
+    if it beats the blend in a later window."""
 
     @property
     def has_stages(self) -> bool:
@@ -56,45 +58,44 @@ class Auto(Labelling, Model):
 
     def fit(self, log: Log, goal: Goal) -> Reranking:
         windows = min(max(self.events // max(log.summary.events, 1), _FEWEST_WINDOWS), self.windows)
-        safe = self.model_copy(update={"windows": windows}).without_leaks(log, goal)
-        settings = safe.model_dump(
-            mode="json", exclude_unset=True, include={"windows", "sample", "leave_out", "confidence"}
-        )
+        leak_free = self.model_copy(update={"windows": windows}).without_leaks(log, goal)
+        shared_keys = {"windows", "sample", "leave_out", "confidence"}
+        settings = leak_free.model_dump(mode="json", exclude_unset=True, include=shared_keys)
         settings |= {"type": "two_stage", "name": self.label, "rankers": [_RANKER] * self.ranker}
-        feature_schema = TwoStage.model_validate(settings).feature_schema(log, goal)
-        sources = _sources(log, feature_schema)
+        schema = TwoStage.model_validate(settings).feature_schema(log, goal)
+        models = _candidate_models(log, schema)
         if not log.summary.dated:
-            settings["weights"] = _WITHOUT_TIMES
-        wide = TwoStage.model_validate(settings | {"candidates": list(sources.values())})
-        if not has_enough_labels(training_set := wide.training_set(log, feature_schema)):
-            return wide.finished(log, feature_schema, wide.learn(None))
+            settings["weights"] = _UNDATED_WEIGHTS
+        with_all_models = TwoStage.model_validate(settings | {"candidates": list(models.values())})
+        if not has_enough_labels(training_set := with_all_models.training_set(log, schema)):
+            return with_all_models.finished(log, schema, with_all_models.learn(None))
         weights = fit_blend(training_set)
-        # The lists by segment are also for cold users, whom the lesson lacks.
-        if idle := [name for name in _idle_sources(training_set, weights) if "segment" not in sources[name]]:
-            training_set = training_set.without(idle)
+        # Keep the lists by segment: they also serve cold users, who are not in the training set.
+        if redundant := [name for name in _redundant_models(training_set, weights) if "segment" not in models[name]]:
+            training_set = training_set.without(redundant)
             weights = fit_blend(training_set, weights)
         # With few hits, trees mostly learn noise, and even a clear win on held-out users is often luck.
-        tried = self.ranker and np.count_nonzero(training_set.gain) >= _AMPLE_HITS
-        trial = Learning.model_validate({"rankers": [_RANKER | {"trees": _TRIAL_TREES}] if tried else []}).trial(
-            training_set, True
-        )
-        wins = trial.lead > 0
+        try_ranker = self.ranker and np.count_nonzero(training_set.gain) >= _MIN_HITS_FOR_RANKER
+        validation = Learning.model_validate(
+            {"rankers": [_RANKER | {"trees": _VALIDATION_TREES}] if try_ranker else []}
+        ).trial(training_set, True)
+        ranker_wins = validation.lead > 0
         settings |= {
-            "candidates": [sources[name] for name in training_set.listed],
+            "candidates": [models[name] for name in training_set.listed],
             "weights": weights,
-            "rankers": [_RANKER] * wins,
+            "rankers": [_RANKER] * ranker_wins,
         }
         chosen = TwoStage.model_validate(settings)
-        return chosen.finished(log, feature_schema, trial.added_to(chosen.learn(training_set)))
+        return chosen.finished(log, schema, validation.added_to(chosen.learn(training_set)))
 
 
-def _sources(log: Log, feature_schema: FeatureSchema) -> dict[str, dict[str, Any]]:
-    """All that the log can serve within the limits, by label. Each counts what the others do not."""
-    goal, dated = feature_schema.goal, log.summary.dated
-    lives = best_half_lives(log, goal) if goal.confidence.half_life == "auto" else {}
-    sources: list[dict[str, Any]] = [{"type": "popular", "name": "recent", "depth": 50, **lives.get("popular", {})}]
+def _candidate_models(log: Log, schema: FeatureSchema) -> dict[str, dict[str, Any]]:
+    """The settings of the complementary candidate models that suit this log and fit the limits, by label."""
+    goal, dated = schema.goal, log.summary.dated
+    half_lives = best_half_lives(log, goal) if goal.confidence.half_life == "auto" else {}
+    models: list[dict[str, Any]] = [{"type": "popular", "name": "recent", "depth": 50, **half_lives.get("popular", {})}]
     if goal.repeats or goal.other_kinds(log):
-        sources.append({"type": "buy_again", "depth": 60, **lives.get("buy_again", {})})
+        models.append({"type": "buy_again", "depth": 60, **half_lives.get("buy_again", {})})
     if dated:
         steady = {"half_life": format_duration(8 * goal.horizon)}
         next_item = {
@@ -104,29 +105,23 @@ def _sources(log: Log, feature_schema: FeatureSchema) -> dict[str, dict[str, Any
             "similarity": "cosine",
             "shrinkage": 5,
         }
-        sources += [
+        models += [
             {"type": "popular", "name": "steady", "depth": 20, "confidence": steady},
             {"type": "trending", "depth": 10},
             {"type": "cooccurrence", "name": "next", "depth": 20, "history": 10, "neighbours": 50, **next_item},
         ]
-    sources += [
+    models += [
         {"type": "rp3beta", "depth": 25, "beta": 0.3, "history": 200, "longest": 200, "neighbours": 60},
         {"type": "als", "depth": 30, "rank": 32, "iterations": 6},
     ]
-    segments = {name: len(code.commonest) for name, code in feature_schema.codes.users.items() if code.commonest}
+    segments = {name: len(code.commonest) for name, code in schema.codes.users.items() if code.commonest}
     if segments:
-        sources.append(
-            {
-                "type": "popular",
-                "depth": 10,
-                "segment": max(segments, key=lambda name: segments[name]),
-                "fewest_users": 30,
-            }
-        )
-    if feature_schema.codes.tokens:
-        sources.append({"type": "similar_attributes", "depth": 10, "attributes": list(feature_schema.codes.tokens)})
+        segment = max(segments, key=lambda name: segments[name])
+        models.append({"type": "popular", "depth": 10, "segment": segment, "fewest_users": 30})
+    if schema.codes.tokens:
+        models.append({"type": "similar_attributes", "depth": 10, "attributes": list(schema.codes.tokens)})
     usable = {}
-    for settings in sources:
+    for settings in models:
         with suppress(InputError):
             (model,) = TwoStage.model_validate({"candidates": settings}).candidates
             model.check_size(log, goal)
@@ -135,16 +130,14 @@ def _sources(log: Log, feature_schema: FeatureSchema) -> dict[str, dict[str, Any
     return usable
 
 
-def _idle_sources(training_set: TrainingSet, weights: dict[str, float]) -> list[str]:
-    """Those that find almost nothing of their own and have almost no say in the order. The first always stays."""
+def _redundant_models(training_set: TrainingSet, weights: dict[str, float]) -> list[str]:
+    """The candidate models, except the first, that add almost no hits and have almost no weight in the blend."""
     importance = spreads(weights, training_set)
-    idle: list[str] = []
+    dropped: list[str] = []
     for name in reversed(list(training_set.listed)[1:]):
-        others = np.any([rows for other, rows in training_set.listed.items() if other not in (name, *idle)], axis=0)
-        own_gain = training_set.gain[training_set.listed[name] & ~others].sum() / training_set.gain.sum()
-        if (
-            own_gain < _LEAST_OWN_GAIN
-            and importance.get(f"share.{name}", 0) + importance.get(f"rank.{name}", 0) < _LEAST_IMPORTANCE
-        ):
-            idle.append(name)
-    return idle
+        others = np.any([rows for other, rows in training_set.listed.items() if other not in (name, *dropped)], axis=0)
+        unique_gain = training_set.gain[training_set.listed[name] & ~others].sum() / training_set.gain.sum()
+        in_blend = importance.get(f"share.{name}", 0) + importance.get(f"rank.{name}", 0)
+        if unique_gain < _MIN_UNIQUE_GAIN and in_blend < _MIN_IMPORTANCE:
+            dropped.append(name)
+    return dropped

@@ -11,14 +11,13 @@ from alsolike.engine.codec import packable
 from alsolike.kernels.heaps import Ranked
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, union
+from alsolike.metrics.verdicts import ALL_TIME_POPULAR, LATEST_POPULAR, MOST_FREQUENT, POPULAR_NEW, RECENTLY_VIEWED
 from alsolike.models.base import Model
 from alsolike.models.buy_again import BuyAgain
 from alsolike.models.popular import Popular
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.scorer import ItemFilter, Scorer
-
-_POPULAR_NEW = "popular_new"
 
 
 @packable("unseen")
@@ -40,7 +39,7 @@ class _Unseen:
 
 
 def baselines(log: Log, goal: Goal) -> list[Model]:
-    """Those that can have something to say on this log. Their labels are in `evaluation.verdicts.BASELINES`."""
+    """The baselines that apply to this log. Each label must be in `metrics.verdicts.BASELINES`."""
     others = goal.other_kinds(log)
 
     def counting(horizons: float | None, other_kinds: float) -> Confidence:
@@ -51,23 +50,23 @@ def baselines(log: Log, goal: Goal) -> list[Model]:
 
     models: list[Model] = [Popular()]
     if log.summary.dated:
-        models.append(Popular(name="latest_popular", confidence=counting(1 / 8, 0)))
-        models.append(Popular(name="all_time_popular", confidence=counting(None, 0)))
-    if goal.repeats:  # so long a half-life only breaks ties
-        models += [BuyAgain(), BuyAgain(name="most_frequent", intervals=False, confidence=counting(1000, 0))]
-        models.append(Popular(name=_POPULAR_NEW))
+        models.append(Popular(name=LATEST_POPULAR, confidence=counting(1 / 8, 0)))
+        models.append(Popular(name=ALL_TIME_POPULAR, confidence=counting(None, 0)))
+    if goal.repeats:  # the half-life of 1000 horizons only breaks ties
+        models += [BuyAgain(), BuyAgain(name=MOST_FREQUENT, intervals=False, confidence=counting(1000, 0))]
+        models.append(Popular(name=POPULAR_NEW))
     if others:
-        models.append(BuyAgain(name="recently_viewed", intervals=False, confidence=counting(1 / 4, 1)))
+        models.append(BuyAgain(name=RECENTLY_VIEWED, intervals=False, confidence=counting(1 / 4, 1)))
     return models
 
 
 def fit_baselines(models: list[Model], log: Log, goal: Goal) -> dict[str, dict[str, Scorer]]:
-    """By label, the sources of each. Popularity fills what the user's own items leave short."""
+    """Each baseline's fallback chain of scorers, by label. `popular` fills lists that a history leaves short."""
     chains = {model.label: [model] if model.lists_everything else [model, Popular()] for model in models}
     needed = {model.label: model for chain in chains.values() for model in chain}
     scorers = goal.for_fitting(log).apply(lambda log: {label: model.fit(log, goal) for label, model in needed.items()})
-    if _POPULAR_NEW in scorers:
-        scorers[_POPULAR_NEW] = _Unseen(scorers[_POPULAR_NEW], goal.targets)
+    if POPULAR_NEW in scorers:
+        scorers[POPULAR_NEW] = _Unseen(scorers[POPULAR_NEW], goal.targets)
     return {label: {model.label: scorers[model.label] for model in chain} for label, chain in chains.items()}
 
 

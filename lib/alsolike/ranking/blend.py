@@ -1,4 +1,4 @@
-"""The blend: a weighted sum of some features. They are logarithms, so it multiplies popularity by personal scores."""
+"""The blend: a linear model of the features. They are logarithms, so it multiplies popularity by personal scores."""
 
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
@@ -46,7 +46,7 @@ _PRIOR = {
     "affinity.*": 0.15,
     "had.*": 0.0,
 }
-"""The features of the blend, and the weights that hold until a log shows better. The first match counts."""
+"""The blend's features as glob patterns, with their prior weights. The first matching pattern applies."""
 _L2_PENALTY = 5.0
 _NEWTON_STEPS = 12
 
@@ -65,7 +65,7 @@ def blended(weights: Weights, column: Callable[[str], Array], rows: int) -> Arra
 
 
 def log_shares(scores: Array, offsets: Array, counted: Array | None = None) -> Array:
-    """The logarithm of each row's softmax among the `counted` rows of its query."""
+    """Each row's log-softmax within its query. Only the `counted` rows are in the denominator."""
     query, masked = row_numbers(offsets), scores if counted is None else np.where(counted, scores, np.float32(-1e30))
     best = np.full(len(offsets) - 1, -1e30, scores.dtype)
     np.maximum.at(best, query, masked)
@@ -74,28 +74,29 @@ def log_shares(scores: Array, offsets: Array, counted: Array | None = None) -> A
 
 
 def fit_blend(training_set: TrainingSet, guess: Weights | None = None) -> Weights:
-    """The weights under which what was had is likeliest, drawn towards the prior. Rounded, for a config."""
+    """Maximum-likelihood softmax weights, with an L2 penalty towards the prior. Rounded, to go in a config."""
     start = prior(training_set.names)
     training_set = training_set.keeping(list(start)).take(training_set.per_query(training_set.gain) > 0)
-    features, query, centre = np.nan_to_num(training_set.features), training_set.query, np.array(list(start.values()))
+    features, query = np.nan_to_num(training_set.features), training_set.query
+    prior_weights = np.array(list(start.values()))
     if not len(query):
         return start
-    mass, had = training_set.per_query(training_set.gain), features.astype(np.float64) @ training_set.gain
+    query_gain, observed = training_set.per_query(training_set.gain), features.astype(np.float64) @ training_set.gain
 
     def loss(weights: Array) -> tuple[float, Array]:
         shares = log_shares(weights.astype(np.float32) @ features, training_set.offsets)
-        penalty = _L2_PENALTY / 2 * np.square(weights - centre).sum()
+        penalty = _L2_PENALTY / 2 * np.square(weights - prior_weights).sum()
         return penalty - np.dot(training_set.gain, shares.astype(np.float64)), np.exp(shares)
 
     with one_thread():
-        weights = np.array([guess[name] for name in start]) if guess else centre
+        weights = np.array([guess[name] for name in start]) if guess else prior_weights
         value, shares = loss(weights)
         for _ in range(_NEWTON_STEPS):
             means = np.add.reduceat(features * shares, training_set.offsets[:-1], axis=1).astype(np.float64)
-            spread = features - means.astype(np.float32).repeat(np.diff(training_set.offsets), axis=1)
-            spread *= np.sqrt(shares * mass[query]).astype(np.float32)
-            slope = means @ mass - had + _L2_PENALTY * (weights - centre)
-            step = np.linalg.solve(spread @ spread.T + _L2_PENALTY * np.eye(len(centre)), slope)
+            centred = features - means.astype(np.float32).repeat(np.diff(training_set.offsets), axis=1)
+            centred *= np.sqrt(shares * query_gain[query]).astype(np.float32)
+            gradient = means @ query_gain - observed + _L2_PENALTY * (weights - prior_weights)
+            step = np.linalg.solve(centred @ centred.T + _L2_PENALTY * np.eye(len(prior_weights)), gradient)
             while (tried := loss(weights - step))[0] > value and np.abs(step).max() > 1e-4:
                 step /= 2
             weights, (value, shares) = weights - step, tried
@@ -105,7 +106,7 @@ def fit_blend(training_set: TrainingSet, guess: Weights | None = None) -> Weight
 
 
 def spreads(weights: Weights, training_set: TrainingSet) -> dict[str, float]:
-    """Each feature's say in the blend: its weight times its standard deviation, as a share of all."""
+    """Each feature's importance in the blend: |weight| × its standard deviation, normalised to sum to 1."""
     sizes = {
         name: abs(weight) * float(np.nan_to_num(training_set.column(name)).std()) for name, weight in weights.items()
     }

@@ -1,4 +1,4 @@
-"""Which models make up a Recommender, and fitting them."""
+"""The fallback chain: its settings, and fitting its models into a ScorerChain."""
 
 from typing import Annotated, Any, Self
 
@@ -21,9 +21,9 @@ from alsolike.settings import OneOrMore, Settings
 
 class ModelSettings(Settings):
     model: AnyModel = Auto(type="auto")
-    """One model: its type alone, or its settings. `auto` chooses by backtesting."""
+    """The main model, as a type name or as its settings. `auto` chooses one by backtesting."""
     fallback: Annotated[list[AnyModel], OneOrMore] = Field([], max_length=20)
-    """Models that fill short lists, in turn. The last is always `popular`, which is added if it is not named."""
+    """Models that fill short lists, in order. The last is always `popular`, which is added if it is not named."""
 
     @model_validator(mode="after")
     def _labels_differ(self) -> Self:
@@ -36,11 +36,11 @@ class ModelSettings(Settings):
         return models if models[-1].lists_everything else [*models, Popular()]
 
     def described_models(self) -> list[dict[str, Any]]:
-        """The sequence as it was given, since a model's `confidence` overrides only the keys that it names."""
+        """The chain with only the keys that were set, since a model's `confidence` overrides only those."""
         return [{"type": model.type, **model.model_dump(mode="json", exclude_unset=True)} for model in self.sequence]
 
     def with_model(self, model: Model) -> "ModelSettings":
-        """Another model before the same fallbacks, less those that it makes pointless."""
+        """The same chain with another main model, minus the fallbacks that it makes redundant."""
         fallback = [] if model.lists_everything else [other for other in self.fallback if other.label != model.label]
         return ModelSettings(model=model, fallback=fallback)
 
@@ -63,21 +63,18 @@ def fit_models(chain: ModelSettings, log: Log, goal: Goal) -> ScorerChain:
         return {model.label: model.fit(log, goal) for model in models if not model.has_stages}
 
     plain = fit_plain(log) if chain.needs_spark else log.apply(fit_plain)
-    *sources, last = (
+    *earlier, last = (
         (model.label, model.fit(log, goal) if model.has_stages else plain[model.label]) for model in models
     )
-    scorers = _with_cold_start(dict(sources), last, models[-1] in [chain.model, *chain.fallback])
+    scorers = _with_cold_start(dict(earlier), last, models[-1] in [chain.model, *chain.fallback])
     return ScorerChain(log.catalogue.ids, scorers, None if isinstance(chain.model, Mf) else fit_similarity(log, goal))
 
 
-def _with_cold_start(sources: dict[str, Scorer], last: tuple[str, Scorer], keep_last: bool) -> dict[str, Scorer]:
-    """Users without events get the popular lists that are among the candidates: by segment, then of everyone."""
-    stages = [scorer.first for scorer in sources.values() if isinstance(scorer, Reranking)]
+def _with_cold_start(earlier: dict[str, Scorer], last: tuple[str, Scorer], keep_last: bool) -> dict[str, Scorer]:
+    """Adds fallbacks for cold users from the popularity candidate models: by segment first, then overall."""
+    stages = [scorer.first for scorer in earlier.values() if isinstance(scorer, Reranking)]
     candidates = [pair for stage in stages for pair in stage.sources.items()]
-    segments = {
-        name: scorer
-        for name, scorer in candidates
-        if isinstance(scorer, UserSegments) and name not in (*sources, last[0])
-    }
-    everyones = [scorer for _, scorer in candidates if isinstance(scorer, CommonList) and scorer.lists_new_items]
-    return sources | segments | {last[0]: everyones[0] if everyones and not keep_last else last[1]}
+    taken = (*earlier, last[0])
+    segments = {name: scorer for name, scorer in candidates if isinstance(scorer, UserSegments) and name not in taken}
+    overall = [scorer for _, scorer in candidates if isinstance(scorer, CommonList) and scorer.lists_new_items]
+    return earlier | segments | {last[0]: overall[0] if overall and not keep_last else last[1]}

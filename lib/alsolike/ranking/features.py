@@ -1,4 +1,4 @@
-"""The features of (user, item) entries. Counts and ages are logarithms, so that a blend multiplies them."""
+"""The features of (user, item) pairs. Counts and ages are logarithms, so that the linear blend multiplies them."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -15,74 +15,75 @@ from alsolike.ranking.item_stats import FeatureExtractor, ItemStats
 from alsolike.scoring.scorer import Bound
 
 Column = Callable[[], Array]
-"""Values that are computed when they are asked for."""
+"""A feature's values, computed lazily."""
 
-_AGAINST_USUAL = ("users_half_life_1", "age", "audience_activity", PRICE)
-"""The columns of items that are compared with their mean over the user's items."""
-_NEVER = 100.0
+_COMPARED_WITH_USER_MEAN = ("users_half_life_1", "age", "audience_activity", PRICE)
+"""The item features that are also compared with their mean over the user's history."""
+_MAX_AGE = 100.0
 _LEAST_SHARE = 0.02
-_USUAL_ITEMS = 10.0
+_PRIOR_ITEMS = 10.0
 
 
-def of_source(name: str, source: Bound, pairs: CsrMatrix, ranks: Array, depth: int) -> dict[str, Column]:
-    scores = cache(partial(source.score, pairs))
+def of_source(name: str, model: Bound, pairs: CsrMatrix, ranks: Array, depth: int) -> dict[str, Column]:
+    scores = cache(partial(model.score, pairs))
 
     def share() -> Array:
         best, firsts = np.ones(pairs.height, np.float32), np.flatnonzero(ranks == 1)
         best[np.searchsorted(pairs.offsets, firsts, "right") - 1] = np.maximum(scores()[firsts], 1e-30)
         return np.log(np.clip(scores() / best.repeat(np.diff(pairs.offsets)), 0, 2) + _LEAST_SHARE)
 
-    def place() -> Array:
+    def rank_feature() -> Array:
         return np.log((2 * depth + 2) / (np.where(ranks > 0, ranks, 2 * depth) + 2))
 
-    return {f"score.{name}": scores, f"share.{name}": share, f"rank.{name}": place}
+    return {f"score.{name}": scores, f"share.{name}": share, f"rank.{name}": rank_feature}
 
 
 def of_histories(
     block: Block, pairs: CsrMatrix, extractor: FeatureExtractor, codes: AttributeCodes, stats: ItemStats
 ) -> dict[str, Column]:
-    """Those of the item, of the user, and of the two together."""
+    """The item features, the user features and the user-item features."""
     (had, facts, totals), user = extractor(block), row_numbers(pairs.offsets)
     # Old items still say something about taste.
-    last = np.fmin.reduce(
-        facts[:, [aggregates.LAST_AGE, *range(aggregates.OTHER_KINDS + 1, facts.shape[1], 2)]], axis=1
-    )
-    taste = had._replace(values=(np.log2(1 + had.values) * (0.25 + 0.75 * np.exp2(-last / 4))).astype(np.float32))
-    compared = [name for name in _AGAINST_USUAL if name in stats.columns]
-    of_users: dict[str, Column] = {name: values.view for name, values in _of_users(taste, totals, extractor.others)}
-    of_users |= {f"usual_{name}": cache(partial(_usual, stats.columns[name], taste)) for name in compared}
-    of_users |= {f"{code.form}.{name}": partial(_attribute, block, name, code) for name, code in codes.users.items()}
+    age_columns = [aggregates.LAST_AGE, *range(aggregates.OTHER_KINDS + 1, facts.shape[1], 2)]
+    last = np.fmin.reduce(facts[:, age_columns], axis=1)
+    history = had._replace(values=(np.log2(1 + had.values) * (0.25 + 0.75 * np.exp2(-last / 4))).astype(np.float32))
+    compared = [name for name in _COMPARED_WITH_USER_MEAN if name in stats.columns]
+    per_user: dict[str, Column] = {
+        name: values.view for name, values in _user_features(history, totals, extractor.others)
+    }
+    per_user |= {f"usual_{name}": cache(partial(_user_means, stats.columns[name], history)) for name in compared}
+    per_user |= {f"{code.form}.{name}": partial(_attribute, block, name, code) for name, code in codes.users.items()}
 
-    found: dict[str, Column] = {}
-    found |= {f"item.{name}": partial(values.take, pairs.columns) for name, values in stats.columns.items()}
-    found |= {f"user.{name}": partial(_taken, column, user) for name, column in of_users.items()}
+    features: dict[str, Column] = {}
+    features |= {f"item.{name}": partial(values.take, pairs.columns) for name, values in stats.columns.items()}
+    features |= {f"user.{name}": partial(_taken, column, user) for name, column in per_user.items()}
     entry = aggregates.entries_at(had, pairs, block.item_count)
     own = np.flatnonzero(entry >= 0)
-    for name, values in _of_own_items(
+    for name, values in _pair_features(
         facts[entry[own]], totals[user[own]], pairs.columns[own], stats, extractor.others
     ):
-        found[f"pair.{name}"] = partial(_spread, values, own, len(entry))
+        features[f"pair.{name}"] = partial(_scatter, values, own, len(entry))
     for name in compared:
-        found |= _gaps(name, found[f"item.{name}"], found[f"user.usual_{name}"])
+        features |= _gaps(name, features[f"item.{name}"], features[f"user.usual_{name}"])
     for name, (tokens, _) in codes.tokens.items():
-        both = cache(partial(aggregates.affinities, taste, tokens, stats.usual[name], pairs, _USUAL_ITEMS))
-        found |= {f"{kind}.{name}": partial(_taken, both, row) for row, kind in enumerate(["affinity", "had"])}
-    return found
+        both = cache(partial(aggregates.affinities, history, tokens, stats.usual[name], pairs, _PRIOR_ITEMS))
+        features |= {f"{kind}.{name}": partial(_taken, both, row) for row, kind in enumerate(["affinity", "had"])}
+    return features
 
 
-def _of_users(taste: CsrMatrix, totals: Array, others: list[str]) -> Iterator[tuple[str, Array]]:
-    items = np.diff(taste.offsets)
+def _user_features(history: CsrMatrix, totals: Array, others: list[str]) -> Iterator[tuple[str, Array]]:
+    items = np.diff(history.offsets)
     yield "items", np.log1p(items)
     yield "weight_per_item", np.log((totals[:, aggregates.WEIGHT] + 1) / (items + 1))
     yield from _counts_and_ages(totals, others)
 
 
-def _usual(of_items: Array, taste: CsrMatrix) -> Array:
+def _user_means(of_items: Array, history: CsrMatrix) -> Array:
     """Each user's weighted mean over their items that have a value, or NaN."""
-    values, owner = of_items[taste.columns], row_numbers(taste.offsets)
-    weights = np.where(np.isnan(values), 0, taste.values)
-    total, weight = (np.bincount(owner, each, taste.height) for each in (np.nan_to_num(values) * weights, weights))
-    return np.divide(total, weight, out=np.full(taste.height, np.nan), where=weight > 0)
+    values, owner = of_items[history.columns], row_numbers(history.offsets)
+    weights = np.where(np.isnan(values), 0, history.values)
+    total, weight = (np.bincount(owner, each, history.height) for each in (np.nan_to_num(values) * weights, weights))
+    return np.divide(total, weight, out=np.full(history.height, np.nan), where=weight > 0)
 
 
 def _attribute(block: Block, name: str, code: Code) -> Array:
@@ -92,7 +93,7 @@ def _attribute(block: Block, name: str, code: Code) -> Array:
 
 
 def _counts_and_ages(facts: Array, others: list[str]) -> Iterator[tuple[str, Array]]:
-    """The same for a user as for a user and an item."""
+    """The count and recency features, which users and user-item pairs have in common."""
     yield "visits", np.log1p(facts[:, aggregates.COUNT])
     for number, window in enumerate(aggregates.WINDOWS):
         yield f"visits_in_{window:g}", np.log1p(facts[:, aggregates.IN_WINDOWS + number])
@@ -107,10 +108,10 @@ def _counts_and_ages(facts: Array, others: list[str]) -> Iterator[tuple[str, Arr
         yield f"{kind}.recency", _recency(facts[:, aggregates.OTHER_KINDS + 2 * number + 1])
 
 
-def _of_own_items(
+def _pair_features(
     facts: Array, totals: Array, items: Array, stats: ItemStats, others: list[str]
 ) -> Iterator[tuple[str, Array]]:
-    """For the entries whose user has had the item: from the facts on each, and its user's totals."""
+    """Features of the pairs whose item is in the user's history, from the pair's and the user's aggregates."""
     count, last = facts[:, aggregates.COUNT], facts[:, aggregates.LAST_AGE]
     again, usual = np.sign(count), np.exp(stats.columns["interval"][items])
     gap = (np.nan_to_num(facts[:, aggregates.FIRST_AGE] - last) + usual) / np.maximum(count, 1)
@@ -131,15 +132,15 @@ def _of_own_items(
         yield f"share_of_visits_{decay:g}", np.log1p(20 * share)
 
 
-def _spread(values: Array, own: Array, entries: int) -> Array:
-    """0 for an item that is new to the user."""
+def _scatter(values: Array, own: Array, entries: int) -> Array:
+    """Scatters the values to the positions `own`. An item that is new to the user gets 0."""
     column = np.zeros(entries, np.float32)
     column[own] = np.nan_to_num(values)
     return column
 
 
 def _recency(ages: Array) -> Array:
-    return np.log(_NEVER / np.fmin(ages + 0.05, _NEVER))
+    return np.log(_MAX_AGE / np.fmin(ages + 0.05, _MAX_AGE))
 
 
 def _gaps(name: str, of_item: Column, usual: Column) -> dict[str, Column]:

@@ -21,7 +21,7 @@ from alsolike.scoring.scorer import Bound, ItemFilter, Scorer
 
 @dataclass(frozen=True)
 class FeatureSchema:
-    """What is settled once, so that all windows have the same features."""
+    """The feature definitions, which are fixed once so that all windows have the same features."""
 
     goal: Goal
     extractor: FeatureExtractor
@@ -33,7 +33,7 @@ class FeatureSchema:
         return FeatureSchema(goal, FeatureExtractor.of(log, goal), AttributeCodes.of(log, left_out), left_out)
 
     def as_seen_by(self, model: Model | None, log: Log) -> Log:
-        """With the columns of today emptied, except one by which the model groups items."""
+        """The log with the leaking columns (`left_out`) emptied, except one by which the model groups items."""
         grouping = [model.grouped_by] if model and model.grouped_by else []
         return log.without_columns([name for name in self.left_out if not is_among(name, grouping)])
 
@@ -45,12 +45,12 @@ class FeatureSchema:
 class Candidates:
     pairs: CsrMatrix
     ranks: dict[str, Array]
-    """Each entry's place in each source's list, from 1; or 0."""
+    """By candidate model: each entry's rank in its list, from 1, or 0 if it is not in the list."""
     features: dict[str, Column]
 
     @property
     def proposed(self) -> Array:
-        """bool[entries]: those that some source lists."""
+        """bool[entries]: the entries that some candidate model proposed."""
         return np.any(list(self.ranks.values()), axis=0)
 
     def column(self, name: str) -> Array:
@@ -77,15 +77,15 @@ class FirstStage:
         )
 
     def candidates(self, block: Block, allowed: ItemFilter, also: Sequence[CsrMatrix] = ()) -> Candidates:
-        """What the sources list for each user, and the entries of `also`."""
-        sources, lists = {name: Bound.of(scorer, block) for name, scorer in self.sources.items()}, {}
-        for name, source in sources.items():
-            listed = source.top(min(self.depths[name], block.item_count), allowed).rows()
+        """The candidate models' items for each user, plus the entries of `also`."""
+        models, lists = {name: Bound.of(scorer, block) for name, scorer in self.sources.items()}, {}
+        for name, model in models.items():
+            listed = model.top(min(self.depths[name], block.item_count), allowed).rows()
             places = np.arange(len(listed.columns)) - listed.offsets[row_numbers(listed.offsets)] + 1
             lists[name] = listed._replace(values=places.astype(np.float32))
         pairs = union([*lists.values(), *also])
         ranks = {name: look_up(listed, pairs, block.item_count) for name, listed in lists.items()}
         features: dict[str, Column] = {}
-        for name, source in sources.items():
-            features |= of_source(name, source, pairs, ranks[name], self.depths[name])
+        for name, model in models.items():
+            features |= of_source(name, model, pairs, ranks[name], self.depths[name])
         return Candidates(pairs, ranks, features | of_histories(block, pairs, self.extractor, self.codes, self.stats))

@@ -14,12 +14,12 @@ from alsolike.scoring.rules import Rules
 @stored("origin", "settings matches users names")
 @dataclass(frozen=True)
 class Origin:
-    """What a refresh with a part of the log needs of the settings that the model's log was read with."""
+    """The settings with which the model's log was read, as far as a refresh from a partial log needs them."""
 
     settings: dict[str, Any] = field(default_factory=dict)
     matches: dict[str, Ids] = field(default_factory=dict)
     users: Ids | None = None
-    """After such a refresh, those of the part. Only they get lists by default."""
+    """After such a refresh, the users of the partial log. By default, only they get lists."""
     names: dict[str, list[str]] = field(default_factory=dict)
     """The events' columns for `user` and `item`."""
 
@@ -40,6 +40,6 @@ class FittedModel:
     recommender: ScorerChain
     catalogue: Catalogue
     summary: Summary
-    """Of the log that it serves. The ages of events are counted from its `newest`."""
+    """The summary of the log that it serves. The ages of events are counted from its `newest`."""
     rules: Rules
     origin: Origin = field(default_factory=Origin)

@@ -1,4 +1,4 @@
-"""The half-lives of the cheap models, chosen on the last horizons of a sample of users."""
+"""Tunes the half-lives of `popular` and `buy_again` on the last horizons of a sample of users."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,13 +22,13 @@ from alsolike.scoring.goal import Goal
 from alsolike.settings import format_duration
 
 _IN_HORIZONS = {"popular": (1, 1 / 16, 1 / 4, 4), "buy_again": (8, 2, 32)}
-"""The first is the model's default."""
+"""The half-lives to try. The first is the model's default."""
 _WINDOWS = 4
 _BLOCKS = 2
 
 
 def best_half_lives(log: Log, goal: Goal) -> dict[str, dict[str, Any]]:
-    """Settings for each type of model that had enough hits to tell."""
+    """The best `confidence` settings by model type. A type with too few hits to decide is left out."""
     tried = [
         (name, max(share * goal.horizon, timedelta(seconds=1)))
         for name, shares in _IN_HORIZONS.items()
@@ -42,7 +42,7 @@ def best_half_lives(log: Log, goal: Goal) -> dict[str, dict[str, Any]]:
             sample = Log.survey(InMemory([block]), block.number + 1, shared.value, as_of)
             for window in windows_of(sample, goal, _WINDOWS):
                 past, (held_out,) = sample.before(window.start), held_out_at(sample, window.start, goal).collect()
-                yield np.array([_hits(name, half_life, past, held_out, goal) for name, half_life in tried])
+                yield np.array([_ndcg_and_hits(name, half_life, past, held_out, goal) for name, half_life in tried])
 
     totals, best = sum(log.blocks.flat_map(trials).collect(), np.zeros((len(tried), 2))), {}
     for name in _IN_HORIZONS:
@@ -53,8 +53,8 @@ def best_half_lives(log: Log, goal: Goal) -> dict[str, dict[str, Any]]:
     return best
 
 
-def _hits(name: str, half_life: timedelta, past: Log, held_out: HeldOutUsers, goal: Goal) -> Array:
-    """The sum of NDCG, and the users with a hit."""
+def _ndcg_and_hits(name: str, half_life: timedelta, past: Log, held_out: HeldOutUsers, goal: Goal) -> Array:
+    """The sum of NDCG over users, and the number of users with a hit."""
     model = MODELS[name].model_validate({"confidence": Confidence(half_life=half_life)})
     block = replace(held_out.past, newest=past.summary.newest)
     lists = model.fit(past, goal).top(block, VALIDATION_DEPTH, rules_for_learning(past, goal).allowed(block))

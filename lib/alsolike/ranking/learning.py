@@ -1,4 +1,4 @@
-"""How a second stage is learnt, for users' lists and for carousels."""
+"""Trains and validates a second stage, for users' lists and for carousels."""
 
 import logging
 import re
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 FEWEST_HITS = 30
 _CLEAR_LEAD = 2.0
-_OF_TODAY = re.compile(r"stock|availab|inventory", re.IGNORECASE)
+_CURRENT_STATE = re.compile(r"stock|availab|inventory", re.IGNORECASE)
 _MOST_RANDOM_ITEMS = 200
 
 Feature = Annotated[
@@ -38,28 +38,30 @@ Feature = Annotated[
 
 class Labelling(Settings):
     windows: int = Field(8, ge=1, le=100)
-    """The most horizons to take labels from, counted back from the log's end. The sources are fitted before each."""
+    """The maximum number of past horizons that supply training labels, counted back from the log's end. The candidate
+    models are fitted on the events before each."""
     sample: int = Field(10_000, ge=10, le=30_000)
-    """About how many users to learn from, over all windows; for a carousel, triggers."""
+    """The approximate number of users to train on, summed over all windows. For a carousel, the number of triggers."""
     leave_out: Annotated[list[str], OneOrMore] = []
-    """Columns of `items` or `users` that describe today and would leak into past windows. Those that know later
-    events, that a rule names, or that are called stock, available or the like, are always left out."""
+    """Columns of `items` or `users` that are not used as features, because they hold today's values and would leak into
+    past windows. A column is always left out if it is found to leak later events, if a rule names it, or if its name is
+    like stock, available or inventory."""
 
     def without_leaks(self, log: Log, goal: Goal) -> Self:
-        """With `leave_out` extended by the columns that know what happened in the windows."""
+        """A copy whose `leave_out` also has the columns that leak what happened in the windows."""
         if not (log.catalogue.names or log.summary.user_columns):
             return self
         starts = [window.start for window in windows_of(log, goal, self.windows)]
         found = leaking_columns(log, sorted({*starts[:1], *starts[-1:]}), clock.micros(goal.horizon), goal.targets)
         if not (new := [name for name in found if not is_among(name, [LISTING, *self.left_out(log, goal)])]):
             return self
-        logger.info("Learning leaves out these columns, which know later events: %s", ", ".join(new))
+        logger.info("Training leaves out these columns, which leak later events: %s", ", ".join(new))
         return self.model_copy(update={"leave_out": [*self.leave_out, *new]})
 
     def left_out(self, log: Log, goal: Goal) -> list[str]:
         conditions = " ".join(goal.rule_settings.conditions)
-        of_today = (name for name in log.catalogue.names if _OF_TODAY.search(name) or mentions(conditions, name))
-        return [*self.leave_out, *goal.leaks, *of_today]
+        current = (name for name in log.catalogue.names if _CURRENT_STATE.search(name) or mentions(conditions, name))
+        return [*self.leave_out, *goal.leaks, *current]
 
     def check_columns(self, log: Log, key: str) -> None:
         for name in self.leave_out:
@@ -76,7 +78,7 @@ class Learnt:
 @dataclass(frozen=True)
 class Validation:
     quality: dict[str, Array]
-    """Of each held-out query: under each source's own order, the blend and the rankers."""
+    """Each held-out query's NDCG, for each candidate model's own order, the blend and the rankers."""
     trees: list[int]
     totals: list[Totals] = field(default_factory=list)
 
@@ -87,7 +89,7 @@ class Validation:
 
     @property
     def lead(self) -> float:
-        """Of the rankers over the blend, in standard errors."""
+        """How far the rankers are ahead of the blend, in standard errors."""
         gains = self.quality["rankers"] - self.quality["blend"] if "rankers" in self.quality else np.empty(0)
         return float(gains.mean() / gains.std() * np.sqrt(len(gains) - 1)) if len(gains) and gains.std() else 0.0
 
@@ -96,7 +98,7 @@ class Learning(Labelling):
     weights: dict[Feature, float] | None = None
     """The blend's weight for each feature. By default they are learnt."""
     rankers: Annotated[list[Ranker], OneOrMore] = Field([Ranker()], max_length=20)
-    """Boosted trees that correct the blend; several are averaged. With `[]`, the blend alone decides."""
+    """Boosted-tree models that correct the blend's scores. Several are averaged. With `[]`, only the blend is used."""
     rerank: int = Field(50, ge=2, le=10_000)
     """How many of the blend's best candidates the rankers reorder."""
 
@@ -110,7 +112,7 @@ class Learning(Labelling):
 
     @property
     def random_items(self) -> int:
-        """For each user, enough for a few positives."""
+        """How many random negatives to draw for each user: enough for about four positives."""
         ratios = [ranker.ratio or RANDOM_RATIO for ranker in self.rankers if ranker.negatives == "random"]
         return min(round(4 * max(ratios, default=0) + 0.49), _MOST_RANDOM_ITEMS)
 
@@ -119,25 +121,28 @@ class Learning(Labelling):
             if self.needs_labels:
                 logger.info("The log is too short or too small to backtest, so a fixed blend orders the candidates")
             return Learnt(SecondStage(self.weights, [], [], 0), Findings())
-        trial = Validation({}, [ranker.trees for ranker in self.rankers])
+        validation = Validation({}, [ranker.trees for ranker in self.rankers])
         if self.needs_trial:
-            trial = self.trial(training_set)
+            validation = self.trial(training_set)
         second = self._blend(training_set)
-        if "rankers" in trial.quality or not trial.quality:  # else there were too few users to validate them
-            second = second.with_rankers(training_set, self.rankers, trial.trees)
+        if "rankers" in validation.quality or not validation.quality:  # else there were too few users to validate them
+            second = second.with_rankers(training_set, self.rankers, validation.trees)
         importance = second.importance() if second.rankers else spreads(second.weights or {}, training_set)
         second = second if second.rankers else SecondStage(second.weights, [], [], 0)
-        return trial.added_to(Learnt(second, Findings(training_set.recall(), importance=importance)))
+        return validation.added_to(Learnt(second, Findings(training_set.recall(), importance=importance)))
 
     def trial(self, training_set: TrainingSet, until_clear: bool = False) -> Validation:
-        """Learns from some users and is judged on others, later. `until_clear` goes on to further thirds of them."""
-        trial = Validation({}, [ranker.trees for ranker in self.rankers])
+        """Trains on some users, and validates on the others in later windows.
+
+        With `until_clear`, further thirds of the users are held out in turn, until the rankers clearly win or lose.
+        """
+        result = Validation({}, [ranker.trees for ranker in self.rankers])
         if not training_set.can_validate:
-            return trial
+            return result
         for fold in range(FOLDS if until_clear and self.rankers else 1):
             training, held_out = split(training_set, fold)
             blend = self._blend(training)
-            ranked = blend.with_rankers(training, self.rankers, trial.trees, held_out)
+            ranked = blend.with_rankers(training, self.rankers, result.trees, held_out)
             held_out = held_out.where(held_out.proposed)
             orders = {"blend": blend.on(held_out)}
             if ranked.rankers:
@@ -146,13 +151,13 @@ class Learning(Labelling):
                 break
             quality = {name: held_out.quality_of(name) for name in training_set.listed}
             quality |= {name: held_out.quality(scores) for name, scores in orders.items()}
-            # All users and windows are twice the examples, which bear more trees.
-            trees = [min(most, 2 * fitted.count) for most, fitted in zip(trial.trees, ranked.rankers, strict=False)]
-            quality = {name: np.r_[trial.quality.get(name, []), new] for name, new in quality.items()}
-            trial = Validation(quality, trees or trial.trees, [*trial.totals, totals_of(held_out, orders)])
-            if not ranked.rankers or abs(trial.lead) > _CLEAR_LEAD:
+            # The final fit, on all users and windows, has twice the examples and so supports more trees.
+            trees = [min(most, 2 * fitted.count) for most, fitted in zip(result.trees, ranked.rankers, strict=False)]
+            quality = {name: np.r_[result.quality.get(name, []), new] for name, new in quality.items()}
+            result = Validation(quality, trees or result.trees, [*result.totals, totals_of(held_out, orders)])
+            if not ranked.rankers or abs(result.lead) > _CLEAR_LEAD:
                 break
-        return trial
+        return result
 
     def _blend(self, training_set: TrainingSet) -> SecondStage:
         weights = fit_blend(training_set.where(training_set.proposed)) if self.weights is None else self.weights

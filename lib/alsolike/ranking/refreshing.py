@@ -1,4 +1,4 @@
-"""Bringing a fitted model up to a newer log, without training."""
+"""Updates a fitted model from a newer log, without retraining."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,20 +15,20 @@ from alsolike.scoring.rated_factors import RatedFactors
 from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.scorer import Scorer
 
-_COUNTED = ("popular", "trending")
-"""These cost one pass over the log, and go stale soonest."""
+_COUNT_BASED = ("popular", "trending")
+"""The models to refit: they cost one pass over the log, and go stale soonest."""
 
 
 def with_similarity(recommender: ScorerChain, log: Log, goal: Goal) -> ScorerChain:
-    """A model from before the log's first dislike has none."""
+    """Adds item similarity if it is missing, as in a model that was fitted before the log's first dislike."""
     if recommender.similarity or isinstance(recommender.sources[recommender.name], RatedFactors):
         return recommender
     return replace(recommender, similarity=fit_similarity(goal.for_fitting(log), goal))
 
 
 def recounted(recommender: ScorerChain, described: Sequence[dict[str, Any]], log: Log, goal: Goal) -> ScorerChain:
-    """With those of its models that only count fitted again, and likewise the counts inside a model of two stages."""
-    models = [MODELS[given["type"]].model_validate(given) for given in described if given["type"] in _COUNTED]
+    """Refits the count-based models, both in the fallback chain and inside a two-stage model."""
+    models = [MODELS[given["type"]].model_validate(given) for given in described if given["type"] in _COUNT_BASED]
     log = goal.for_fitting(log)
     fresh: dict[str, Scorer] = {}
     for name, scorer in recommender.sources.items():
@@ -40,20 +40,18 @@ def recounted(recommender: ScorerChain, described: Sequence[dict[str, Any]], log
 
 
 def _with_new_counts(scorer: Reranking, log: Log, goal: Goal) -> Reranking:
-    """The second stage learnt from counts that were current. The coding of the features must stay the stored one."""
+    """The second stage was trained on up-to-date counts, so they are renewed. The feature encoding must not be."""
     first, settings = scorer.first, TwoStage.model_validate(scorer.settings)
-    feature_schema = replace(settings.feature_schema(log, goal), extractor=first.extractor, codes=first.codes)
-    counted = (model for model in settings.candidates if model.type in _COUNTED)
-    sources = {
-        model.label: _fitted(model, feature_schema.as_seen_by(model, log), feature_schema.goal) for model in counted
-    }
-    *_, stats = feature_schema.context(log)
+    schema = settings.feature_schema(log, goal, first)
+    counted = (model for model in settings.candidates if model.type in _COUNT_BASED)
+    refitted = {model.label: _fitted(model, schema.as_seen_by(model, log), schema.goal) for model in counted}
+    *_, stats = schema.context(log)
     stats = replace(stats, columns={name: stats.columns.get(name, old) for name, old in first.stats.columns.items()})
-    return replace(scorer, first=replace(first, sources=first.sources | sources, stats=stats))
+    return replace(scorer, first=replace(first, sources=first.sources | refitted, stats=stats))
 
 
 def _copies(recommender: ScorerChain, stored: Reranking, newer: Reranking) -> dict[str, Scorer]:
-    """Users without events are served copies of some candidates, which follow their originals."""
+    """The fallbacks for cold users are copies of candidate models. Returns the refitted model for each copy."""
 
     def content(scorer: Scorer) -> bytes:
         return b"".join(codec.encode(scorer))

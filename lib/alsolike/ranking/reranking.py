@@ -1,4 +1,4 @@
-"""The scorer of two stages. A block goes from histories to lists in one pass, so candidates are never shuffled."""
+"""The two-stage scorer. A block goes from histories to lists in one pass, so candidates need no Spark shuffle."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,13 +29,13 @@ class Findings:
     """What was measured while fitting."""
 
     recall: dict[str, float] = field(default_factory=dict)
-    """Of each source and of their union."""
+    """The recall of each candidate model, and of their union."""
     quality: dict[str, float] = field(default_factory=dict)
-    """NDCG@10 on held-out users, of the sources' own orders, the blend and the rankers."""
+    """NDCG@10 on held-out users, for each candidate model's own order, the blend and the rankers."""
     importance: dict[str, float] = field(default_factory=dict)
-    """The rankers' share of gain by feature or, without rankers, each feature's share of the blend's spread."""
+    """Each feature's share of the rankers' gain or, without rankers, its importance in the blend."""
     leads: dict[str, Lead] = field(default_factory=dict)
-    """By part of the truth."""
+    """The comparison with the strongest baseline, for each part of the ground truth."""
 
     def leading(self, count: int) -> dict[str, float]:
         return dict(sorted(self.importance.items(), key=lambda named: -named[1])[:count])
@@ -57,14 +57,14 @@ class Reranking:
         return self.score_among(block, pairs, ItemFilter.everything(block))
 
     def score_among(self, block: Block, pairs: CsrMatrix, allowed: ItemFilter) -> Array:
-        """A score is a share among the user's candidates, which depend on what is allowed."""
+        """Scores are normalised over the user's candidates, so they depend on which items are allowed."""
         return look_up(stack(list(self._scored(block, allowed, [pairs]))), pairs, block.item_count)
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         return replace(self, first=self.first.renumbered(new_numbers, item_count))
 
     def _scored(self, block: Block, allowed: ItemFilter, also: Sequence[CsrMatrix] = ()) -> Iterator[CsrMatrix]:
-        """A user without events gets nothing, and so the fallback."""
+        """A user without events gets no candidates, and is served by the fallback."""
         parts = len(block) * sum(self.first.depths.values()) // _MOST_ROWS_AT_ONCE + 1
         for users in np.array_split(np.arange(len(block)), parts):
             part = block.take(users)
@@ -80,11 +80,11 @@ list_scores.register(Reranking, Reranking.score_among)
 
 @reasons.register
 def _(scorer: Reranking, block: Block, pairs: CsrMatrix) -> Ranked:
-    """Those of the first source that has any."""
+    """The reasons from the first candidate model that has any."""
     found = reasons(None, block, pairs)
-    for source in scorer.first.sources.values():
+    for model in scorer.first.sources.values():
         lacking = found.items[:, 0] == NO_ITEM
-        found.items[lacking], found.scores[lacking] = reasons(source, block, pairs.where(lacking))
+        found.items[lacking], found.scores[lacking] = reasons(model, block, pairs.where(lacking))
     return found
 
 

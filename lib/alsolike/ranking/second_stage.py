@@ -14,7 +14,7 @@ from alsolike.ranking.rankers import BASE, Ranker
 from alsolike.ranking.training_set import TrainingSet, places_by
 from alsolike.ranking.trees import Trees
 
-_PLACE = "blend_place"
+_BLEND_RANK = "blend_place"
 FOLDS = 3
 _FEWEST_QUERIES = 20
 
@@ -30,12 +30,12 @@ class SecondStage:
     rerank: int
 
     def among(self, features: Collection[str]) -> "SecondStage":
-        """A weight may be for a column or a kind of event that the log no longer has."""
+        """Drops the weights of missing features, such as a column or a kind of event that the log no longer has."""
         weights = prior(features) if self.weights is None else self.weights
         return replace(self, weights={name: weight for name, weight in weights.items() if weight and name in features})
 
     def scores(self, column: Callable[[str], Array], offsets: Array, proposed: Array) -> Array:
-        """The logarithm of each row's score. Rows that no source `proposed` are in no list, so they come last."""
+        """The logarithm of each row's score. Rows that no candidate model `proposed` come last."""
         scores = self._ranked(column, offsets, proposed)
         if proposed.all():
             return scores
@@ -48,13 +48,13 @@ class SecondStage:
         rows = np.flatnonzero(places < self.rerank)
         if not self.rankers or not len(rows):
             return base
-        own = {BASE: base, _PLACE: places}
+        own = {BASE: base, _BLEND_RANK: places}
         features = np.empty((len(self.names), len(rows)), np.float32)
         for number, name in enumerate(self.names):
             features[number] = (own[name] if name in own else column(name)).take(rows)
         total_weight = sum(trees.weight for trees in self.rankers)
         added = sum(trees.weight / total_weight * trees(features) for trees in self.rankers)
-        # The rest stay behind, in the blend's order.
+        # Rows that are not reranked stay below the reranked ones, in the blend's order.
         query, least = row_numbers(offsets), np.zeros(len(offsets) - 1, np.float32)
         np.minimum.at(least, query[rows], np.float32(added))
         scores = base + least[query]
@@ -62,7 +62,7 @@ class SecondStage:
         return scores
 
     def on(self, training_set: TrainingSet) -> Array:
-        """The scores of its rows."""
+        """The scores of the training set's rows."""
         return self.scores(training_set.column, training_set.offsets, training_set.proposed)
 
     def with_rankers(
@@ -72,17 +72,23 @@ class SecondStage:
         trees: Sequence[int],
         held_out: TrainingSet | None = None,
     ) -> "SecondStage":
-        """Those that find examples to learn from."""
+        """A copy with the rankers fitted. If any ranker has too few examples, none is kept."""
         if not rankers:
             return self
-        training_set, held_out, fitted = self._extended(training_set), held_out and self._extended(held_out), []
+        training_set, fitted = self._with_blend_features(training_set), []
+        held_out = held_out and self._with_blend_features(held_out)
         for ranker, most in zip(rankers, trees, strict=True):
-            examples, checks = (
-                each and ranker.examples(each, each.column(_PLACE) < self.rerank) for each in (training_set, held_out)
+            examples, validation = (
+                each and ranker.examples(each, each.column(_BLEND_RANK) < self.rerank)
+                for each in (training_set, held_out)
             )
             if examples and len(examples.hashes) >= _FEWEST_QUERIES and not examples.gain.all():
                 fitted.append(
-                    ranker.fit(examples, most, checks if ranker.stop_early and checks and len(checks.hashes) else None)
+                    ranker.fit(
+                        examples,
+                        most,
+                        validation if ranker.stop_early and validation and len(validation.hashes) else None,
+                    )
                 )
         return replace(self, names=training_set.names, rankers=fitted if len(fitted) == len(rankers) else [])
 
@@ -96,14 +102,13 @@ class SecondStage:
             return base, np.zeros(len(base))
         return base, np.where(proposed, places_by(np.where(proposed, base, -np.inf), offsets), self.rerank)
 
-    def _extended(self, training_set: TrainingSet) -> TrainingSet:
+    def _with_blend_features(self, training_set: TrainingSet) -> TrainingSet:
         added = np.array(self._blend(training_set.column, training_set.offsets, training_set.proposed), np.float32)
-        return replace(
-            training_set, names=[*training_set.names, BASE, _PLACE], features=np.vstack([training_set.features, added])
-        )
+        names = [*training_set.names, BASE, _BLEND_RANK]
+        return replace(training_set, names=names, features=np.vstack([training_set.features, added]))
 
 
 def split(training_set: TrainingSet, fold: int = 0) -> tuple[TrainingSet, TrainingSet]:
-    """For training and for validation, which share no user and no window."""
+    """The training part and the validation part, which share no user and no window."""
     held_out = (draws(training_set.hashes, 0) * FOLDS).astype(int) == fold
     return training_set.take(~held_out & ~training_set.late), training_set.take(held_out & training_set.late)

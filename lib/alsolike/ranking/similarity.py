@@ -1,4 +1,4 @@
-"""Which items are alike, so that a dislike can count against the others."""
+"""Item-to-item similarity, so that a dislike also lowers the scores of similar items."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ _NEIGHBOURS = 100
 
 
 def fit_similarity(log: Log, goal: Goal) -> ItemSimilarity | None:
-    """None if the log, which is one `for_fitting`, has no dislikes."""
+    """None if the log has no dislikes. `log` must come from `Goal.for_fitting`."""
     if not log.summary.dislikes:
         return None
     room = goal.limits.model_size // (BYTES_PER_NEIGHBOUR * log.item_count)

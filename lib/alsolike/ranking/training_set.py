@@ -1,4 +1,4 @@
-"""What the second stage learns from: past candidates, their features, and which of them were had next."""
+"""The second stage's training data: past candidates, their features, and which of them were hits."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from alsolike.kernels.sparse import CsrMatrix, entries_of, look_up, offsets_of, 
 from alsolike.ranking.first_stage import Candidates
 
 VALIDATION_DEPTH = 10
-"""Not `k`, which must change no choice."""
+"""Fixed, so that changing `k` does not change which model is chosen."""
 DISCOUNTS = 1 / np.log2(np.arange(VALIDATION_DEPTH) + 2)
 MISS = -1
 _BY_QUERY = ("hashes", "window", "wanted", "baselines", "to_find")
@@ -30,28 +30,28 @@ class TrainingSet:
 
     offsets: Array
     hashes: Array
-    """Of each query's id."""
+    """The hash of each query's id."""
     window: Array
-    """Of each query, from 1 for the latest."""
+    """Each query's window, from 1 for the latest."""
     wanted: Array
-    """Each query's whole gain, also that of items which are not among its rows."""
+    """Each query's total gain, including that of ground-truth items that are not among its rows."""
     names: list[str]
     features: Array
     """float32[names, rows]."""
     gain: Array
-    """What a row is worth at the top of a list; 0 if it was not had."""
+    """What a row is worth at the top of a list; 0 if it is not a hit."""
     draw: Array
     """A random number for each row, decided by its ids."""
     drawn: Array
-    """bool[rows]: items drawn at random."""
+    """bool[rows]: the items that were sampled as random negatives."""
     listed: dict[str, Array]
-    """bool[rows] for each source. Rows that none lists were drawn, or were had."""
+    """bool[rows] by candidate model: the rows that it proposed. The rest are random or ground-truth items."""
     hits: Array | None = None
     """For each row, MISS or twice its item's number, plus 1 if that was new to the user. Carousels have none."""
     baselines: dict[str, Array] = field(default_factory=dict)
-    """The same for each baseline's lists, as [places, queries]."""
+    """Each baseline's lists, encoded like `hits`, as [ranks, queries]."""
     to_find: dict[str, Array] = field(default_factory=dict)
-    """For `all` of the truth and each of its parts, each query's number of items."""
+    """Each query's number of ground-truth items, for `all` and for each part."""
 
     @staticmethod
     def of(
@@ -82,7 +82,7 @@ class TrainingSet:
 
         offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
         joined = {
-            name: _each(lambda *arrays: np.concatenate(arrays, axis=-1), *(getattr(part, name) for part in parts))
+            name: _map_arrays(lambda *arrays: np.concatenate(arrays, axis=-1), *(getattr(part, name) for part in parts))
             for name in (*_BY_QUERY, *_BY_ROW)
         }
         return TrainingSet(offsets=offsets, names=parts[0].names, **joined)
@@ -108,23 +108,21 @@ class TrainingSet:
     def take(self, queries: Array) -> "TrainingSet":
         """Only the queries marked in bool[queries]."""
         offsets, rows = entries_of(self.offsets, np.flatnonzero(queries))
-        by_query = {name: _each(lambda values: values[..., queries], getattr(self, name)) for name in _BY_QUERY}
+        by_query = {name: _map_arrays(lambda values: values[..., queries], getattr(self, name)) for name in _BY_QUERY}
         return replace(self._with_rows(rows, offsets), **by_query)
 
     def keeping(self, names: Sequence[str]) -> "TrainingSet":
         return replace(self, names=list(names), features=self.features[[self.names.index(name) for name in names]])
 
-    def without(self, sources: Sequence[str]) -> "TrainingSet":
-        """As if these had never been sources."""
-        gone = {f"{kind}.{name}" for name in sources for kind in ("score", "share", "rank")}
-        training_set = self.keeping([name for name in self.names if name not in gone])
-        training_set = replace(
-            training_set, listed={name: rows for name, rows in self.listed.items() if name not in sources}
-        )
+    def without(self, models: Sequence[str]) -> "TrainingSet":
+        """The training set as it would be without these candidate models."""
+        gone = {f"{kind}.{name}" for name in models for kind in ("score", "share", "rank")}
+        listed = {name: rows for name, rows in self.listed.items() if name not in models}
+        training_set = replace(self.keeping([name for name in self.names if name not in gone]), listed=listed)
         return training_set.where(training_set.proposed)
 
     def recall(self) -> dict[str, float]:
-        """Of each source and of their union: the mean over queries of the share of their gain that is listed."""
+        """For each candidate model and their union: the share of a query's gain that it retrieves, on average."""
         listed = self.listed | {"all sources": self.proposed}
         return {name: float(np.mean(self.per_query(self.gain * rows) / self.wanted)) for name, rows in listed.items()}
 
@@ -135,42 +133,42 @@ class TrainingSet:
 
     @property
     def late(self) -> Array:
-        """bool[queries]."""
+        """bool[queries]: the queries in the validation windows."""
         return is_late(self.window, self.window.max(initial=0))
 
     @property
     def can_validate(self) -> bool:
-        """Within one window, a model could learn which items turned out popular and still seem to predict."""
+        """Needs two windows. Within one, a model could learn which items turned out popular and seem to predict."""
         return bool(self.late.any() and not self.late.all())
 
-    def quality_of(self, source: str) -> Array:
-        """That of a source's own list."""
-        return replace(self, gain=self.gain * self.listed[source]).quality(self.column(f"rank.{source}"))
+    def quality_of(self, model: str) -> Array:
+        """`quality` for a candidate model's own list."""
+        return replace(self, gain=self.gain * self.listed[model]).quality(self.column(f"rank.{model}"))
 
     def _with_rows(self, rows: Array, offsets: Array) -> "TrainingSet":
-        by_row = {name: _each(lambda values: values.take(rows, axis=-1), getattr(self, name)) for name in _BY_ROW}
+        by_row = {name: _map_arrays(lambda values: values.take(rows, axis=-1), getattr(self, name)) for name in _BY_ROW}
         return replace(self, offsets=offsets, **by_row)
 
 
-def _each(function: Callable[..., Array], *values: Any) -> Any:
-    """Of arrays, or of those under the same keys of dicts."""
+def _map_arrays(function: Callable[..., Array], *values: Any) -> Any:
+    """Applies the function to arrays, or key by key to dicts of arrays."""
     if not isinstance(values[0], dict):
         return None if values[0] is None else function(*values)
-    return {key: _each(function, *(value[key] for value in values)) for key in values[0]}
+    return {key: _map_arrays(function, *(value[key] for value in values)) for key in values[0]}
 
 
 def is_late(window: Any, windows: int) -> Any:
-    """Whether it is in the latest third, on which a second stage is validated."""
+    """Whether the window is in the latest third, on which a second stage is validated."""
     return window <= np.ceil(windows / 3)
 
 
 def hit_worth(to_find: Array) -> Array:
-    """What a hit at the top adds to the NDCG of users with so many items to find."""
+    """What a hit at rank 1 adds to NDCG, for users with this many ground-truth items: 1 / ideal DCG."""
     return 1 / np.cumsum(DISCOUNTS)[np.minimum(to_find, VALIDATION_DEPTH) - 1]
 
 
 def places_by(scores: Array, offsets: Array) -> Array:
-    """Each row's place among those of its query, from 0 for the highest score."""
+    """Each row's rank within its query, from 0 for the highest score."""
     positions, places = np.arange(len(scores)), np.empty(len(scores), np.int64)
     places[order_in_time(offsets, -scores, positions)] = positions - offsets[:-1].repeat(np.diff(offsets))
     return places

@@ -19,7 +19,7 @@ _CATEGORICAL, _DEFAULT_LEFT, _SAW_NAN = 1, 2, 8  # the bits of LightGBM's `decis
 class Trees:
     learner: str
     stored: Array
-    """uint8: the learner's own format, which is no pickle."""
+    """uint8: the model in the boosting library's own format, not a pickle."""
     count: int
     weight: float
     importance: Array
@@ -39,7 +39,7 @@ class Trees:
 
     @cached_property
     def _forest(self) -> Forest:
-        """From LightGBM's text. Its own `predict` gives the same numbers, but would be most of a list's cost."""
+        """Parses LightGBM's text format. Its own `predict` gives the same numbers, but would dominate scoring time."""
         texts = self.stored.tobytes().decode().partition("end of trees")[0].split("\nTree=")[1:]
         trees = [dict(line.split("=") for line in text.splitlines() if "=" in line) for text in texts]
 
@@ -50,20 +50,20 @@ class Trees:
         offsets, first_leaves = offsets_of(sizes - 1), offsets_of(sizes)
         tree, decision, exact = row_numbers(offsets), all_of("decision_type", np.int32), all_of("threshold", np.float64)
 
-        def numbered_through(children: Array, tree: Array) -> Array:
+        def global_numbers(children: Array, tree: Array) -> Array:
             return np.where(children < 0, children - first_leaves[tree], children + offsets[tree]).astype(np.int32)
 
         categories = np.zeros(len(tree), np.uint32)
         categories[decision & _CATEGORICAL > 0] = all_of("cat_threshold", np.uint32)  # one word holds all our codes
         return Forest(
             offsets=offsets,
-            roots=numbered_through(np.where(sizes > 1, 0, ~0), np.arange(len(sizes))),
+            roots=global_numbers(np.where(sizes > 1, 0, ~0), np.arange(len(sizes))),
             feature=all_of("split_feature", np.int32),
             threshold=_rounded_down(exact),
             nan_goes_left=np.where(decision & _SAW_NAN, decision & _DEFAULT_LEFT > 0, exact >= 0),
             categories=categories,
-            left=numbered_through(all_of("left_child", np.int32), tree),
-            right=numbered_through(all_of("right_child", np.int32), tree),
+            left=global_numbers(all_of("left_child", np.int32), tree),
+            right=global_numbers(all_of("right_child", np.int32), tree),
             leaves=all_of("leaf_value", np.float64),
         )
 

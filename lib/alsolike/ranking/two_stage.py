@@ -20,22 +20,22 @@ _MOST_ROWS = 8_000_000
 
 
 class TwoStage(Learning, Model):
-    """Candidates from several models, put in order by a blend and by rankers that learn from past horizons."""
+    """Retrieves candidates with several models, then orders them with a blend and rankers trained on past horizons."""
 
     type: Literal["two_stage"] = "two_stage"
     candidates: Annotated[list[AnyModel], OneOrMore] = Field(
         ["popular", "buy_again", "cooccurrence"], min_length=1, max_length=30, validate_default=True
     )
-    """Any models. Each proposes its `depth` best items."""
+    """The candidate models, of any single-stage type. Each proposes its `depth` best items."""
 
     @model_validator(mode="after")
-    def _has_plain_sources(self) -> Self:
+    def _has_valid_candidates(self) -> Self:
         check_labels(self.candidates)
         if any(model.has_stages for model in self.candidates):
             raise ValueError("`candidates` cannot hold `auto` or another `two_stage`.")
         if self.sample * sum(model.depth for model in self.candidates) > _MOST_ROWS:
             raise ValueError(
-                f"`sample` times the candidates' `depth` is over {_MOST_ROWS:,}, which the driver would hold."
+                f"`sample` times the candidates' total `depth` is over {_MOST_ROWS:,} rows, too many for the driver."
             )
         return self
 
@@ -66,23 +66,22 @@ class TwoStage(Learning, Model):
         if not self.needs_labels:
             return self.finished(log, self.feature_schema(log, goal), self.learn(None))
         model = self.without_leaks(log, goal)
-        feature_schema = model.feature_schema(log, goal)
-        return model.finished(
-            log, feature_schema, model.learn(model.training_set(log, feature_schema, model.needs_trial))
-        )
+        schema = model.feature_schema(log, goal)
+        return model.finished(log, schema, model.learn(model.training_set(log, schema, model.needs_trial)))
 
-    def feature_schema(self, log: Log, goal: Goal) -> FeatureSchema:
+    def feature_schema(self, log: Log, goal: Goal, stored: FirstStage | None = None) -> FeatureSchema:
+        """With `stored`, it reuses that first stage's extractor and attribute encoding."""
         goal = replace(goal, confidence=goal.confidence.overridden(self.confidence))
+        if stored:
+            return FeatureSchema(goal, stored.extractor, stored.codes, self.left_out(log, goal))
         return FeatureSchema.of(log, goal, self.left_out(log, goal))
 
-    def training_set(self, log: Log, feature_schema: FeatureSchema, validates: bool = True) -> TrainingSet | None:
-        windows, fit = (
-            windows_of(log, feature_schema.goal, self.windows),
-            partial(self._first_stage, feature_schema=feature_schema),
-        )
+    def training_set(self, log: Log, schema: FeatureSchema, validates: bool = True) -> TrainingSet | None:
+        windows = windows_of(log, schema.goal, self.windows)
+        fit = partial(self._first_stage, schema=schema)
         users = self.sample // max(len(windows), 1) + 1
         training_sets = partial(
-            user_training_sets, goal=feature_schema.goal, fit=fit, users=users, random_items=self.random_items
+            user_training_sets, goal=schema.goal, fit=fit, users=users, random_items=self.random_items
         )
         makers = [
             partial(training_sets, window=window, validates=validates and bool(is_late(window.number, len(windows))))
@@ -90,16 +89,11 @@ class TwoStage(Learning, Model):
         ]
         return TrainingSet.joined(log.collect_each(makers, in_tasks=not self.needs_spark))
 
-    def finished(self, log: Log, feature_schema: FeatureSchema, learnt: Learnt) -> Reranking:
-        fit = partial(self._first_stage, feature_schema=feature_schema)
+    def finished(self, log: Log, schema: FeatureSchema, learnt: Learnt) -> Reranking:
+        fit = partial(self._first_stage, schema=schema)
         first = fit(log) if self.needs_spark else log.apply(fit)
         return Reranking(first, learnt.second, learnt.findings, self.model_dump(mode="json", exclude_unset=True))
 
-    def _first_stage(self, log: Log, feature_schema: FeatureSchema) -> FirstStage:
-        sources = {
-            model.label: model.fit(feature_schema.as_seen_by(model, log), feature_schema.goal)
-            for model in self.candidates
-        }
-        return FirstStage(
-            sources, {model.label: model.depth for model in self.candidates}, *feature_schema.context(log)
-        )
+    def _first_stage(self, log: Log, schema: FeatureSchema) -> FirstStage:
+        scorers = {model.label: model.fit(schema.as_seen_by(model, log), schema.goal) for model in self.candidates}
+        return FirstStage(scorers, {model.label: model.depth for model in self.candidates}, *schema.context(log))

@@ -1,4 +1,4 @@
-"""A second stage against the baselines, on a lesson that it has not learnt from."""
+"""Compares a second stage with the baselines, on a held-out part of the training set."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,32 +12,30 @@ from alsolike.ranking.training_set import DISCOUNTS, MISS, VALIDATION_DEPTH, Tra
 _CLUSTERS = 1024
 
 Totals = dict[str, tuple[int, dict[str, Array]]]
-"""By part of the truth: the queries that have some, and for each list its NDCG summed by clusters of hits."""
+"""By part of the ground truth: the number of queries that have any, and each list's NDCG summed by item cluster."""
 
 
 @stored("lead", "own baseline theirs margin")
 class Lead(NamedTuple):
-    """NDCG@10 on one part of the truth, against the strongest baseline there."""
+    """NDCG@10 on one part of the ground truth, for the model and for the strongest baseline there."""
 
     own: float
     baseline: str
     theirs: float
     margin: float
-    """Of the difference, at 95%. Which items did well in a window is luck too, so it is items that are independent."""
+    """The 95% margin of the difference, clustered by item and window: which items do well in a window is luck too."""
 
 
 def totals_of(training_set: TrainingSet, orders: dict[str, Array]) -> Totals:
-    """`orders` are scores of its rows."""
+    """`orders` holds scores for the training set's rows, by name."""
     lists, totals = dict(training_set.baselines), {}
     if training_set.hits is None:
         return {}
     if "recent" in training_set.listed:  # the popularity whose half-life `auto` has chosen
         orders = orders | {"recent": training_set.column("rank.recent")}
     for name, scores in orders.items():
-        places, lists[name] = (
-            places_by(scores, training_set.offsets),
-            np.full((VALIDATION_DEPTH, len(training_set.hashes)), MISS),
-        )
+        places = places_by(scores, training_set.offsets)
+        lists[name] = np.full((VALIDATION_DEPTH, len(training_set.hashes)), MISS)
         top = places < VALIDATION_DEPTH
         lists[name][places[top], training_set.query[top]] = training_set.hits[top]
     for part, to_find in training_set.to_find.items():
@@ -51,14 +49,13 @@ def totals_of(training_set: TrainingSet, orders: dict[str, Array]) -> Totals:
 
 
 def leads_of(folds: Sequence[Totals], order: str) -> dict[str, Lead]:
-    """By part, for folds with different users."""
+    """Compares the list `order` with the strongest baseline, by part. The folds must have different users."""
     leads = {}
     for part in folds[0] if folds else ():
         if queries := sum(fold[part][0] for fold in folds):
             shares = {name: sum(fold[part][1][name] for fold in folds) / queries for name in folds[0][part][1]}
-            rival = max(
-                (name for name in shares if name not in ("blend", "rankers")), key=lambda name: np.sum(shares[name])
-            )
-            margin = 1.96 * np.std(shares[order] - shares[rival]) * np.sqrt(_CLUSTERS)
-            leads[part] = Lead(float(np.sum(shares[order])), rival, float(np.sum(shares[rival])), float(margin))
+            baselines = (name for name in shares if name not in ("blend", "rankers"))
+            best = max(baselines, key=lambda name: np.sum(shares[name]))
+            margin = 1.96 * np.std(shares[order] - shares[best]) * np.sqrt(_CLUSTERS)
+            leads[part] = Lead(float(np.sum(shares[order])), best, float(np.sum(shares[best])), float(margin))
     return leads

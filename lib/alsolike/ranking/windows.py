@@ -1,4 +1,4 @@
-"""Lessons from past horizons: the first stage is fitted before each, and labelled by what users had in it."""
+"""Training sets from past horizons: the first stage is fitted before each, and the events in it are the labels."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ class TrainingWindow:
 
 
 def windows_of(log: Log, goal: Goal, most: int) -> list[TrainingWindow]:
-    """The last horizons, as far as each has a horizon and a tenth of the log's events before it."""
+    """Up to `most` of the last horizons. Each needs a horizon, and a tenth of the log's events, before it."""
     horizon, end = clock.micros(goal.horizon), log.summary.newest + 1
     starts = np.array([end - number * horizon for number in range(1, most + 1)])
     starts = starts[starts >= log.summary.oldest + horizon]
@@ -49,7 +49,7 @@ def windows_of(log: Log, goal: Goal, most: int) -> list[TrainingWindow]:
 
 
 def rules_for_learning(past: Log, goal: Goal) -> Rules:
-    """Only what was known then. An item that is listed and has no event yet is one that will have some."""
+    """Only rules that do not leak. Items without events are excluded: being in today's catalogue gives them away."""
     rule_settings = RuleSettings(listed_only=False, active_within=goal.rule_settings.active_within)
     rules = Rules.of(past, replace(goal, rule_settings=rule_settings))
     return replace(rules, boost=rules.boost * (past.summary.item_events > 0))
@@ -72,47 +72,45 @@ def user_training_sets(
     random_items: int,
     validates: bool,
 ) -> Shards[TrainingSet]:
-    """For about this many users who have a past and something to find. Random items come with those that were had.
+    """Training sets for about `users` test users with a history. Random negatives come with the ground-truth items.
 
-    Only a window that `validates` has the baselines' hits.
+    The baselines' hits are computed only if the window `validates`.
     """
     held_out = held_out_at(log, window.start, goal)
     share = users / max(1, sum(held_out.map(lambda part: np.count_nonzero(np.diff(part.past.offsets))).collect()))
     past = log.before(window.start)
     rules, newest = rules_for_learning(past, goal), past.summary.newest
     models = baselines(log, goal)
-    simple, labels = fit_baselines(models, past, goal) if validates else {}, [model.label for model in models]
-    shared = held_out.share((fit(past), rules, log.catalogue.ids, simple))
+    baseline_chains, labels = fit_baselines(models, past, goal) if validates else {}, [model.label for model in models]
+    shared = held_out.share((fit(past), rules, log.catalogue.ids, baseline_chains))
 
     def training_sets(part: HeldOutUsers) -> Iterator[TrainingSet]:
-        stage, rules, ids, simple = shared.value
-        chosen = np.flatnonzero(
-            (np.diff(part.past.offsets) > 0) & (draws(part.past.users.hashes, window.number) < share)
-        )
+        stage, rules, ids, baseline_chains = shared.value
+        has_history = np.diff(part.past.offsets) > 0
+        chosen = np.flatnonzero(has_history & (draws(part.past.users.hashes, window.number) < share))
         if not len(chosen) or not rules.boost.any():
             return
         block, truth = replace(part.past.take(chosen), newest=newest), part.truth.take(chosen)
         allowed = rules.allowed(block)
         drawn = [random_rows(block, allowed, random_items, window)] if random_items else []
-        had = [truth.where(rules.boost[truth.columns] > 0)] if random_items else []
-        candidates = stage.candidates(block, allowed, [*drawn, *had])
+        positives = [truth.where(rules.boost[truth.columns] > 0)] if random_items else []
+        candidates = stage.candidates(block, allowed, [*drawn, *positives])
         pairs, parts = candidates.pairs, {"all": truth} | {name: rows.take(chosen) for name, rows in part.parts.items()}
         to_find = {name: np.diff(rows.offsets) for name, rows in parts.items()}
-        worth, hits = hit_worth(to_find["all"]), partial(_hits, truth, parts.get("new", truth), block.item_count)
-        gain = look_up(truth, pairs, block.item_count) * worth[row_numbers(pairs.offsets)]
-        training_set = TrainingSet.of(ids, block, candidates, window.number, gain, worth * to_find["all"], drawn)
-        theirs = {label: np.full((len(block), VALIDATION_DEPTH), MISS) for label in labels}
-        for label, sources in simple.items():
-            lists = ScorerChain(ids, sources).lists(block, rules, VALIDATION_DEPTH)
-            theirs[label][np.nonzero(lists.items != NO_ITEM)] = hits(Ranked(lists.items, lists.scores).rows())
-        yield replace(
-            training_set, hits=hits(pairs), baselines={label: theirs[label].T for label in labels}, to_find=to_find
-        )
+        hit_gain, hits = hit_worth(to_find["all"]), partial(_hits, truth, parts.get("new", truth), block.item_count)
+        gain = look_up(truth, pairs, block.item_count) * hit_gain[row_numbers(pairs.offsets)]
+        training_set = TrainingSet.of(ids, block, candidates, window.number, gain, hit_gain * to_find["all"], drawn)
+        baseline_hits = {label: np.full((len(block), VALIDATION_DEPTH), MISS) for label in labels}
+        for label, scorers in baseline_chains.items():
+            lists = ScorerChain(ids, scorers).lists(block, rules, VALIDATION_DEPTH)
+            baseline_hits[label][np.nonzero(lists.items != NO_ITEM)] = hits(Ranked(lists.items, lists.scores).rows())
+        by_rank = {label: baseline_hits[label].T for label in labels}
+        yield replace(training_set, hits=hits(pairs), baselines=by_rank, to_find=to_find)
 
     return held_out.flat_map(training_sets)
 
 
 def _hits(truth: CsrMatrix, new: CsrMatrix, item_count: int, pairs: CsrMatrix) -> Array:
-    """As in a Lesson."""
+    """Encodes the pairs as in `TrainingSet.hits`."""
     is_hit, is_new = (look_up(rows, pairs, item_count) > 0 for rows in (truth, new))
     return np.where(is_hit, 2 * pairs.columns.astype(np.int64) + is_new, MISS)

@@ -1,4 +1,4 @@
-"""How far predictions are from held-out ratings, and how well they are ordered."""
+"""The errors of predicted ratings, and how well the predictions order each user's held-out ratings."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -28,15 +28,15 @@ class Errors:
 
     warm: Array
     counts: Array
-    """float64[MEANS, users]: how many terms the user adds to the mean. That is their ratings, or 0 or 1 for order."""
+    """float64[MEANS, users]: each user's number of terms in the mean: their ratings, or 0 or 1 for concordance."""
     totals: dict[str, Array]
     """By predictor: the sums of those terms."""
 
     @staticmethod
-    def of(exam: RatingFold, predictions: Mapping[str, Shards[tuple[int, Array]]]) -> "Errors":
-        users = exam.known.users
+    def of(fold: RatingFold, predictions: Mapping[str, Shards[tuple[int, Array]]]) -> "Errors":
+        users = fold.known.users
         parts = users.beside(
-            exam.held_out.map(lambda row_block: (row_block.first, row_block.rows)), *predictions.values()
+            fold.held_out.map(lambda row_block: (row_block.first, row_block.rows)), *predictions.values()
         )
         tested, counts, totals = (np.concatenate(part, -1) for part in zip(*parts.map(_sums).collect(), strict=True))
         return Errors(users.counts[tested] > 0, counts, dict(zip(predictions, totals, strict=True)))
@@ -60,7 +60,7 @@ class Errors:
                         yield Metric(model, "rmse", NO_K, name, math.sqrt(row.value), low, high, row.users)
 
     def gaps(self, model: str, versus: str) -> Iterator[Metric]:
-        """The model's means over all users, less the other's."""
+        """The model's means over all users, minus those of `versus`."""
         return self._means(model, "all", self.totals[model] - self.totals[versus], versus)
 
     def _means(self, model: str, name: str, totals: Array, versus: str = "") -> Iterator[Metric]:
@@ -74,14 +74,14 @@ class Errors:
 
 
 def _sums(part: list[Any]) -> tuple[Array, Array, Array]:
-    """Which of a band's rows are tested; their counts[MEANS, users]; and their totals[predictors, MEANS, users]."""
+    """Which of a row block's users are tested; their counts[MEANS, users]; their totals[predictors, MEANS, users]."""
     truth: CsrMatrix = part[0]
     lengths, user = np.diff(truth.offsets), row_numbers(truth.offsets)
     by_truth, totals = order_in_time(truth.offsets, truth.values, truth.columns), []
-    for guesses in part[1:]:
-        misses = guesses.astype(np.float64) - truth.values
-        shares = concordance(truth, by_truth, guesses, order_in_time(truth.offsets, guesses, truth.columns))
-        errors = [np.bincount(user, terms, truth.height) for terms in (np.abs(misses), np.square(misses))]
+    for predicted in part[1:]:
+        residuals = predicted.astype(np.float64) - truth.values
+        shares = concordance(truth, by_truth, predicted, order_in_time(truth.offsets, predicted, truth.columns))
+        errors = [np.bincount(user, terms, truth.height) for terms in (np.abs(residuals), np.square(residuals))]
         totals.append([*errors, np.nan_to_num(shares)])
     tested, counts = lengths > 0, np.array([lengths, lengths, np.isfinite(shares)], np.float64)
     return tested, counts[:, tested], np.array(totals)[:, :, tested]

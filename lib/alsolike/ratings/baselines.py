@@ -1,4 +1,4 @@
-"""The predictors to beat."""
+"""Baseline rating predictors."""
 
 from typing import Literal
 
@@ -15,11 +15,11 @@ from alsolike.ratings.predictor import Predictor, from_model
 
 
 class Constant(Predictor):
-    """One rating for everything."""
+    """Predicts the same rating for every user and item."""
 
     type: Literal["constant"] = "constant"
     value: float | None = Field(None, gt=-1e38, lt=1e38)
-    """Defaults to the mean of the known ratings."""
+    """The rating to predict. Defaults to the mean of the known ratings."""
 
     def predict(self, known: RatingMatrix, asked: Shards[RowBlock]) -> Shards[RowBlock]:
         value = known.mean if self.value is None else self.value

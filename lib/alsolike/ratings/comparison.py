@@ -1,4 +1,4 @@
-"""Which predictors there are, and comparing some on one split."""
+"""The registry of rating predictors, and their comparison on one split."""
 
 import logging
 import time
@@ -47,9 +47,9 @@ class RatingComparison(RatingSplit):
     predictors: Annotated[list[AnyPredictor], OneOrMore] = Field(
         list(PREDICTORS), min_length=1, max_length=50, validate_default=True
     )
-    """Each is a type alone, or its settings."""
+    """The predictors to compare. Give each as a type name, or as its settings."""
     metric: Literal["mae", "mse", "rmse", "concordance"] = "mse"
-    """What decides which is best, over all users."""
+    """The metric, over all users, that decides which predictor is best."""
 
     @field_validator("predictors")
     @classmethod
@@ -71,29 +71,29 @@ class RatingComparison(RatingSplit):
         return log.apply(lambda log: self._run(log, goal, scale))
 
     def _run(self, log: Log, goal: Goal, scale: tuple[float, float]) -> RatingResults:
-        exam, predictions, seconds = self.exam(log, goal.targets), {}, {}
+        fold, predictions, seconds = self.exam(log, goal.targets), {}, {}
         for predictor in self.predictors:
-            predictor.check(exam.known, goal.limits)
+            predictor.check(fold.known, goal.limits)
         for predictor in self.predictors:
             start = time.perf_counter()
-            predictions[predictor.label] = predictor.clipped(exam.known, exam.held_out, scale)
+            predictions[predictor.label] = predictor.clipped(fold.known, fold.held_out, scale)
             seconds[predictor.label] = time.perf_counter() - start
             logger.info("  %s took %.1f s", predictor.label, seconds[predictor.label])
-        return RatingResults(exam.as_of, int(exam.known.item_counts.sum()), Errors.of(exam, predictions), seconds)
+        return RatingResults(fold.as_of, int(fold.known.item_counts.sum()), Errors.of(fold, predictions), seconds)
 
     def leaderboard(self, errors: Errors) -> list[Metric]:
-        """Best first; of equals, the one listed first. MSE decides if no user has ratings to put in order."""
+        """Best first, with ties in config order. Falls back to MSE if concordance is undefined for every user."""
         rows = [row for row in errors.metrics() if row.slice == "all"]
         metric = self.metric if any(row.metric == self.metric for row in rows) else "mse"
         rows = [row for row in rows if row.metric == metric]
         return sorted(rows, key=lambda row: row.value, reverse=metric == "concordance")
 
     def verdict(self, errors: Errors) -> str:
-        """The leader against the runner-up, by the interval of their difference user by user."""
+        """Compares the best predictor with the runner-up, by the interval of their per-user difference."""
         first, *others = self.leaderboard(errors)
         lead = f"{first.model} has the best {first.metric}, {first.value:.3f}"
         if not others:
             return f"{lead}."
         gap = next(row for row in errors.gaps(first.model, others[0].model) if first.metric.endswith(row.metric))
-        doubt = "is clearly behind" if gap.winner else "is within chance of it"
-        return f"{lead}. The next, {others[0].model} with {others[0].value:.3f}, {doubt}."
+        conclusion = "is clearly behind" if gap.winner else "is within chance of it"
+        return f"{lead}. The next, {others[0].model} with {others[0].value:.3f}, {conclusion}."

@@ -1,4 +1,4 @@
-"""The predictors that least squares fits."""
+"""Rating predictors that are fitted by least squares."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ _OFFSET_ITERATIONS = 5
 
 
 class MfPredictor(Factorisation, Predictor):
-    """The mean, two offsets and a dot product. It has the keys of the model [`mf`](#type-mf)."""
+    """The mean rating + user and item offsets + a dot product. It has the keys of the model [`mf`](#type-mf)."""
 
     type: Literal["mf"] = "mf"
 
@@ -38,7 +38,7 @@ class WithOffsets(Offsets, Predictor):
 
 
 class Biases(WithOffsets):
-    """The mean, the user's offset and the item's offset."""
+    """The mean rating + the user's offset + the item's offset."""
 
     type: Literal["biases"] = "biases"
 
@@ -49,8 +49,6 @@ class Biases(WithOffsets):
 def dots(vectors: tuple[Array, Array], row_block: RowBlock) -> Array:
     """float64[entries]: standardised ratings, from the vectors of all rows and of all columns."""
     rows, columns = vectors
-    own, everything = (
-        rows[row_block.first : row_block.first + row_block.rows.height],
-        np.arange(len(columns), dtype=np.int32),
-    )
+    own = rows[row_block.first : row_block.first + row_block.rows.height]
+    everything = np.arange(len(columns), dtype=np.int32)
     return score_by_dot_product(own, columns, everything, row_block.rows).astype(np.float64)

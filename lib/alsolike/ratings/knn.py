@@ -1,7 +1,7 @@
-"""Nearest neighbours, of users or of items.
+"""User-based and item-based nearest neighbours.
 
-Ratings are centred on what the mean and the offsets predict. Each band of rows then meets the panel: the centred
-matrix by columns, each cut to a bounded length. No table of similarities is ever made, and nothing but one norm per
+Ratings are centred on what the mean and the offsets predict. Each row block is then compared with the panel: the
+centred matrix by columns, each cut to at most `panel` entries. No similarity table is ever built, and only one norm per
 row reaches the driver.
 """
 
@@ -26,13 +26,13 @@ from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR
 
 class Knn(WithOffsets):
     neighbours: int = Field(40, ge=1, le=10_000)
-    """How many of the most similar users who rated the item, or items that the user rated, count."""
+    """The number of neighbours: similar users who rated the item, or similar items that the user rated."""
     shrinkage: float = Field(30, ge=1e-6, le=1e6)
-    """Is added to squared norms, so that a few ratings make no close neighbour."""
+    """Added to the squared norms in the similarity, so that a few ratings cannot make a close neighbour."""
     damping: float = Field(0.5, ge=0, le=1e6)
-    """Is added to the sum of similarities, so that a few weak neighbours move a prediction little."""
+    """Added to the sum of the similarities, so that a few weak neighbours change a prediction only a little."""
     panel: int = Field(1000, ge=1, le=1_000_000)
-    """Of an item's raters or a user's items, only this many can be neighbours: those with the most ratings."""
+    """Only this many of an item's raters, or of a user's items, can be neighbours: those with the most ratings."""
 
     of_users: ClassVar[bool]
 
@@ -64,31 +64,32 @@ class Knn(WithOffsets):
 
         own = replace(rows, row_blocks=from_model(rows.row_blocks, offsets, centred))
         norms = np.sqrt(own.per_row(lambda row_block: _squares(row_block.rows)) + self.shrinkage).astype(np.float32)
-        shared, ranges = asked.share((offsets, norms, _places(rows.counts))), rows.ranges
+        shared, ranges = asked.share((offsets, norms, _ranks_by_count(rows.counts))), rows.ranges
 
         def to_panel(row_block: RowBlock) -> Iterator[tuple[int, tuple[str, RowBlock]]]:
-            _, norms, places = shared.value
-            part = RowBlock(row_block.first, _foremost(row_block.rows, places, self.panel))
+            _, norms, ranks = shared.value
+            part = RowBlock(row_block.first, _best_ranked(row_block.rows, ranks, self.panel))
             part = with_values(part, part.rows.values / norms[part.rows.columns])
             return ((number, ("panel", part)) for number in range(count))
 
-        def sent(role: str, row_blocks: Shards[RowBlock]) -> Shards[tuple[int, tuple[str, RowBlock]]]:
+        def keyed_by_range(role: str, row_blocks: Shards[RowBlock]) -> Shards[tuple[int, tuple[str, RowBlock]]]:
             return row_blocks.map(lambda row_block: (ranges.number_of(row_block.first), (role, row_block)))
 
-        def merge(_number: int, inbox: list[Any]) -> RowBlock:
+        def merge(_number: int, received: list[Any]) -> RowBlock:
             offsets, norms, _ = shared.value
-            panel, row_blocks = stack([row_block.rows for role, row_block in inbox if role == "panel"]), dict(inbox)
+            panel = stack([row_block.rows for role, row_block in received if role == "panel"])
+            row_blocks = dict(received)
             (first, ratings), wanted = row_blocks["own"], row_blocks["asked"]
             shift = mean_of_nearest(ratings, first, wanted.rows, panel, norms, self.neighbours, self.damping)
             return with_values(wanted, mean + spread * (dots(offsets, wanted) + shift))
 
         panel = from_model(columns.row_blocks, offsets[::-1], centred).flat_map(to_panel)
-        messages = panel.union(sent("own", own.row_blocks)).union(sent("asked", asked))
+        messages = panel.union(keyed_by_range("own", own.row_blocks)).union(keyed_by_range("asked", asked))
         return messages.exchange(count, lambda message: [message], merge)
 
 
 class UserKnn(Knn):
-    """The offsets, and how far from theirs the most similar users rated the item."""
+    """The `biases` prediction, corrected by the residuals of the most similar users who rated the item."""
 
     type: Literal["user_knn"] = "user_knn"
 
@@ -96,7 +97,7 @@ class UserKnn(Knn):
 
 
 class ItemKnn(Knn):
-    """The offsets, and how far from theirs the user rated the most similar items."""
+    """The `biases` prediction, corrected by the user's residuals on the most similar items."""
 
     type: Literal["item_knn"] = "item_knn"
 
@@ -107,16 +108,16 @@ def _squares(rows: CsrMatrix) -> Array:
     return np.bincount(row_numbers(rows.offsets), np.square(rows.values), rows.height)
 
 
-def _places(counts: Array) -> Array:
-    """Where each stands in order of falling count."""
+def _ranks_by_count(counts: Array) -> Array:
+    """Each entry's rank by count, from 0 for the highest."""
     return np.argsort(np.argsort(-counts, kind="stable")).astype(np.int32)
 
 
-def _foremost(rows: CsrMatrix, places: Array, most: int) -> CsrMatrix:
-    """Each row cut to the `most` columns with the lowest places."""
+def _best_ranked(rows: CsrMatrix, ranks: Array, most: int) -> CsrMatrix:
+    """Keeps the `most` best-ranked columns of each row."""
     keep = np.ones(len(rows.columns), bool)
     for row in np.flatnonzero(np.diff(rows.offsets) > most):
         entries = slice(rows.offsets[row], rows.offsets[row + 1])
-        standing = places[rows.columns[entries]]
-        keep[entries] = standing < np.partition(standing, most)[most]
+        row_ranks = ranks[rows.columns[entries]]
+        keep[entries] = row_ranks < np.partition(row_ranks, most)[most]
     return rows.where(keep)

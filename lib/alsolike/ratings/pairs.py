@@ -1,4 +1,4 @@
-"""Predictions for a table of pairs of user and item."""
+"""Predicts ratings for a table of (user, item) pairs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -48,36 +48,36 @@ class Pairs:
 @packable("rating_questions")
 @dataclass(frozen=True)
 class Questions:
-    """One block's ratings, and the distinct pairs that are asked of it: as ids, and in the same order as entries."""
+    """One block's known ratings, and the distinct pairs to predict: as ids and, in the same order, as entries."""
 
     known: RowBlock
     asked: RowBlock
     pairs: Pairs
     unknown: tuple[int, int]
-    """How many of the pairs have a user, and an item, that the log lacks."""
+    """How many pairs have a user who is not in the log, and how many have such an item."""
     incomplete: int
-    """A number of rows that were left out for lack of an id."""
+    """The number of rows that were left out because an id is missing."""
 
 
 def questions(log: Log, goal: Goal, tables: Shards[pa.Table]) -> Shards[Questions]:
-    """From rows of user and item."""
+    """Sends each (user, item) row of the tables to its user's block."""
     layout, index = Layout.of(log), log.blocks.share(log.catalogue.ids)
     users = np.array(log.summary.block_users)
-    homes = np.where(users > 0, np.arange(len(users)), users.argmax())  # any block can answer for a stranger
+    block_for = np.where(users > 0, np.arange(len(users)), users.argmax())  # any block can serve an unknown user
 
     def split(part: Block | pa.Table) -> Iterator[tuple[int, Block | UserRows | int]]:
         if isinstance(part, Block):
             yield part.number, part
             return
         complete = 0
-        for number, some in UserRows.by_block(part, index.value, len(homes)):
+        for number, some in UserRows.by_block(part, index.value, len(block_for)):
             complete += len(some.rows.columns)
-            yield int(homes[number]), some
-        yield int(homes[0]), len(part) - complete
+            yield int(block_for[number]), some
+        yield int(block_for[0]), len(part) - complete
 
-    def merge(_: int, inbox: list[Any]) -> Questions:
-        (block,) = (part for part in inbox if isinstance(part, Block))
-        pairs = _distinct([part for part in inbox if isinstance(part, UserRows)], index.value)
+    def merge(_: int, messages: list[Any]) -> Questions:
+        (block,) = (part for part in messages if isinstance(part, Block))
+        pairs = _distinct([part for part in messages if isinstance(part, UserRows)], index.value)
         row, column = block.users.find(pairs.users)[pairs.user], index.value.find(pairs.items)[pairs.item]
         unknown = int((row < 0).sum()), int((column < 0).sum())
         row[row < 0], column[column < 0] = len(block), block.item_count
@@ -85,19 +85,19 @@ def questions(log: Log, goal: Goal, tables: Shards[pa.Table]) -> Shards[Question
         offsets = offsets_of(np.bincount(row, minlength=known.rows.height))
         asked = RowBlock(known.first, CsrMatrix(offsets, column[order], np.zeros(len(order), np.float32)))
         pairs = replace(pairs, user=pairs.user[order], item=pairs.item[order])
-        return Questions(known, asked, pairs, unknown, sum(part for part in inbox if isinstance(part, int)))
+        return Questions(known, asked, pairs, unknown, sum(part for part in messages if isinstance(part, int)))
 
-    return rated_blocks(log, goal.targets).union(tables).exchange(len(homes), split, merge).keep()
+    return rated_blocks(log, goal.targets).union(tables).exchange(len(block_for), split, merge).keep()
 
 
 def answers(
     log: Log, goal: Goal, asked: Shards[Questions], predictor: Predictor, scale: tuple[float, float]
 ) -> Shards[Pairs]:
     """The pairs with their ratings, from the predictor fitted on the whole log."""
-    outline = asked.share((log.catalogue, log.summary))
+    log_metadata = asked.share((log.catalogue, log.summary))
 
     def answer(asked: Shards[Questions]) -> Shards[Pairs]:
-        known = RatingMatrix.of(Log(InMemory([]), *outline.value), asked.map(lambda part: part.known))
+        known = RatingMatrix.of(Log(InMemory([]), *log_metadata.value), asked.map(lambda part: part.known))
         predictor.check(known, goal.limits)
         ratings = predictor.clipped(known, asked.map(lambda part: part.asked), scale)
         both = known.users.beside(asked.map(lambda part: (part.asked.first, part.pairs)), ratings)

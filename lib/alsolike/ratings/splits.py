@@ -1,4 +1,4 @@
-"""Ways to split ratings into those that predictors see and those that they are tested on."""
+"""Train/test splits of ratings."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -30,26 +30,24 @@ class RatingFold:
 
 class RatingSplit(Settings):
     split: Literal["time", "random"] = "time"
-    """`time`: train on the earliest ratings. `random`: on a sample of the pairs of user and item."""
+    """`time` trains on the earliest ratings. `random` trains on a random sample of the (user, item) pairs."""
     train_share: float | None = Field(None, gt=0, lt=1)
-    """The share of the ratings to train on. Defaults to a half by time, and three quarters at random."""
+    """The share of the ratings to train on. Defaults to 0.5 for `time` and 0.75 for `random`."""
     seed: int = Field(0, ge=0, lt=2**31)
-    """Decides the random split."""
+    """The seed of the random split."""
 
     def exam(self, log: Log, kinds: list[str]) -> RatingFold:
         rated, layout, as_of = rated_blocks(log, kinds), Layout.of(log), log.summary.as_of
         if self.split == "time":
-            as_of = _cut(rated, self.train_share or 0.5)
+            as_of = _cut_off(rated, self.train_share or 0.5)
         share, item_hashes = self.train_share or 0.75, rated.share(log.catalogue.ids.hashes)
 
-        def halves(block: Block) -> tuple[RowBlock, RowBlock]:
+        def train_and_test(block: Block) -> tuple[RowBlock, RowBlock]:
             seen = block.time < as_of if self.split == "time" else self._draws(block, item_hashes.value) < share
             return layout.row_block(block.where(seen)), layout.row_block(block.where(~seen))
 
-        both = rated.map(halves).keep()
-        sizes = np.sum(
-            both.map(lambda row_blocks: [len(row_block.rows.columns) for row_block in row_blocks]).collect(), axis=0
-        )
+        both = rated.map(train_and_test).keep()
+        sizes = np.sum(both.map(lambda pair: [len(side.rows.columns) for side in pair]).collect(), axis=0)
         if not sizes.all():
             raise InputError(
                 "All ratings have one time, so a split by time leaves none to test. Set `ratings.split: random`."
@@ -57,14 +55,10 @@ class RatingSplit(Settings):
                 else f"The random split leaves {sizes[0]:,} ratings to train on and {sizes[1]:,} to test. "
                 "Change `ratings.train_share`, or give more ratings."
             )
-        return RatingFold(
-            RatingMatrix.of(log, both.map(lambda row_blocks: row_blocks[0])),
-            both.map(lambda row_blocks: row_blocks[1]),
-            as_of,
-        )
+        return RatingFold(RatingMatrix.of(log, both.map(lambda pair: pair[0])), both.map(lambda pair: pair[1]), as_of)
 
     def _draws(self, block: Block, item_hashes: Array) -> Array:
-        """In [0, 1) for each event, by its user and item alone, so that no pair is on both sides."""
+        """A number in [0, 1) per event. It depends only on the user and item, so no pair is in both train and test."""
         state = block.users.hashes.copy()
         mix_into(state, np.full(len(state), self.seed, np.uint64))
         state = np.repeat(state, np.diff(block.offsets))
@@ -72,8 +66,8 @@ class RatingSplit(Settings):
         return (state >> 11) * 2.0**-53
 
 
-def _cut(blocks: Shards[Block], share: float) -> int:
-    """The time of the first event after that share of them, but past the oldest. Histograms close in on it."""
+def _cut_off(blocks: Shards[Block], share: float) -> int:
+    """The time of the first event after that share of events, but later than the oldest. Found by histograms."""
     spans = blocks.flat_map(lambda b: [(b.time.min(), b.time.max(), len(b.time))] if len(b.time) else []).collect()
     oldest, newest = int(min(span[0] for span in spans)), int(max(span[1] for span in spans))
     start, length, earlier = oldest, newest - oldest + 1, int(round(share * sum(span[2] for span in spans), 6))

@@ -1,1 +1,1 @@
-"""The solvers that are Spark's own. A model imports one only when it is used."""
+"""The solvers that need pyspark. A model imports one only when it is used."""

@@ -17,7 +17,7 @@ from alsolike.kernels.sparse import row_numbers
 if TYPE_CHECKING:
     from alsolike.models.als import Als
 
-_MOST_UNCUT_ITERATIONS = 10
+_MAX_ITERATIONS_WITHOUT_CHECKPOINTS = 10
 
 
 def item_vectors(als: "Als", by_user: Shards[RowBlock], items: int) -> Array:
@@ -25,10 +25,10 @@ def item_vectors(als: "Als", by_user: Shards[RowBlock], items: int) -> Array:
         users = row_numbers(row_block.rows.offsets) + np.int32(row_block.first)
         return pa.record_batch([users, row_block.rows.columns, row_block.rows.values], ["user", "item", "rating"])
 
-    if not enable_checkpoints(on_spark(by_user).spark) and als.iterations > _MOST_UNCUT_ITERATIONS:
+    if not enable_checkpoints(on_spark(by_user).spark) and als.iterations > _MAX_ITERATIONS_WITHOUT_CHECKPOINTS:
         raise InputError(
-            f"On a cluster, over {_MOST_UNCUT_ITERATIONS} iterations of `solver: mllib` need checkpoints. Call "
-            "spark.sparkContext.setCheckpointDir with a folder that all executors see."
+            f"On a cluster, over {_MAX_ITERATIONS_WITHOUT_CHECKPOINTS} iterations of `solver: mllib` need checkpoints. "
+            "Call spark.sparkContext.setCheckpointDir with a folder that all executors see."
         )
     solver = ALS(rank=als.rank, maxIter=als.iterations, regParam=als.regularisation, seed=als.seed)
     solver.setParams(implicitPrefs=True, alpha=als.alpha, checkpointInterval=5)

@@ -31,7 +31,7 @@ def check_processes(shards: Shards[Any], processes: int, key: str) -> None:
 
 
 def in_processes(train: Callable[[RowBlock], T], parts: Shards[RowBlock]) -> T:
-    """What the first process returns. `parts` come from `partitioned`. Without Spark, this process trains on all."""
+    """Trains on `parts` (from `partitioned`), and returns process 0's result. Without Spark, it runs right here."""
     if not isinstance(parts, OnSpark):
         return train(RowBlock(0, stack([row_block.rows for row_block in parts.collect()])))
     from pyspark.ml.torch.distributor import TorchDistributor
