@@ -121,7 +121,7 @@ class Dataset:
             )
         if not is_partial(self.log, fitted.log):
             log = self._served
-            return Fitted(self.spark, self.refreshed(model.recommender, model.models), log)
+            return Fitted(self.spark, replace(self.refreshed(model.recommender, model.models), k=model.k), log)
         inherited = {key: value for key, value in model.origin.settings.items() if key not in config.model_fields_set}
         config = changed(config, **inherited)
         log = merged(self.log, fitted.log, config.limits.events_per_block)
@@ -130,7 +130,8 @@ class Dataset:
         log = both._served if config.rules.exclude else with_exclusions_of(fitted.log, both._served)
         # A few events must not pass for what is popular, so the counts stay.
         recommender = with_similarity(model.recommender.on(log.catalogue.ids), both.log, both.goal_with_rules)
-        return Fitted(self.spark, both.fitted_model(recommender, model.models, users_of(self.log)), log)
+        refreshed = both.fitted_model(recommender, model.models, users_of(self.log))
+        return Fitted(self.spark, replace(refreshed, k=model.k), log)
 
     @plain_errors()
     def related(self, carousels: Any = None, **keys: Any) -> DataFrame:
