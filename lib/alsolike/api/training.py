@@ -27,6 +27,7 @@ _SHOWN_FEATURES = 30
 
 def train_models(data: "Dataset", chain: ModelSettings, earlier: Callable[[], ScorerChain | None]) -> FittedModel:
     """`earlier` gives the model that ALS with `warm_start` starts from."""
+    _ = data.rules  # the model is stored with them, so refuse bad ones before the long fit
     announce_bot_events(data)
     with data.record.stage("fit", f"Fitting {chain.model.label}"):
         recommender = fit_models(_warmed(chain, data.log, earlier), data.log, data.goal_with_rules)

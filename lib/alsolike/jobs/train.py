@@ -25,7 +25,8 @@ def train(job: Job) -> None:
 
 def fit_and_store(job: Job, data: Dataset) -> FittedModel:
     config, as_of = job.config, data.log.summary.as_of
-    artifact, chain = job.workspace.begin("models", job.run, as_of), choices.chain_for(job, data.log, data.goal)
+    artifact = job.workspace.begin("models", job.run, as_of)
+    chain = choices.chain_for(job, data.log, data.goal_with_rules)
 
     def earlier() -> ScorerChain | None:
         """From before `as_of`, so that a rerun has the same start."""
