@@ -55,7 +55,8 @@ def announce_rules(data: "Dataset") -> None:
     named = [*goal.rule_settings.pin, *(item for boost in goal.rule_settings.boost for item in boost.items or ())]
     if named and (unknown := [item for item, number in zip(named, numbers_of(named, log), strict=True) if number < 0]):
         logger.warning("The rules name items that are not in the log: %s. Quote ids with leading zeros.", unknown[:10])
-    _ = data.rules  # it refuses a quota or diversity that cannot work
+    if goal.rule_settings.at_most or goal.rule_settings.diversity:
+        _ = data.rules  # building them refuses these two if they cannot work, and may cost a pass over the log
 
 
 def excluding(data: "Dataset") -> Log:

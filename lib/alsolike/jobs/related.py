@@ -27,9 +27,10 @@ def related(job: Job) -> None:
     if not job.config.related:
         raise InputError("The config names no carousels. Add one, such as `related: {bought_together: {}}`.")
     data = prepare.load(job)
-    types, plans = id_types(job, data.prepared), carousel_plans(job.config, data.log, data.goal_with_rules)
+    types = id_types(job, data.prepared)
     announce_rules(data)
     announce_bot_events(data)
+    plans = carousel_plans(job.config, data.log, data.goal_with_rules)
     publish(job, data.prepared, make_carousels(job, data, plans, types))
 
 
