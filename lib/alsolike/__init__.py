@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Dataset", "Fitted", "InputError", "demo_frames", "load", "published_space", "read", "start_spark"]
 
-_HOMES = {
+_MODULES = {
     "Dataset": "api.dataset",
     "read": "api.dataset",
     "Fitted": "api.fitted",
@@ -27,9 +27,9 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """On first use, so that the command answers --help without loading Spark."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'alsolike' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"alsolike.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"alsolike.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -25,7 +25,7 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_slips(cls, given: Any) -> Any:
+    def _refuse_unknown_keys_and_booleans(cls, given: Any) -> Any:
         for key, value in given.items() if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
@@ -76,7 +76,7 @@ def validated(section: type[Section], given: Any, origin: str) -> Section:
     try:
         return section.model_validate(given)
     except ValidationError as error:
-        raise InputError(f"{origin}: " + " ".join(map(_explained, error.errors()))) from None
+        raise InputError(f"{origin}: " + " ".join(map(_error_message, error.errors()))) from None
 
 
 def overridden(section: Any, key: list[str], value: Any) -> Any:
@@ -93,7 +93,7 @@ def overridden(section: Any, key: list[str], value: Any) -> Any:
     return section | {first: overridden(section.get(first), rest, value)}
 
 
-def _explained(problem: Any) -> str:
+def _error_message(problem: Any) -> str:
     key = ".".join(str(part) for part in problem["loc"] if part != 0 and str(part).replace("_", "").isalnum())
     message = "this key is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
     return (f"in `{key}`, " if key else "") + message[0].lower() + message[1:] + ("" if message[-1] in ".?" else ".")

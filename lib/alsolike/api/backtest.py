@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from alsolike import clock
-from alsolike.api.evaluation import check_settings, evaluate_fold
+from alsolike.api.evaluation import check_evaluation_settings, evaluate_fold
 from alsolike.api.related import carousel_plans
 from alsolike.carousels.evaluation import CarouselResult, evaluate_carousel
 from alsolike.carousels.lists import beside_baselines, lists_and_findings
@@ -30,34 +30,33 @@ from alsolike.scoring.recommender import ScorerChain
 if TYPE_CHECKING:
     from alsolike.api.dataset import Dataset
 
-
 Importance = dict[str, dict[str, float]]
 """By model and feature."""
 
 
 @dataclass(frozen=True)
-class Results:
+class BacktestResults:
     goal: Goal
     folds: list[Measurements]
     by_time: dict[int, Measurements]
     """Folds that share a time, as EvalRS's do, share their rows."""
-    verdicts: dict[int, Sequence[CarouselResult]]
+    carousel_results: dict[int, Sequence[CarouselResult]]
 
     @property
-    def carousels(self) -> dict[int, list[Metric]]:
+    def carousel_metrics(self) -> dict[int, list[Metric]]:
         return {
-            time: [row for each in verdicts for row in each.all_metrics] for time, verdicts in self.verdicts.items()
+            time: [row for each in fold for row in each.all_metrics] for time, fold in self.carousel_results.items()
         }
 
 
-def results_of(data: "Dataset") -> Results:
+def run_backtest(data: "Dataset") -> BacktestResults:
     by_time, carousels = defaultdict(list), {}
     for evaluated in evaluate_folds(data, data.config.backtest):
         by_time[evaluated.past.summary.as_of].append(evaluated.measured)
         carousels[evaluated.past.summary.as_of] = evaluated.carousels
     finishers = {row.model for row in evaluated.measured.metrics}
     pools = {as_of: pooled(folds).only(finishers) for as_of, folds in by_time.items()}
-    return Results(evaluated.goal, [fold for folds in by_time.values() for fold in folds], pools, carousels)
+    return BacktestResults(evaluated.goal, [fold for folds in by_time.values() for fold in folds], pools, carousels)
 
 
 def evaluate_folds(data: "Dataset", settings: Backtest) -> Iterator[FoldResult]:
@@ -70,7 +69,7 @@ def evaluate_folds(data: "Dataset", settings: Backtest) -> Iterator[FoldResult]:
     budgets = dict.fromkeys(chains, settings.budget.total_seconds()) if settings.budget else {}
     budgets = {name: seconds for name, seconds in budgets.items() if not is_baseline(name)}
     baselines = baseline_fits(log, goal, {name: chain.model for name, chain in chains.items()})
-    check_settings(data, log)
+    check_evaluation_settings(data, log)
     for chain in chains.values():
         check_models(chain, log, goal)
     # EvalRS's folds are not in time, so nothing is bought after them.
@@ -97,21 +96,7 @@ def evaluate_folds(data: "Dataset", settings: Backtest) -> Iterator[FoldResult]:
         yield replace(evaluated, measured=replace(evaluated.measured, metrics=[*evaluated.measured.metrics, *times]))
 
 
-def _fit(log: Log, goal: Goal, chain: ModelSettings, importance: Importance) -> ScorerChain:
-    recommender = fit_models(chain, log, goal)
-    importance[recommender.name] = findings_of(recommender).importance
-    return recommender
-
-
-def _evaluate_carousel(plan: CarouselPlan, log: Log, fold: Fold, importance: Importance) -> CarouselResult:
-    (lists, findings), as_of = lists_and_findings(plan, fold.past, fold.goal), fold.past.summary.as_of
-    importance[f"related.{plan.name}"] = findings.importance
-    return evaluate_carousel(
-        plan.name, lists, log.catalogue.ids, plan.k, plan.truth_scope, log.history, fold.goal, as_of
-    )
-
-
-def last_fold(data: "Dataset") -> FoldResult:
+def evaluate_last_fold(data: "Dataset") -> FoldResult:
     titles_of(data.log.catalogue, data.config.report.title)  # refused before the fitting
     (evaluated,) = evaluate_folds(data, data.config.backtest.model_copy(update={"folds": 1}))
     return evaluated
@@ -129,4 +114,18 @@ def page_of(config: Config, evaluated: FoldResult) -> Report:
         config.report.title,
         evaluated.carousels,
         evaluated.importance,
+    )
+
+
+def _fit(log: Log, goal: Goal, chain: ModelSettings, importance: Importance) -> ScorerChain:
+    recommender = fit_models(chain, log, goal)
+    importance[recommender.name] = findings_of(recommender).importance
+    return recommender
+
+
+def _evaluate_carousel(plan: CarouselPlan, log: Log, fold: Fold, importance: Importance) -> CarouselResult:
+    (lists, findings), as_of = lists_and_findings(plan, fold.past, fold.goal), fold.past.summary.as_of
+    importance[f"related.{plan.name}"] = findings.importance
+    return evaluate_carousel(
+        plan.name, lists, log.catalogue.ids, plan.k, plan.truth_scope, log.history, fold.goal, as_of
     )

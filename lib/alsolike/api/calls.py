@@ -33,7 +33,7 @@ def plain_errors() -> Iterator[None]:
         raise
 
 
-def config_of(given: Mapping[str, Any]) -> Config:
+def parse_config(given: Mapping[str, Any]) -> Config:
     if "timezone" in given:
         raise InputError("From Python, times are in the Spark session's zone. Set spark.sql.session.timeZone instead.")
     config = validated(Config, given, "The arguments")
@@ -42,14 +42,14 @@ def config_of(given: Mapping[str, Any]) -> Config:
     return config
 
 
-def changed(config: Config, **changes: Any) -> Config:
+def updated_config(config: Config, **changes: Any) -> Config:
     """A dict changes the keys that it names of a section. None changes nothing."""
     given = _given(config)
     for key, value in changes.items():
         if isinstance(value, dict) and key != "model" and isinstance(section := given.get(key), Settings):
             value = _given(section) | value
         given |= {} if value is None else {key: value}
-    return config_of(given)
+    return parse_config(given)
 
 
 def _given(section: Settings) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def model_settings(config: Config, model: Any, keys: Mapping[str, Any]) -> Any:
     return model | dict(keys) if isinstance(model, dict) else model
 
 
-def moment(spark: SparkSession, time: Time) -> int:
+def parse_time(spark: SparkSession, time: Time) -> int:
     text = time.isoformat() if isinstance(time, date) else str(time)
     clock.parse(text)  # Spark would take more, such as a year alone
     if (found := spark.range(1).select(F.unix_micros(F.lit(text).try_cast("timestamp"))).collect()[0][0]) is None:

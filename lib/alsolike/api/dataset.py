@@ -8,16 +8,16 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from alsolike import clock
-from alsolike.api.backtest import last_fold, page_of, results_of
-from alsolike.api.calls import Time, changed, config_of, model_settings, moment, plain_errors
+from alsolike.api.backtest import evaluate_last_fold, page_of, run_backtest
+from alsolike.api.calls import Time, model_settings, parse_config, parse_time, plain_errors, updated_config
 from alsolike.api.evaluation import evaluate_tables
 from alsolike.api.fitted import Fitted
-from alsolike.api.ratings import IMPLIED_CHOICES, PREDICTED, compared, open_pairs, rating_labels
+from alsolike.api.ratings import IMPLIED_CHOICES, PREDICTED, compare_predictors, open_pairs, rating_labels
 from alsolike.api.related import carousel_plans, make_carousel
-from alsolike.api.rules import announce_rules, excluding, with_matches
+from alsolike.api.rules import log_and_check_rules, log_with_exclusions, with_matching_items
 from alsolike.api.sessions import active_session
 from alsolike.api.training import train_models
-from alsolike.api.tuning import Tuned, check_space, searched
+from alsolike.api.tuning import Tuned, check_space, run_search
 from alsolike.api.vectors import Vectors
 from alsolike.config.config import Config
 from alsolike.dataset.exclusions import with_exclusions_of
@@ -51,8 +51,8 @@ def read(events: Any, as_of: Time | None = None, spark: SparkSession | None = No
     frame = sources[0].get("table")
     spark = active_session(spark or (frame.sparkSession if isinstance(frame, DataFrame) else None))
     keys |= {section: {"table": keys[section]} for section in ("items", "users") if isinstance(keys.get(section), str)}
-    time = None if as_of is None else moment(spark, as_of)
-    return Dataset.read(config_of({"events": sources, **keys}), spark, time, RunRecord())
+    time = None if as_of is None else parse_time(spark, as_of)
+    return Dataset.read(parse_config({"events": sources, **keys}), spark, time, RunRecord())
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Dataset:
     spark: SparkSession
     prepared: Prepared
     record: RunRecord
-    _unchanged: "Dataset | None" = None
+    _original: "Dataset | None" = None
     """If a call has changed the config, the dataset as it was read, whose goal still holds."""
     _matches: dict[str, Ids] = field(default_factory=dict)
     """Of rules' conditions, where there is no `items` to put them to."""
@@ -88,7 +88,7 @@ class Dataset:
     @plain_errors()
     def before(self, time: Time) -> "Dataset":
         """What `read` would have given then, without reading the log again."""
-        if (as_of := moment(self.spark, time)) > self.log.summary.as_of:
+        if (as_of := parse_time(self.spark, time)) > self.log.summary.as_of:
             raise InputError(f"The log was read as of {clock.show(self.log.summary.as_of)}. Give an earlier time.")
         return self.as_at(as_of)
 
@@ -98,13 +98,10 @@ class Dataset:
 
         ALS with `warm_start` starts from the vectors of `previous`.
         """
-        chain, log = (
-            changed(self.config, model=model_settings(self.config, model, keys), fallback=fallback),
-            self._served,
-        )
-        return Fitted(
-            self.spark, train_models(self, chain, lambda: previous.model.recommender if previous else None), log
-        )
+        chain = updated_config(self.config, model=model_settings(self.config, model, keys), fallback=fallback)
+        log = self._scoring_log  # first, so that bad rules are refused before the fit
+        trained = train_models(self, chain, lambda: previous.model.recommender if previous else None)
+        return Fitted(self.spark, trained, log)
 
     @plain_errors()
     def refresh(self, fitted: Fitted) -> Fitted:
@@ -120,17 +117,17 @@ class Dataset:
                 f"{clock.show(summary.as_of)}. Fit one on this log."
             )
         if not is_partial(self.log, fitted.log):
-            log = self._served
-            return Fitted(self.spark, replace(self.refreshed(model.recommender, model.models), k=model.k), log)
+            log = self._scoring_log
+            return Fitted(self.spark, replace(self.refresh_model(model.recommender, model.models), k=model.k), log)
         inherited = {key: value for key, value in model.origin.settings.items() if key not in config.model_fields_set}
-        config = changed(config, **inherited)
+        config = updated_config(config, **inherited)
         log = merged(self.log, fitted.log, config.limits.events_per_block)
-        prepared = replace(self.prepared, log=log, id_types=fitted.id_types.holding(self.prepared.id_types))
-        both = Dataset(config, self.spark, prepared, self.record, _matches=model.origin.matches)
-        log = both._served if config.rules.exclude else with_exclusions_of(fitted.log, both._served)
+        prepared = replace(self.prepared, log=log, id_types=fitted.id_types.widened_for(self.prepared.id_types))
+        combined = Dataset(config, self.spark, prepared, self.record, _matches=model.origin.matches)
+        log = combined._scoring_log if config.rules.exclude else with_exclusions_of(fitted.log, combined._scoring_log)
         # A few events must not pass for what is popular, so the counts stay.
-        recommender = with_similarity(model.recommender.on(log.catalogue.ids), both.log, both.goal_with_rules)
-        refreshed = both.fitted_model(recommender, model.models, users_of(self.log))
+        recommender = with_similarity(model.recommender.on(log.catalogue.ids), combined.log, combined.goal_with_rules)
+        refreshed = combined.fitted_model(recommender, model.models, users_of(self.log))
         return Fitted(self.spark, replace(refreshed, k=model.k), log)
 
     @plain_errors()
@@ -138,8 +135,8 @@ class Dataset:
         """Each item's top k: `related("bought_together", k=5)`, or several carousels as the config's `related`."""
         if keys and not isinstance(carousels, str):
             raise InputError(f"Name one carousel to which {', '.join(keys)} belong, as in related('similar', k=5).")
-        data = self._with(related={carousels: keys} if keys else carousels)
-        data = data if data.config.related else self._with(related="similar")
+        data = self._with_config(related={carousels: keys} if keys else carousels)
+        data = data if data.config.related else self._with_config(related="similar")
         frames = (
             carousel_rows(plan.name, make_carousel(data, plan)[0], self.log, self.prepared.id_types)
             for plan in carousel_plans(data.config, self.log, data.goal_with_rules)
@@ -150,42 +147,43 @@ class Dataset:
     def evaluate(self, lists: DataFrame | Mapping[str, Any], as_of: Time, **keys: Any) -> DataFrame:
         """`metrics` of lists that were made at `as_of`, beside the baselines'. `keys` are those of `evaluation`."""
         named = dict(lists) if isinstance(lists, Mapping) else {"lists": lists}
-        data, time = self._with(evaluation={"lists": named, **keys}), moment(self.spark, as_of)
+        data, time = self._with_config(evaluation={"lists": named, **keys}), parse_time(self.spark, as_of)
         evaluated = evaluate_tables(data, time)
         return metrics_frame(self.spark, labels_of("evaluate", evaluated.goal), {time: evaluated.measured.metrics})
 
     @plain_errors()
     def backtest(self, models: Any = None, **keys: Any) -> DataFrame:
         """`metrics` of each model and the baselines at past cut-offs. `keys` are those of `backtest`."""
-        data = self._with(backtest=keys | ({"models": models} if models else {}))
-        results = results_of(data)
-        rows = {time: [*measured.metrics, *results.carousels[time]] for time, measured in results.by_time.items()}
+        data = self._with_config(backtest=keys | ({"models": models} if models else {}))
+        results = run_backtest(data)
+        rows = {
+            time: [*measured.metrics, *results.carousel_metrics[time]] for time, measured in results.by_time.items()
+        }
         return metrics_frame(self.spark, labels_of(data.config.backtest.split, results.goal), rows)
 
     @plain_errors()
     def tune(self, model: Any = None, **keys: Any) -> Tuned:
         """Searches the model's settings on past horizons. `keys` are those of `tune`."""
-        data = self._with(model=model, tune=keys)
+        data = self._with_config(model=model, tune=keys)
         check_space(data.config)
-        return Tuned.of(self.spark, searched(data))
+        return Tuned.of(self.spark, run_search(data))
 
     @plain_errors()
     def report(self, models: Any = None, **keys: Any) -> str:
         """An HTML page on the log, the models in the last horizon, and some users. `keys` are those of `report`."""
-        data = self._with(backtest={"models": models} if models else None, report=keys)
-        return page_of(data.config, last_fold(data)).html(with_examples=True)
+        data = self._with_config(backtest={"models": models} if models else None, report=keys)
+        return page_of(data.config, evaluate_last_fold(data)).html(with_examples=True)
 
     @plain_errors()
     def vectors(self, model: Any = None, **keys: Any) -> Vectors:
         """Item vectors, and what is made of them. `keys` are those of `vectors`."""
-        data = self._with(vectors=keys | ({"model": model} if model else {}))
-        return Vectors.of(data)
+        return Vectors.of(self._with_config(vectors=keys | ({"model": model} if model else {})))
 
     @plain_errors()
     def ratings(self, **keys: Any) -> dict[str, DataFrame]:
         """`metrics` of predictors of `value`, and `predicted_ratings` of any `pairs`. `keys` are those of `ratings`."""
-        data = replace(self, config=changed(self.config, ratings=keys, **IMPLIED_CHOICES))
-        found = compared(data, rating_range(self.log, data.goal.targets), open_pairs(data.config, self.spark))
+        data = replace(self, config=updated_config(self.config, ratings=keys, **IMPLIED_CHOICES))
+        found = compare_predictors(data, rating_range(self.log, data.goal.targets), open_pairs(data.config, self.spark))
         metrics = {found.outcome.as_of: found.outcome.errors.metrics()}
         tables = {"metrics": metrics_frame(self.spark, rating_labels(data.config), metrics)}
         return tables if found.predicted is None else tables | {PREDICTED: found.predicted}
@@ -199,12 +197,12 @@ class Dataset:
     @cached_property
     def goal(self) -> Goal:
         """On first use, as ratings need no choice about repeats."""
-        return self._unchanged.goal if self._unchanged else resolve_goal(self.config, self.log)
+        return self._original.goal if self._original else resolve_goal(self.config, self.log)
 
     @cached_property
     def goal_with_rules(self) -> Goal:
         """With the items that meet the rules' SQL conditions, which takes a reading of `items`."""
-        return with_matches(self, replace(self.goal, matches=self._matches))
+        return with_matching_items(self, replace(self.goal, matches=self._matches))
 
     @cached_property
     def rules(self) -> Rules:
@@ -221,7 +219,7 @@ class Dataset:
         origin = Origin.of(config, config.conventions.names, self.goal_with_rules, users)
         return FittedModel(models, types, config.k, recommender, log.catalogue, log.summary, self.rules, origin)
 
-    def refreshed(self, recommender: ScorerChain, models: list[dict[str, Any]]) -> FittedModel:
+    def refresh_model(self, recommender: ScorerChain, models: list[dict[str, Any]]) -> FittedModel:
         """Like `fitted_model`, for one from an earlier log."""
         log, goal = self.log, self.goal_with_rules
         with self.record.stage("count", "Counting popularity in the newer log"):
@@ -229,12 +227,12 @@ class Dataset:
         return self.fitted_model(recommender, models)
 
     @cached_property
-    def _served(self) -> Log:
-        announce_rules(self)
-        return excluding(self)
+    def _scoring_log(self) -> Log:
+        log_and_check_rules(self)
+        return log_with_exclusions(self)
 
-    def _with(self, **changes: Any) -> "Dataset":
-        return replace(self, config=changed(self.config, **changes), _unchanged=self)
+    def _with_config(self, **changes: Any) -> "Dataset":
+        return replace(self, config=updated_config(self.config, **changes), _original=self)
 
 
 def record_input(record: RunRecord, prepared: Prepared) -> None:

@@ -26,7 +26,23 @@ if TYPE_CHECKING:
     from alsolike.api.dataset import Dataset
 
 
-def check_settings(data: "Dataset", log: Log) -> None:
+def evaluate_tables(data: "Dataset", as_of: int) -> FoldResult:
+    """Only `evaluation.lists` and the baselines."""
+    tables, past = open_lists(data.config, data.spark, as_of), dataset_at_cutoff(data, as_of)
+    held_out = held_out_at(data.log.history, as_of, goal := past.goal_with_rules)
+    held_out = with_other_lists(held_out, tables, past.log, goal, past.rules, max(data.config.ks))
+    return evaluate_fold(data, past.log, goal, held_out, fit_vectors=False)
+
+
+def dataset_at_cutoff(data: "Dataset", as_of: int) -> "Dataset":
+    """What a run at that time had, if the horizon after it can be evaluated."""
+    _check_horizon(data.prepared, as_of, as_of + clock.micros(data.config.horizon))
+    past = data.as_at(as_of)
+    check_evaluation_settings(data, past.log)
+    return past
+
+
+def check_evaluation_settings(data: "Dataset", log: Log) -> None:
     """Refuse a bad slicing or embedding now, rather than after all the fitting."""
     settings = data.config.evaluation
     if by_user := [slicer for slicer in slicers_of(log, settings.slices) if slicer.attribute]:
@@ -44,9 +60,8 @@ def evaluate_fold(
         vectors = settings.vectors.read(data.spark, past.catalogue.ids)
     elif fit_vectors if settings.fit_vectors is None else settings.fit_vectors:
         vectors = reference_vectors(positives, goal)
-    measured = measure(
-        held_out, all_metric_settings(positives, data.config.ks, settings.slices, vectors), past.known_items
-    )
+    metric_settings = all_metric_settings(positives, data.config.ks, settings.slices, vectors)
+    measured = measure(held_out, metric_settings, past.known_items)
     check_truth(measured, past, goal)
     return FoldResult(past, goal, held_out, measured)
 
@@ -61,18 +76,18 @@ def with_other_lists(
     tables: dict[str, DataFrame],
     past: Log,
     goal: Goal,
-    applied: Rules,
+    rules: Rules,
     depth: int,
-    ours: Sequence[str] = (),
+    stored_names: Sequence[str] = (),
 ) -> Shards[HeldOutUsers]:
-    """Adds the tables' lists and the baselines'. The second of `ours` is that day's popularity."""
+    """Adds the tables' lists and the baselines'. The second of `stored_names` is that day's popularity."""
     for name, rows in tables.items():
-        if name in ours:
+        if name in stored_names:
             raise InputError(f"{name!r} already names one of alsolike's own lists. Rename it in `evaluation.lists`.")
         held_out = with_table(held_out, past, name, OnSpark.of_tables(rows), depth)
-    fits = baseline_fits(past, goal, dict.fromkeys([*ours[:1], *tables]))
-    fits = {name: fit for name, fit in fits.items() if name not in ours}
-    return compare_models(Fold(past, held_out, goal), fits, depth, rules=applied).held_out
+    fits = baseline_fits(past, goal, dict.fromkeys([*stored_names[:1], *tables]))
+    fits = {name: fit for name, fit in fits.items() if name not in stored_names}
+    return compare_models(Fold(past, held_out, goal), fits, depth, rules=rules).held_out
 
 
 def _check_horizon(prepared: Prepared, as_of: int, end: int) -> None:
@@ -89,19 +104,3 @@ def _check_horizon(prepared: Prepared, as_of: int, end: int) -> None:
             f"The horizon has not passed in the log, which ends at {clock.show(newest)} rather than "
             f"{clock.show(end)}. Wait for the later events, or shorten `horizon`."
         )
-
-
-def evaluate_tables(data: "Dataset", as_of: int) -> FoldResult:
-    """Only `evaluation.lists` and the baselines."""
-    tables, past = open_lists(data.config, data.spark, as_of), past_of(data, as_of)
-    held_out = held_out_at(data.log.history, as_of, goal := past.goal_with_rules)
-    held_out = with_other_lists(held_out, tables, past.log, goal, past.rules, max(data.config.ks))
-    return evaluate_fold(data, past.log, goal, held_out, fit_vectors=False)
-
-
-def past_of(data: "Dataset", as_of: int) -> "Dataset":
-    """What a run at that time had, if the horizon after it can be evaluated."""
-    _check_horizon(data.prepared, as_of, as_of + clock.micros(data.config.horizon))
-    past = data.as_at(as_of)
-    check_settings(data, past.log)
-    return past

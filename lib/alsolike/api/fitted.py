@@ -76,9 +76,8 @@ class Fitted:
     @plain_errors()
     def popular(self, k: int | None = None) -> DataFrame:
         """segment, rank, item_id and score: the lists for users who are not in the log."""
-        return popular_rows(
-            self.spark, self.model.recommender.for_newcomers, self.model.rules, self.id_types, self._length(k)
-        )
+        popular = self.model.recommender.for_newcomers
+        return popular_rows(self.spark, popular, self.model.rules, self.id_types, self._length(k))
 
     @plain_errors()
     def score(

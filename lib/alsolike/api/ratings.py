@@ -33,12 +33,14 @@ PREDICTED = "predicted_ratings"
 
 
 @dataclass(frozen=True)
-class Compared:
+class RatingOutput:
     outcome: RatingResults
     predicted: DataFrame | None
 
 
-def compared(data: "Dataset", scale: tuple[float, float], pairs: tuple[DataFrame, IdTypes] | None) -> Compared:
+def compare_predictors(
+    data: "Dataset", scale: tuple[float, float], pairs: tuple[DataFrame, IdTypes] | None
+) -> RatingOutput:
     settings, log, goal = data.config.ratings, data.log, data.goal
     if pairs:
         with data.record.stage("read_pairs", "Reading the pairs"):
@@ -47,13 +49,13 @@ def compared(data: "Dataset", scale: tuple[float, float], pairs: tuple[DataFrame
     with data.record.stage("compare", f"Comparing predictors of ratings from {scale[0]:g} to {scale[1]:g}"):
         outcome = settings.run(log, goal, scale)
     if not pairs:
-        return Compared(outcome, None)
+        return RatingOutput(outcome, None)
     label = settings.leaderboard(outcome.errors)[0].model if settings.predictor == "best" else settings.predictor
     data.record.tags["alsolike.predictor"] = label
     with data.record.stage("predict", f"Fitting {label} on all ratings"):
         predictor = next(predictor for predictor in settings.predictors if predictor.label == label)
-        rows = _rows(answers(log, goal, asked, predictor, scale), pairs[1])
-    return Compared(outcome, rows.withColumn("model", F.lit(label)))
+        rows = _predictions_frame(answers(log, goal, asked, predictor, scale), pairs[1])
+    return RatingOutput(outcome, rows.withColumn("model", F.lit(label)))
 
 
 def rating_labels(config: Config) -> Labels:
@@ -88,7 +90,7 @@ def _check_pairs(data: "Dataset", asked: Shards[Questions], types: IdTypes) -> N
     data.record.metrics |= {"pairs.all": pairs, "pairs.unknown_user": users, "pairs.unknown_item": items}
 
 
-def _rows(answered: Shards[Pairs], types: IdTypes) -> DataFrame:
+def _predictions_frame(answered: Shards[Pairs], types: IdTypes) -> DataFrame:
     user_type, item_type = to_arrow_type(types.user), to_arrow_type(types.item)
     columns = {USER: types.user, ITEM: types.item, RATING: DoubleType()}
     batches = on_spark(answered).flat_map(lambda pairs: pairs.batches(user_type, item_type))

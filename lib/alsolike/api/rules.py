@@ -24,13 +24,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def with_matches(data: "Dataset", goal: Goal) -> Goal:
+def with_matching_items(data: "Dataset", goal: Goal) -> Goal:
     """The conditions are put to `items` as it is now, so a refresh sees today's stock."""
     config, matches = data.config, dict(goal.matches)
-    rule_sections = [config.rules, *(carousel.rules for carousel in config.related.values())]
-    for condition in dict.fromkeys(
-        condition for rule_settings in rule_sections for condition in rule_settings.conditions
-    ):
+    sections = [config.rules, *(carousel.rules for carousel in config.related.values())]
+    for condition in dict.fromkeys(condition for rules in sections for condition in rules.conditions):
         if config.items is None and condition in matches:
             continue
         if config.items is None:
@@ -42,7 +40,7 @@ def with_matches(data: "Dataset", goal: Goal) -> Goal:
     return replace(goal, matches=matches)
 
 
-def announce_rules(data: "Dataset") -> None:
+def log_and_check_rules(data: "Dataset") -> None:
     """Says what the rules leave out, and refuses those that cannot work."""
     log, goal, left = data.log, data.goal_with_rules, data.log.known_items
     for reason, passing in eligibility(log, goal).items():
@@ -59,7 +57,7 @@ def announce_rules(data: "Dataset") -> None:
         _ = data.rules  # building them refuses these two if they cannot work, and may cost a pass over the log
 
 
-def excluding(data: "Dataset") -> Log:
+def log_with_exclusions(data: "Dataset") -> Log:
     if (source := data.config.rules.exclude) is None:
         return data.log
     pairs = source.read_ids(data.spark, {USER: "rules.exclude.user", ITEM: "rules.exclude.item"})

@@ -25,29 +25,18 @@ logger = logging.getLogger(__name__)
 _SHOWN_FEATURES = 30
 
 
-def train_models(data: "Dataset", chain: ModelSettings, earlier: Callable[[], ScorerChain | None]) -> FittedModel:
-    """`earlier` gives the model that ALS with `warm_start` starts from."""
+def train_models(data: "Dataset", chain: ModelSettings, previous: Callable[[], ScorerChain | None]) -> FittedModel:
+    """`previous` gives the model that ALS with `warm_start` starts from."""
     _ = data.rules  # the model is stored with them, so refuse bad ones before the long fit
-    announce_bot_events(data)
+    log_bot_events(data)
     with data.record.stage("fit", f"Fitting {chain.model.label}"):
-        recommender = fit_models(_warmed(chain, data.log, earlier), data.log, data.goal_with_rules)
+        recommender = fit_models(_with_warm_start(chain, data.log, previous), data.log, data.goal_with_rules)
         if isinstance(scorer := recommender.sources[recommender.name], Reranking):
-            _announce(data.record, scorer, isinstance(chain.model, Auto))
+            _log_second_stage(data.record, scorer, isinstance(chain.model, Auto))
     return data.fitted_model(recommender, chain.described_models())
 
 
-def _warmed(chain: ModelSettings, log: Log, earlier: Callable[[], ScorerChain | None]) -> ModelSettings:
-    if not any(isinstance(model, Als) and model.warm_start for model in chain.sequence):
-        return chain
-    scorers = found.on(log.catalogue.ids).sources if (found := earlier()) else {}
-    model, *fallback = (
-        model.starting_from(scorers.get(model.label)) if isinstance(model, Als) and model.warm_start else model
-        for model in [chain.model, *chain.fallback]
-    )
-    return chain.model_copy(update={"model": model, "fallback": fallback})
-
-
-def announce_bot_events(data: "Dataset") -> None:
+def log_bot_events(data: "Dataset") -> None:
     least, pairs, events = bot_pairs(data.log.summary)
     if pairs and data.goal.damp_floods:
         data.record.metrics["input.damped"] = events
@@ -59,7 +48,25 @@ def announce_bot_events(data: "Dataset") -> None:
         )
 
 
-def _announce(record: RunRecord, scorer: Reranking, is_new_choice: bool) -> None:
+def track_importance(record: RunRecord, findings: Findings, prefix: str = "") -> None:
+    if findings.importance:
+        leading, everything = findings.leading(_SHOWN_FEATURES), findings.leading(len(findings.importance))
+        record.metrics |= {f"{prefix}importance.{name}": share for name, share in leading.items()}
+        record.texts[re.sub(r"[^\w.-]", "_", f"{prefix}importance.json")] = json.dumps(everything, indent=1)
+
+
+def _with_warm_start(chain: ModelSettings, log: Log, previous: Callable[[], ScorerChain | None]) -> ModelSettings:
+    if not any(isinstance(model, Als) and model.warm_start for model in chain.sequence):
+        return chain
+    scorers = found.on(log.catalogue.ids).sources if (found := previous()) else {}
+    model, *fallback = (
+        model.starting_from(scorers.get(model.label)) if isinstance(model, Als) and model.warm_start else model
+        for model in [chain.model, *chain.fallback]
+    )
+    return chain.model_copy(update={"model": model, "fallback": fallback})
+
+
+def _log_second_stage(record: RunRecord, scorer: Reranking, is_new_choice: bool) -> None:
     findings, trees = scorer.findings, sum(ranker.count for ranker in scorer.second.rankers)
     combiner = f"a blend and {trees} trees" if trees else "a blend"
     logger.info("Candidates come from %s, and are ordered by %s", ", ".join(scorer.first.sources), combiner)
@@ -73,16 +80,9 @@ def _announce(record: RunRecord, scorer: Reranking, is_new_choice: bool) -> None
     for part, (own, baseline, theirs, margin) in findings.leads.items():
         times = f"{own / theirs:.2f} times" if theirs else "above" if own else "no better than"
         figures = f"{own:.3f} against {theirs:.3f}, give or take {margin:.3f}"
-        doubt = ", so luck could explain it" if abs(own - theirs) <= margin else ""
-        logger.info("  On %s items that is %s the strongest baseline, %s: %s%s", part, times, baseline, figures, doubt)
+        caveat = ", so luck could explain it" if abs(own - theirs) <= margin else ""
+        logger.info("  On %s items that is %s the strongest baseline, %s: %s%s", part, times, baseline, figures, caveat)
         record.metrics |= {f"held_out_ndcg.{part}.model": own, f"held_out_ndcg.{part}.baseline": theirs}
     if findings.recall and not findings.quality and is_new_choice:
         logger.info("  The log has one window to learn from, so none is left to measure on")
     track_importance(record, findings)
-
-
-def track_importance(record: RunRecord, findings: Findings, prefix: str = "") -> None:
-    if findings.importance:
-        leading, everything = findings.leading(_SHOWN_FEATURES), findings.leading(len(findings.importance))
-        record.metrics |= {f"{prefix}importance.{name}": share for name, share in leading.items()}
-        record.texts[re.sub(r"[^\w.-]", "_", f"{prefix}importance.json")] = json.dumps(everything, indent=1)

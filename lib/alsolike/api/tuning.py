@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pyspark.sql import DataFrame, SparkSession
 
 from alsolike import clock
-from alsolike.api.evaluation import check_settings, evaluate_fold
+from alsolike.api.evaluation import check_evaluation_settings, evaluate_fold
 from alsolike.config.config import Config
 from alsolike.dataset.confidence import Confidence
 from alsolike.dataset.log import Log
@@ -39,7 +39,7 @@ _TUNABLE = ("model", "fallback", "confidence")
 
 
 @dataclass(frozen=True)
-class Searched:
+class SearchResult:
     trials: list[Trial]
     best: dict[str, Any]
     """The keys that the best trial changed."""
@@ -48,46 +48,23 @@ class Searched:
     """On the last horizon: the tuned model, the model as it was, and the baselines."""
 
 
-def searched(
-    data: "Dataset", earlier: Sequence[Trial] = (), on_trial: Callable[[int, Trial], None] | None = None
-) -> Searched:
-    config, log, goal, trials = data.config, data.log, data.goal_with_rules, list(earlier)
-    *folds, last = rolling(log, goal, config.tune.folds + 1)
-    folds = [replace(fold, held_out=fold.held_out.keep()) for fold in folds]
-    first, *others = (config.model.search_space(fold.past, fold.goal) for fold in [*folds, last])
-    # A kind has a weight to tune only if it is positive in every fold.
-    space = config.tune.space or {key: tried for key, tried in first.items() if all(key in each for each in others)}
-    weighted = [key.partition("confidence.weights.")[2] for key in space]
-    check_kinds_occur("tune.space", list(filter(None, weighted)), folds[0].past)
-    check_settings(data, last.past)
-    with data.record.stage("search", f"Searching {', '.join(space)}"):
-        for trial in search(config.tune, space, earlier, lambda changes: _score(_changed(config, changes), folds)):
-            trials.append(trial)
-            if on_trial:
-                on_trial(len(trials), trial)
-            if trial["value"] is not None:
-                outcome = f"{config.evaluation.metric} {trial['value']:.4f} {json.dumps(trial['changes'])}"
-                logger.info("Trial %d of %d: %s", len(trials), config.tune.trials, outcome)
-    best = max((trial for trial in trials if trial["value"] is not None), key=lambda trial: trial["value"])["changes"]
-    tuned = _changed(config, best)
-    with data.record.stage("final", f"Scoring the best on the horizon after {clock.show(last.past.summary.as_of)}"):
-        fits: dict[str, Fit] = {
-            f"{config.model.label} tuned": partial(_fit, tuned),
-            config.model.label: partial(_fit, config),
-        }
-        fits |= baseline_fits(log, goal, {config.model.label: config.model})
-        evaluated = evaluate_fold(
-            data, last.past, last.goal, compare_models(last, fits, max(config.ks)).held_out, fit_vectors=True
-        )
-    return Searched(trials, best, tuned, evaluated)
+@dataclass(frozen=True)
+class Tuned:
+    model: dict[str, Any]
+    """The best settings of the model, for `Dataset.fit` or a config."""
+    changes: dict[str, Any]
+    """What the best trial changed, also outside the model."""
+    trials: list[dict[str, Any]] = field(repr=False)
+    """Each with its `changes`, `seconds` and `value`, which is None if the settings were refused."""
+    metrics: DataFrame = field(repr=False)
+    """Of the tuned model, the model as it was and the baselines, on a horizon that the search never saw."""
 
-
-def _changed(config: Config, changes: dict[str, Any]) -> Config:
-    given = config.model_dump(mode="json", exclude_unset=True)
-    given["model"] = config.model.model_dump(mode="json", exclude_unset=True)
-    for key, value in changes.items():
-        given = overridden(given, key.split("."), value)
-    return validated(type(config), given, "`tune.space`")
+    @staticmethod
+    def of(spark: SparkSession, found: SearchResult) -> "Tuned":
+        rows = {found.evaluated.past.summary.as_of: found.evaluated.measured.metrics}
+        trials = [{key: trial[key] for key in ("changes", "seconds", "value")} for trial in found.trials]
+        metrics = metrics_frame(spark, labels_of("tune", found.evaluated.goal), rows)
+        return Tuned(found.tuned.described_models()[0], found.best, trials, metrics)
 
 
 def check_space(config: Config) -> None:
@@ -97,7 +74,48 @@ def check_space(config: Config) -> None:
         if key.removeprefix("confidence.") in _keys_of(config.model.confidence):
             raise InputError(f"`tune.space` has {key!r}, which the model's own value overrides. Use 'model.{key}'.")
         for draw in tried.numbers if isinstance(tried, Range) else range(len(tried)):
-            _changed(config, {key: value_of(tried, draw)})
+            _with_changes(config, {key: value_of(tried, draw)})
+
+
+def run_search(
+    data: "Dataset", earlier: Sequence[Trial] = (), on_trial: Callable[[int, Trial], None] | None = None
+) -> SearchResult:
+    config, log, goal, trials = data.config, data.log, data.goal_with_rules, list(earlier)
+    *folds, last = rolling(log, goal, config.tune.folds + 1)
+    folds = [replace(fold, held_out=fold.held_out.keep()) for fold in folds]
+    first, *others = (config.model.search_space(fold.past, fold.goal) for fold in [*folds, last])
+    # A kind has a weight to tune only if it is positive in every fold.
+    space = config.tune.space or {key: tried for key, tried in first.items() if all(key in each for each in others)}
+    weighted = [key.partition("confidence.weights.")[2] for key in space]
+    check_kinds_occur("tune.space", list(filter(None, weighted)), folds[0].past)
+    check_evaluation_settings(data, last.past)
+    with data.record.stage("search", f"Searching {', '.join(space)}"):
+        for trial in search(config.tune, space, earlier, lambda changes: _score(_with_changes(config, changes), folds)):
+            trials.append(trial)
+            if on_trial:
+                on_trial(len(trials), trial)
+            if trial["value"] is not None:
+                outcome = f"{config.evaluation.metric} {trial['value']:.4f} {json.dumps(trial['changes'])}"
+                logger.info("Trial %d of %d: %s", len(trials), config.tune.trials, outcome)
+    best = max((trial for trial in trials if trial["value"] is not None), key=lambda trial: trial["value"])["changes"]
+    tuned = _with_changes(config, best)
+    with data.record.stage("final", f"Scoring the best on the horizon after {clock.show(last.past.summary.as_of)}"):
+        fits: dict[str, Fit] = {
+            f"{config.model.label} tuned": partial(_fit, tuned),
+            config.model.label: partial(_fit, config),
+        }
+        fits |= baseline_fits(log, goal, {config.model.label: config.model})
+        held_out = compare_models(last, fits, max(config.ks)).held_out
+        evaluated = evaluate_fold(data, last.past, last.goal, held_out, fit_vectors=True)
+    return SearchResult(trials, best, tuned, evaluated)
+
+
+def _with_changes(config: Config, changes: dict[str, Any]) -> Config:
+    given = config.model_dump(mode="json", exclude_unset=True)
+    given["model"] = config.model.model_dump(mode="json", exclude_unset=True)
+    for key, value in changes.items():
+        given = overridden(given, key.split("."), value)
+    return validated(type(config), given, "`tune.space`")
 
 
 def _keys_of(confidence: Confidence) -> set[str]:
@@ -116,22 +134,3 @@ def _score(config: Config, folds: list[Fold]) -> float:
         results.append(measure(held_out, MetricSettings([k]), fold.past.known_items))
         check_truth(results[-1], fold.past, fold.goal)
     return ranked(pooled(results).metrics, config.evaluation.metric, k)[0].value
-
-
-@dataclass(frozen=True)
-class Tuned:
-    model: dict[str, Any]
-    """The best settings of the model, for `Dataset.fit` or a config."""
-    changes: dict[str, Any]
-    """What the best trial changed, also outside the model."""
-    trials: list[dict[str, Any]] = field(repr=False)
-    """Each with its `changes`, `seconds` and `value`, which is None if the settings were refused."""
-    metrics: DataFrame = field(repr=False)
-    """Of the tuned model, the model as it was and the baselines, on a horizon that the search never saw."""
-
-    @staticmethod
-    def of(spark: SparkSession, found: Searched) -> "Tuned":
-        rows = {found.evaluated.past.summary.as_of: found.evaluated.measured.metrics}
-        trials = [{key: trial[key] for key in ("changes", "seconds", "value")} for trial in found.trials]
-        metrics = metrics_frame(spark, labels_of("tune", found.evaluated.goal), rows)
-        return Tuned(found.tuned.described_models()[0], found.best, trials, metrics)

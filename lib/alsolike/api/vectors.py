@@ -39,6 +39,41 @@ VECTOR_LABELS = {"method": "vectors", "k": None, "horizon": None}
 _BYTES_PER_PART = 64 << 20
 
 
+@dataclass(frozen=True)
+class Vectors:
+    tables: dict[str, DataFrame]
+    """Those that the job `vectors` writes, by name."""
+    _space: EmbeddingSpace = field(repr=False)
+
+    @staticmethod
+    def of(data: "Dataset") -> "Vectors":
+        pairs = data.config.vectors.pairs
+        outcome, tables = make_vectors(data, data.prepared.id_types.item, pairs.read(data.spark) if pairs else None)
+        if outcome.metrics:
+            tables["metrics"] = metrics_frame(data.spark, VECTOR_LABELS, {data.log.summary.as_of: outcome.metrics})
+        return Vectors(tables, outcome.space)
+
+    def search(
+        self, items: Sequence[object] = (), plus: Sequence[str] = (), minus: Sequence[str] = (), k: int = 10
+    ) -> list[tuple[str, float]]:
+        """The other items nearest to the sum of these items and tokens: their ids as text, and their cosines."""
+        return self._space.search(list(map(str, as_list(items))), as_list(plus), as_list(minus), k)
+
+
+def published_space(spark: SparkSession, output: str) -> EmbeddingSpace:
+    """What the job `vectors` wrote under this folder."""
+    items, tokens = (published_rows(Table.under(spark, output, name)) for name in (VECTORS, TOKEN_VECTORS))
+    rows, token_rows = items.select(ITEM, VECTOR).toArrow(), tokens.select(TOKEN, VECTOR).toArrow()
+    length = len(rows[VECTOR][0])
+    return EmbeddingSpace(*_ids_and_vectors(rows, length), *_ids_and_vectors(token_rows, length))
+
+
+def published_rows(table: Table) -> DataFrame:
+    if (frame := table.read()) is None:
+        raise InputError(f"Nothing is published at {table.path}. Run `alsolike vectors` first.")
+    return frame
+
+
 def make_vectors(
     data: "Dataset", item_type: DataType, pairs: DataFrame | None
 ) -> tuple[EmbeddingResults, dict[str, DataFrame]]:
@@ -47,7 +82,7 @@ def make_vectors(
     with data.record.stage("learn", "Making the vectors"):
         own = [(source.read(data.spark, log.catalogue.ids), source.weight) for source in settings.own]
         outcome = settings.run(log, goal, own)
-    tables = {name: _frame(log, table) for name, table in _tables(data, log, outcome, ids).items()}
+    tables = {name: _to_frame(log, table) for name, table in _tables(data, log, outcome, ids).items()}
     if settings.similar:
         with data.record.stage("similar", f"Finding the {settings.similar} nearest of each item"):
             tables["similar_items"] = _similar_items(log, outcome, settings.similar, item_type)
@@ -62,28 +97,28 @@ def _tables(data: "Dataset", log: Log, outcome: EmbeddingResults, ids: pa.Array)
     titles = titles_of(log.catalogue, data.config.report.title)
     titles = pa.nulls(len(items), pa.string()) if titles is None else titles.take(items).cast(pa.string())
     tables = {
-        VECTORS: {ITEM: ids.take(items), VECTOR: _lists(space.vectors[items]), TITLE: titles},
-        TOKEN_VECTORS: {TOKEN: space.tokens.text.cast(pa.string()), VECTOR: _lists(space.token_vectors)},
+        VECTORS: {ITEM: ids.take(items), VECTOR: _as_list_array(space.vectors[items]), TITLE: titles},
+        TOKEN_VECTORS: {TOKEN: space.tokens.text.cast(pa.string()), VECTOR: _as_list_array(space.token_vectors)},
     }
     if (groups := outcome.groups) is not None:
         first = groups[items]
         tables["item_groups"] = {ITEM: ids.take(items), "group_id": ids.take(first), "size": np.bincount(groups)[first]}
     if imputed := outcome.imputed:
-        lacking, values = zip(*imputed.values(), strict=True)
-        names = pa.array(list(imputed)).take(np.repeat(np.arange(len(imputed)), list(map(len, lacking))))
+        imputed_items, values = zip(*imputed.values(), strict=True)
+        names = pa.array(list(imputed)).take(np.repeat(np.arange(len(imputed)), list(map(len, imputed_items))))
         tables["imputed"] = {
-            ITEM: ids.take(np.concatenate(lacking)),
+            ITEM: ids.take(np.concatenate(imputed_items)),
             "attribute": names,
             "value": pa.concat_arrays(values),
         }
     return {name: pa.table(columns) for name, columns in tables.items()}
 
 
-def _lists(rows: Array) -> pa.Array:
+def _as_list_array(rows: Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1]).cast(pa.large_list(pa.float32()))
 
 
-def _frame(log: Log, table: pa.Table) -> DataFrame:
+def _to_frame(log: Log, table: pa.Table) -> DataFrame:
     """Through the executors, as the driver's JVM could not take a large table."""
     shared, parts = log.blocks.share(table), table.nbytes // _BYTES_PER_PART + 1
     ranges = Ranges(np.arange(parts + 1) * len(table) // parts)
@@ -113,50 +148,15 @@ def _similarities(pairs: DataFrame, space: EmbeddingSpace) -> DataFrame:
     tables = OnSpark.of_tables(pairs)
     shared = tables.share(space)
 
-    def compared(table: pa.Table) -> pa.Table:
+    def with_similarity(table: pa.Table) -> pa.Table:
         cosines = shared.value.similarity(table[ITEM], table[RELATED])
         return table.append_column("similarity", pa.array(cosines, from_pandas=True))
 
-    batches = on_spark(tables.map(compared).keep().flat_map(lambda table: table.to_batches()))
+    batches = on_spark(tables.map(with_similarity).keep().flat_map(lambda table: table.to_batches()))
     return batches.to_frame(lambda batch: batch, StructType([*pairs.schema, StructField("similarity", DoubleType())]))
 
 
-@dataclass(frozen=True)
-class Vectors:
-    tables: dict[str, DataFrame]
-    """Those that the job `vectors` writes, by name."""
-    _space: EmbeddingSpace = field(repr=False)
-
-    @staticmethod
-    def of(data: "Dataset") -> "Vectors":
-        pairs = data.config.vectors.pairs
-        outcome, tables = make_vectors(data, data.prepared.id_types.item, pairs.read(data.spark) if pairs else None)
-        if outcome.metrics:
-            tables["metrics"] = metrics_frame(data.spark, VECTOR_LABELS, {data.log.summary.as_of: outcome.metrics})
-        return Vectors(tables, outcome.space)
-
-    def search(
-        self, items: Sequence[object] = (), plus: Sequence[str] = (), minus: Sequence[str] = (), k: int = 10
-    ) -> list[tuple[str, float]]:
-        """The other items nearest to the sum of these items and tokens: their ids as text, and their cosines."""
-        return self._space.search(list(map(str, as_list(items))), as_list(plus), as_list(minus), k)
-
-
-def published_space(spark: SparkSession, output: str) -> EmbeddingSpace:
-    """What the job `vectors` wrote under this folder."""
-    items, tokens = (published_rows(Table.under(spark, output, name)) for name in (VECTORS, TOKEN_VECTORS))
-    rows, token_rows = items.select(ITEM, VECTOR).toArrow(), tokens.select(TOKEN, VECTOR).toArrow()
-    length = len(rows[VECTOR][0])
-    return EmbeddingSpace(*_indexed(rows, length), *_indexed(token_rows, length))
-
-
-def published_rows(table: Table) -> DataFrame:
-    if (frame := table.read()) is None:
-        raise InputError(f"Nothing is published at {table.path}. Run `alsolike vectors` first.")
-    return frame
-
-
-def _indexed(rows: pa.Table, length: int) -> tuple[Ids, Array]:
+def _ids_and_vectors(rows: pa.Table, length: int) -> tuple[Ids, Array]:
     ids, numbers = Ids.encode(rows.column(0))
     flat = np.asarray(pc.list_flatten(rows[VECTOR]), np.float32)
     if len(flat) != len(rows) * length:

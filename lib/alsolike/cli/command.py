@@ -154,7 +154,7 @@ def _run_job(arguments: argparse.Namespace, **options: object) -> None:
     with _importing():
         from alsolike.config.loading import load_config
         from alsolike.engine.query_logs import without_query_logs
-        from alsolike.jobs.job import started
+        from alsolike.jobs.job import start_job
 
     config = load_config(arguments.conf, [*arguments.set, *_WITHOUT_GUARDS * arguments.force])
     as_of = None if arguments.as_of is None else clock.parse(arguments.as_of, config.timezone)
@@ -162,9 +162,9 @@ def _run_job(arguments: argparse.Namespace, **options: object) -> None:
         clock.check_past(as_of)
     options |= {option: getattr(arguments, option) for option in OPTIONS.get(arguments.job, ())}
     package = "jobs" if arguments.job in JOBS else "cli"
-    work = getattr(importlib.import_module(f"alsolike.{package}.{arguments.job}"), arguments.job)
-    with without_query_logs(), started(arguments.job, config, as_of, arguments.verbose) as job:
-        work(job, **options)
+    run_job = getattr(importlib.import_module(f"alsolike.{package}.{arguments.job}"), arguments.job)
+    with without_query_logs(), start_job(arguments.job, config, as_of, arguments.verbose) as job:
+        run_job(job, **options)
 
 
 def _run_demo(arguments: argparse.Namespace) -> None:

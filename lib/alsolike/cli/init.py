@@ -63,7 +63,7 @@ _MEANINGS = {
 _EARLIEST_LOG = clock.parse("1972-01-01")
 _HORIZON_DAYS = (1, 7, 14, 30, 90, 365)
 _HORIZONS_IN_A_LOG = 8
-_USERS_TO_JUDGE_BY = 100
+_FEWEST_TEST_USERS = 100
 
 
 class _Unmapped(Source):
@@ -89,7 +89,7 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
     logger.info("Starting Spark")
     spark = start_spark(config.spark, verbose, config.reads_catalog)
     spark.conf.set(FOLDER_SETTING, Workspace(spark, config.output).begin("checkpoints", new_run_id(), 0).folder)
-    events, unused = _mapped(spark, config.events[0], given["events"])
+    events, unused = _guess_columns(spark, config.events[0], given["events"])
     config = validated(JobConfig, given | {"events": events}, "--set")
     prepared = read_log(config, spark, None, config.limits.events_per_block, config.ignored_kinds)
     log, returns = prepared.log, sum(found.count for found in prepared.oddities if found.reason == RETURN)
@@ -98,7 +98,7 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
             f"As times, the column {events['time']!r} ends at {clock.show(log.summary.newest)}. "
             "Add --set events.time=COLUMN, or --set events.time=null if the log has no times."
         )
-    choices = _choices(log, config)
+    choices = _suggested_settings(log, config)
     settings = {key: value for key, (value, _) in choices.items()} | given | {"events": events}
     resolve_goal(validated(JobConfig, settings, "--set"), log)
     lines = [
@@ -123,7 +123,7 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
         print(f"  alsolike backtest {conf_path}  # says how good they are, beside simple baselines")
 
 
-def _mapped(spark: SparkSession, source: EventSource, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def _guess_columns(spark: SparkSession, source: EventSource, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The `events` section with a column for each key that seems to have one, and the columns that are left."""
     place = source.model_dump(include=set(Source.model_fields))
     frame = _Unmapped(**place, named=source.named_columns).scan(spark, minding=[TORN])
@@ -159,7 +159,7 @@ def _first_among(frame: DataFrame, usual: list[str], taken: list[str]) -> str | 
     return next(matches, None)
 
 
-def _choices(log: Log, config: JobConfig) -> dict[str, tuple[Any, str]]:
+def _suggested_settings(log: Log, config: JobConfig) -> dict[str, tuple[Any, str]]:
     """For each key, a value and the reason."""
     kinds = {kind: log.summary.kind_events[kind] for kind in possible_targets(config, log)}
     choices = dict[str, tuple[Any, str]]()
@@ -187,9 +187,9 @@ def _horizon(log: Log) -> tuple[str, str]:
     gaps = np.cumsum(np.sum(log.blocks.map(partial(_days_between_visits, oldest=log.summary.oldest)).collect(), axis=0))
     median = int(np.searchsorted(gaps, gaps[-1] / 2))
     span = (log.summary.newest - log.summary.oldest) // DAY
-    active = dict(zip(_HORIZON_DAYS, np.sum(log.blocks.map(_lately_active).collect(), axis=0), strict=True))
+    active = dict(zip(_HORIZON_DAYS, np.sum(log.blocks.map(_recently_active_users).collect(), axis=0), strict=True))
     testable = [days for days in _HORIZON_DAYS if days * _HORIZONS_IN_A_LOG <= span] or [1]
-    enough = min(_USERS_TO_JUDGE_BY, active[testable[-1]])
+    enough = min(_FEWEST_TEST_USERS, active[testable[-1]])
     days = next((days for days in testable if days >= median > 0 and active[days] >= enough), testable[-1])
     pace = f"half of the next visits come within {median} d" if median else "no user comes back on another day"
     return (
@@ -198,7 +198,7 @@ def _horizon(log: Log) -> tuple[str, str]:
     )
 
 
-def _lately_active(block: Block) -> Array:
+def _recently_active_users(block: Block) -> Array:
     """How many users have an event in the last stretch of each of _HORIZON_DAYS."""
     idle = block.newest - block.time[block.offsets[1:] - 1]
     return (idle[:, None] < np.array(_HORIZON_DAYS) * DAY).sum(axis=0)

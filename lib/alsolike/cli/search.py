@@ -22,11 +22,8 @@ def search(job: Job, items: Sequence[str], plus: Sequence[str], minus: Sequence[
         raise InputError(f"`search` uses the published vectors, of {clock.show(as_of or 0)}. Leave --as-of out.")
     if not (found := space.search(items, plus, minus, job.config.k)):
         raise InputError("No other item has a vector.")
-    rows = (
-        published_rows(table)
-        .select(F.col(ITEM).cast("string"), TITLE)
-        .where(F.col(ITEM).isin([item for item, _ in found]))
-    )
+    rows = published_rows(table).select(F.col(ITEM).cast("string"), TITLE)
+    rows = rows.where(F.col(ITEM).isin([item for item, _ in found]))
     titles = {item: "".join(filter(str.isprintable, title or ""))[:_LONGEST_TITLE] for item, title in rows.collect()}
     lines = [
         {RANK: rank, "item": item, TITLE: titles.get(item, ""), "cosine": cosine}

@@ -18,6 +18,9 @@ from alsolike.settings import Duration, Settings, as_list
 _MOST_CLOSED_DAYS = 366
 
 
+SparkValue = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
+
+
 def _each_date(given: Any) -> Any:
     dates = []
     for part in as_list(given) or []:
@@ -61,9 +64,6 @@ class IdTypeSettings(Settings):
     """The same for `item_id`."""
 
 
-SparkValue = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
-
-
 class JobConfig(Config):
     output: str = Field(min_length=1)
     """The folder for the tables, on any file system that Spark writes."""
@@ -95,7 +95,7 @@ class JobConfig(Config):
         return bool(self.catalog) or super().reads_catalog
 
     @property
-    def whole_hash(self) -> str:
+    def config_hash(self) -> str:
         """Of all but how the job is guarded and run."""
         described = self.model_dump_json(exclude={"guards", "spark", "mlflow"}, exclude_unset=True)
         return hashlib.sha256(described.encode()).hexdigest()

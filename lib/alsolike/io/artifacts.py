@@ -20,7 +20,7 @@ from alsolike import clock
 from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
-from alsolike.io.files import Files, literal
+from alsolike.io.files import Files, escape_glob
 from alsolike.settings import Duration, Settings
 
 FORMAT = 2
@@ -54,7 +54,7 @@ class Retention(Settings):
     """How long `report.html` stays, which shows some users' histories."""
 
 
-class Damaged(InputError):
+class DamagedArtifact(InputError):
     def __init__(self, path: str, fault: str = "is damaged or cut short") -> None:
         super().__init__(f"{path} {fault}. Delete the folder of that step, and run the job that wrote it again.")
 
@@ -63,7 +63,7 @@ class _Manifest(dict[str, Any]):
     path = ""
 
     def __missing__(self, key: str) -> Any:
-        raise Damaged(self.path, f"is damaged: it has no {key!r}")
+        raise DamagedArtifact(self.path, f"is damaged: it has no {key!r}")
 
 
 def check_format(found: int, place: str) -> None:
@@ -81,7 +81,7 @@ def started_at(run: str) -> int:
 
 
 def _erasures(files: Files, root: str) -> list[str]:
-    return list(filter(_RUN.fullmatch, files.changed_at(f"{literal(root)}/{_ERASURES}/*")))
+    return list(filter(_RUN.fullmatch, files.changed_at(f"{escape_glob(root)}/{_ERASURES}/*")))
 
 
 def last_erasure(files: Files, output: str) -> str:
@@ -108,27 +108,26 @@ class Artifact:
         self.files.write_value(f"{self.folder}/{name}.bin", value)
 
     def read_value(self, name: str) -> Any:
-        return self.files.read_value(max(self._editions(name), default=f"{self.folder}/{name}.bin"))
+        return self.files.read_value(max(self._value_files(name), default=f"{self.folder}/{name}.bin"))
 
     def has_value(self, name: str) -> bool:
-        return bool(self._editions(name))
+        return bool(self._value_files(name))
 
     def replace_value(self, name: str, value: Any) -> None:
         """In a complete step. The new file has a later name, so there is a whole one at every moment."""
-        earlier = self._editions(name)
+        earlier = self._value_files(name)
         self.files.write_value(partial := f"{self.folder}/{name}.partial", value)
         self.files.rename(partial, f"{self.folder}/{name}.bin-{new_run_id()}")
         for path in earlier:
             self.files.delete(path)
 
-    def _editions(self, name: str) -> list[str]:
-        return list(self.files.glob(f"{literal(self.folder)}/{name}.bin*"))
+    def _value_files(self, name: str) -> list[str]:
+        return list(self.files.glob(f"{escape_glob(self.folder)}/{name}.bin*"))
 
     def write_shards(self, name: str, shards: Shards[Any]) -> None:
         try:
-            on_spark(shards).payloads(sealed=True).write.options(**_ONE_PARTITION_A_FILE).parquet(
-                f"{self.folder}/{name}"
-            )
+            payloads = on_spark(shards).payloads(sealed=True)
+            payloads.write.options(**_ONE_PARTITION_A_FILE).parquet(f"{self.folder}/{name}")
         except Exception:
             with suppress(Exception):  # an erasure may have taken the folder away, and tasks have written on
                 self.delete()
@@ -139,24 +138,23 @@ class Artifact:
         found = self._partition_sizes(name)
         listed = self.manifest().get("parcels") or found  # earlier releases listed none
         if not isinstance(listed, dict):
-            raise Damaged(f"{self.folder}/{_MANIFEST}")
+            raise DamagedArtifact(f"{self.folder}/{_MANIFEST}")
         for path in sorted({*found, *(path for path in listed if path.startswith(f"{name}/"))}) or [name]:
             if path not in found:
-                raise Damaged(f"{self.folder}/{path}", "is missing")
+                raise DamagedArtifact(f"{self.folder}/{path}", "is missing")
             if not found[path] or found[path] != listed.get(path):
-                raise Damaged(f"{self.folder}/{path}")
-        return OnSpark.of_payloads(
-            self.spark.read.schema(_PAYLOAD_COLUMNS).parquet(literal(f"{self.folder}/{name}")), count
-        )
+                raise DamagedArtifact(f"{self.folder}/{path}")
+        payloads = self.spark.read.schema(_PAYLOAD_COLUMNS).parquet(escape_glob(f"{self.folder}/{name}"))
+        return OnSpark.of_payloads(payloads, count)
 
     def readable_shards(self) -> Shards[Any]:
         """Whatever it holds, even if it is incomplete or damaged."""
-        paths = [literal(file.path) for file in self.files.walk(self.folder) if file.path.endswith(".parquet")]
+        paths = [escape_glob(file.path) for file in self.files.walk(self.folder) if file.path.endswith(".parquet")]
         reader = self.spark.read.schema(_PAYLOAD_COLUMNS).options(ignoreCorruptFiles=True, ignoreMissingFiles=True)
         return OnSpark.of_payloads(reader.parquet(*paths), None)
 
     def _partition_sizes(self, name: str = "*") -> dict[str, int]:
-        folders = self.files.glob(f"{literal(self.folder)}/{name}")
+        folders = self.files.glob(f"{escape_glob(self.folder)}/{name}")
         found = (file for folder in folders for file in self.files.walk(folder))
         sizes = {file.path.removeprefix(f"{self.folder}/"): file.size for file in found}
         return {path: size for path, size in sizes.items() if re.fullmatch(r"[^/]+/part-[^/]+", path)}
@@ -184,11 +182,11 @@ class Artifact:
             manifest = _Manifest(json.loads(self.files.read_text(path)))
         except Exception as error:
             if isinstance(error, ValueError | TypeError) or re.search("ChecksumException|EOFException", str(error)):
-                raise Damaged(path) from None
+                raise DamagedArtifact(path) from None
             raise
         manifest.path = path
         if not isinstance(manifest["format"], int):
-            raise Damaged(path)
+            raise DamagedArtifact(path)
         check_format(manifest["format"], self.folder)
         return manifest
 
@@ -208,7 +206,7 @@ class Artifact:
 
     def last_chosen(self, reference: str | None = None) -> int:
         """When it was last chosen by this reference, or by any; 0 if never."""
-        marks = self.files.changed_at(f"{literal(self.folder)}/chosen-{_digest(reference) if reference else '*'}")
+        marks = self.files.changed_at(f"{escape_glob(self.folder)}/chosen-{_digest(reference) if reference else '*'}")
         return max(marks.values(), default=0)
 
     def delete(self) -> None:
@@ -231,14 +229,14 @@ class Workspace:
 
     def artifacts(self, kind: ArtifactKind, rolled_back: bool = False) -> list[Artifact]:
         """The complete ones, in the order in which they were started. With `rolled_back`, also those of such nights."""
-        marks = self._files.glob(f"{literal(self._root)}/{kind}/*/{{{_MANIFEST},{_ROLLED_BACK}}}")
+        marks = self._files.glob(f"{escape_glob(self._root)}/{kind}/*/{{{_MANIFEST},{_ROLLED_BACK}}}")
         found = {(path.split("/")[-2], path.split("/")[-1]) for path in marks}
         complete = [name for name, mark in found if mark == _MANIFEST]
         return self._parsed(kind, [name for name in complete if rolled_back or (name, _ROLLED_BACK) not in found])
 
-    def begun(self, kind: ArtifactKind) -> list[Artifact]:
+    def all_artifacts(self, kind: ArtifactKind) -> list[Artifact]:
         """Complete or not."""
-        return self._parsed(kind, list(self._files.changed_at(f"{literal(self._root)}/{kind}/*")))
+        return self._parsed(kind, list(self._files.changed_at(f"{escape_glob(self._root)}/{kind}/*")))
 
     def clean_up(self, kind: ArtifactKind, after: timedelta, current: Callable[[], list[Artifact]]) -> None:
         """Deletes steps that were started and chosen longer ago.
@@ -252,12 +250,9 @@ class Workspace:
             before = clock.now() - clock.micros(after if artifact in complete else max(after, _LONGEST_JOB))
             return artifact.started < before and artifact.last_chosen() < before
 
-        if old := list(filter(is_old, self.begun(kind))):
+        if old := list(filter(is_old, self.all_artifacts(kind))):
             artifacts = current()
-            needed = {
-                artifact.name
-                for artifact in artifacts[-1:] + sorted(artifacts, key=lambda artifact: artifact.as_of)[-1:]
-            }
+            needed = {each.name for each in artifacts[-1:] + sorted(artifacts, key=lambda each: each.as_of)[-1:]}
             for artifact in old:
                 if artifact.name not in needed:
                     artifact.delete()
@@ -272,7 +267,7 @@ class Workspace:
 
     def being_erased(self, users: list[str]) -> set[str]:
         """Those of the users whose erasure began and did not end."""
-        marks = self._files.changed_at(f"{literal(self._root)}/{_UNFINISHED}/*")
+        marks = self._files.changed_at(f"{escape_glob(self._root)}/{_UNFINISHED}/*")
         return {user for user in users if _digest(user) in marks}
 
     def mark_being_erased(self, users: list[str], ended: bool = False) -> None:

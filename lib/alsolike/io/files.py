@@ -24,7 +24,7 @@ WITHOUT_CHECKSUMS = {"fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem", 
 _FILES_AT_ONCE = 16
 
 
-def literal(path: str) -> str:
+def escape_glob(path: str) -> str:
     """The path as a glob that matches only itself."""
     return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
 

@@ -36,7 +36,7 @@ from alsolike.scoring.user_lists import BECAUSE, UserLists
 
 EVERYONE = "all"
 
-_COLUMNS = {USER: "string", ITEM: "string", SCORE: "float", RANK: "int"}
+_SCORE_COLUMNS = {USER: "string", ITEM: "string", SCORE: "float", RANK: "int"}
 _ROWS_PER_BATCH = 1_000_000
 
 
@@ -49,7 +49,7 @@ class IdTypes:
     def named(names: dict[str, str]) -> "IdTypes":
         return IdTypes(DataType.fromDDL(names["user"]), DataType.fromDDL(names["item"]))
 
-    def holding(self, other: "IdTypes") -> "IdTypes":
+    def widened_for(self, other: "IdTypes") -> "IdTypes":
         """Types for the ids of both."""
         return IdTypes(common_type({self.user, other.user}), common_type({self.item, other.item}))
 
@@ -103,14 +103,14 @@ def with_scores(
     )
     batches = on_spark(tables.flat_map(lambda table: table.to_batches(_ROWS_PER_BATCH)))
     found = batches.to_frame(
-        lambda batch: batch, ", ".join(f"alsolike_{name} {kind}" for name, kind in _COLUMNS.items())
+        lambda batch: batch, ", ".join(f"alsolike_{name} {kind}" for name, kind in _SCORE_COLUMNS.items())
     )
     joined = frame.join(found, (user == F.col(f"alsolike_{USER}")) & (item == F.col(f"alsolike_{ITEM}")), "left")
     added = {name: F.col(f"alsolike_{own}") for name, own in zip(names, (SCORE, RANK), strict=False)}
     return joined.withColumns(added).drop(*found.columns)
 
 
-def popular_rows(spark: SparkSession, popular: ScorerChain, applied: Rules, types: IdTypes, k: int) -> DataFrame:
+def popular_rows(spark: SparkSession, popular: ScorerChain, rules: Rules, types: IdTypes, k: int) -> DataFrame:
     """The list of a user without events: of each segment that has its own, and of everyone else."""
     names, sources = [EVERYONE], dict(popular.sources)
     for label, scorer in sources.items():
@@ -118,7 +118,7 @@ def popular_rows(spark: SparkSession, popular: ScorerChain, applied: Rules, type
             names += scorer.names.text.to_pylist()
             sources[label] = replace(scorer, columns=None)
     nobody, item_ids = Block.of_newcomers(names, len(popular.items)), popular.items.typed(to_arrow_type(types.item))
-    parts = replace(popular, sources=sources).in_parts(nobody, applied, k)
+    parts = replace(popular, sources=sources).in_parts(nobody, rules, k)
     frame = spark.createDataFrame(pa.Table.from_batches([part.rows(item_ids, pa.string()) for part in parts]))
     return frame.select(F.col(USER).alias(SEGMENT), RANK, ITEM, SCORE).coalesce(1)
 

@@ -46,7 +46,7 @@ class Tracking(Settings):
     """A name in the model registry, under which each trained model becomes a version."""
 
 
-class Unreachable(Exception):
+class MlflowUnreachable(Exception):
     """MLflow gave no answer."""
 
 
@@ -60,7 +60,7 @@ class Tracker(RunRecord):
             os.environ.setdefault(name, value)
         store = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').resolve()}"
         # A new SQLite store takes a while to set up, but cannot be out of reach.
-        self._patience = None if store.startswith("sqlite:") else _PATIENCE_SECONDS
+        self._timeout = None if store.startswith("sqlite:") else _PATIENCE_SECONDS
         self._started = _in_background(_start_run, store, settings.experiment, job, round(time.time() * 1000))
 
     def nested(self, name: str, parameters: Mapping[str, Any], metrics: Mapping[str, float]) -> None:
@@ -73,7 +73,7 @@ class Tracker(RunRecord):
             client.set_terminated(child)
 
         with _or_warn():
-            self._ask(record)
+            self._call(record)
 
     def finish(self, succeeded: bool) -> None:
         def record(client: Any, run: Any) -> None:
@@ -87,7 +87,7 @@ class Tracker(RunRecord):
                     _register(client, run, self._register_as)
 
         with _or_warn():
-            self._ask(record)
+            self._call(record)
 
     def model_of(self, reference: str) -> str:
         """The folder of the model that `runs:/ID`, `models:/NAME@ALIAS` or `models:/NAME/VERSION` stands for."""
@@ -100,23 +100,23 @@ class Tracker(RunRecord):
             return client.get_run(run_id).data.tags.get(MODEL_TAG)
 
         try:
-            folder = self._ask(look_up)
+            folder = self._call(look_up)
         except Exception as error:
             if getattr(error, "error_code", None) not in _NOT_THERE:
-                raise Unreachable(redacted(str(error))[:300]) from None
+                raise MlflowUnreachable(redacted(str(error))[:300]) from None
             raise InputError(f"MLflow does not know {reference}: {error}. Check `refresh.model`.") from None
         if not folder:
             raise InputError(f"{reference} has no model. Name a run of `train` or `run` in `refresh.model`.")
         return folder
 
-    def _ask(self, question: Callable[[Any, Any], T]) -> T:
+    def _call(self, function: Callable[[Any, Any], T]) -> T:
         """A store that has kept us waiting once is not asked again."""
         try:
-            return _in_background(question, *self._started.result(self._patience)).result(self._patience)
+            return _in_background(function, *self._started.result(self._timeout)).result(self._timeout)
         except TimeoutError:
             self._started = Future()
-            self._started.set_exception(silence := Unreachable(f"no answer within {self._patience} s"))
-            raise silence from None
+            self._started.set_exception(error := MlflowUnreachable(f"no answer within {self._timeout} s"))
+            raise error from None
 
 
 def _in_background(function: Callable[..., T], *arguments: Any) -> "Future[T]":

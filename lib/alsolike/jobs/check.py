@@ -37,7 +37,7 @@ def check(job: Job) -> None:
         "horizon": format_duration(goal.horizon),
     }
     print_table("The log", [{"fact": fact, "value": value} for fact, value in facts.items()])
-    types = run.cleared(job, data).types.names()
+    types = run.preflight(job, data).types.names()
     print(
         f"The config and the data are fit to run. User ids will be of type {types['user']}, item ids {types['item']}."
     )

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _HEADER = "# Written by alsolike: what `auto` chose. Put it in your config to keep it for good.\n"
 
 
-def chain_for(job: Job, log: Log, goal: Goal) -> ModelSettings:
+def model_settings_for(job: Job, log: Log, goal: Goal) -> ModelSettings:
     """The config's own, unless `auto` has chosen for it lately. A choice from after `as_of` has seen too much."""
     config, lifetime = job.config, clock.micros(job.config.keep.choice)
     artifacts = job.current_artifacts("choices") if isinstance(config.model, Auto) else []
@@ -39,14 +39,13 @@ def chain_for(job: Job, log: Log, goal: Goal) -> ModelSettings:
     return config
 
 
-def record(job: Job, chain: ModelSettings, recommender: ScorerChain, as_of: int) -> None:
+def save_choice(job: Job, chain: ModelSettings, recommender: ScorerChain, as_of: int) -> None:
     scorer = recommender.sources[recommender.name]
     if isinstance(scorer, Reranking) and isinstance(chain.model, Auto):
         _save_as_config(job, scorer.settings)
         if scorer.findings.recall:  # a fixed blend is no choice, and tomorrow's log may be long enough for one
-            job.workspace.begin("choices", job.run, as_of).complete(
-                {"config": _fingerprint(job), "model": scorer.settings}
-            )
+            artifact = job.workspace.begin("choices", job.run, as_of)
+            artifact.complete({"config": _fingerprint(job), "model": scorer.settings})
             job.clean_up("choices", job.config.keep.choice)
 
 

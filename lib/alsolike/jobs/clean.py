@@ -12,7 +12,7 @@ from alsolike.io.delta.commits import delete_uncommitted
 from alsolike.io.delta.history import newest_version
 from alsolike.io.delta.tables import Table, of_users, our_tables
 from alsolike.io.delta.vacuum import LONGEST_WRITE, data_files, moment_before
-from alsolike.io.files import Files, literal
+from alsolike.io.files import Files, escape_glob
 from alsolike.jobs.job import Job
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def _drop_departed_users(job: Job, table: Table, name: str) -> None:
 def delete_first_writes(job: Job, after: timedelta) -> None:
     """The files of tables with users whose first write never committed."""
     files = Files(job.spark)
-    for log in files.glob(f"{literal(files.absolute(job.config.output))}/{{{','.join(_USER_TABLES)}}}/_delta_log"):
+    for log in files.glob(f"{escape_glob(files.absolute(job.config.output))}/{{{','.join(_USER_TABLES)}}}/_delta_log"):
         if newest_version(files, table := log.rpartition("/")[0]) is None:
             delete_uncommitted(files, table, moment_before(after))
 
@@ -76,7 +76,7 @@ def delete_first_writes(job: Job, after: timedelta) -> None:
 def delete_report(job: Job, after: timedelta) -> None:
     files = Files(job.spark)
     folder = files.absolute(job.config.output)
-    for name, written in files.changed_at(f"{literal(folder)}/report.html{{,.partial}}").items():
+    for name, written in files.changed_at(f"{escape_glob(folder)}/report.html{{,.partial}}").items():
         path = f"{folder}/{name}"
         if written < moment_before(after) and files.is_file(path) and REPORT_MARK in files.head(path, 1000):
             files.delete(path)

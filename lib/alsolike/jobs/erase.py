@@ -13,7 +13,7 @@ from alsolike.dataset.block import Block
 from alsolike.dataset.columns import USER
 from alsolike.dataset.ids import Ids
 from alsolike.errors import InputError, input_error_in
-from alsolike.io.artifacts import Artifact, ArtifactKind, Damaged, Workspace, new_run_id
+from alsolike.io.artifacts import Artifact, ArtifactKind, DamagedArtifact, Workspace, new_run_id
 from alsolike.io.delta.tables import of_users, our_tables
 from alsolike.io.files import Files
 from alsolike.io.model_artifact import read_model, read_recommender, replace_recommender, write_model
@@ -63,15 +63,15 @@ def _erase(job: Job, users: Ids) -> None:
         delete_report(job, timedelta(0))
         delete_first_writes(job, timedelta(0))
         for workspace in spaces:
-            for kind, without in _REWRITTEN.items():
+            for kind, rewrite in _REWRITTEN.items():
                 for artifact in workspace.artifacts(kind, rolled_back=True):
-                    _unless_damaged(artifact, without, workspace, users)
+                    _rewrite_or_delete(artifact, rewrite, workspace, users)
         tables = our_tables(job.spark, job.config.output)
         rows = sum(_from_table(job, name, users) for name, frame in tables.items() if USER in frame.columns)
         for workspace in spaces:  # a job that began meanwhile may have read what was not yet rewritten
             _drop_work_in_progress(job, workspace)
     with job.tracker.stage("verify", "Checking that they are gone"), job.writing():
-        if places := list(UserSearch(job, users).places()):
+        if places := UserSearch(job, users).places():
             more = f" and {len(places) - _MOST_NAMED:,} more" * (len(places) > _MOST_NAMED)
             raise InputError(
                 f"The users are still in {', '.join(places[:_MOST_NAMED])}{more}. alsolike does not change others' "
@@ -102,21 +102,21 @@ def _drop_work_in_progress(job: Job, workspace: Workspace) -> None:
     kinds: list[ArtifactKind] = ["logs", "checkpoints", *_REWRITTEN]
     for kind in kinds:
         staying = workspace.artifacts(kind, rolled_back=True) if kind in _REWRITTEN else []
-        for artifact in workspace.begun(kind):
+        for artifact in workspace.all_artifacts(kind):
             if artifact not in staying and artifact.run < erasure and artifact.run != job.run:
                 artifact.delete()
 
 
-def _unless_damaged(
-    artifact: Artifact, without: Callable[[Artifact, Workspace, Ids], None], space: Workspace, users: Ids
+def _rewrite_or_delete(
+    artifact: Artifact, rewrite: Callable[[Artifact, Workspace, Ids], None], workspace: Workspace, users: Ids
 ) -> None:
     """A damaged step is of no use, and may hold the users."""
     is_ours = False
     try:
         is_ours = bool(artifact.manifest())
-        without(artifact, space, users)
+        rewrite(artifact, workspace, users)
     except Exception as error:
-        if not isinstance(error, Damaged) and not (is_ours and input_error_in(error)):
+        if not isinstance(error, DamagedArtifact) and not (is_ours and input_error_in(error)):
             raise
         logger.warning("Deleting %s, which is damaged", artifact.folder)
         artifact.delete()
@@ -135,7 +135,7 @@ def _from_table(job: Job, name: str, users: Ids) -> int:
 def _from_model(artifact: Artifact, _: Workspace, users: Ids) -> None:
     recommender = read_recommender(artifact)
     if known_users(recommender.sources):
-        replace_recommender(artifact, _without(users, recommender))
+        replace_recommender(artifact, _recommender_without(users, recommender))
 
 
 def _from_lists(artifact: Artifact, workspace: Workspace, users: Ids) -> None:
@@ -169,13 +169,13 @@ def _from_saved(artifact: Artifact, workspace: Workspace, users: Ids) -> None:
     left = replace(summary, block_users=[sizes.get(number, 0) for number in range(len(summary.block_users))])
     copy = workspace.begin("saved", new_run_id(artifact.started), artifact.as_of)
     copy.write_shards("blocks", blocks)
-    origin, recommender = _origin_without(users, model.origin), _without(users, model.recommender)
+    origin, recommender = _origin_without(users, model.origin), _recommender_without(users, model.recommender)
     write_model(copy, replace(model, recommender=recommender, summary=left, origin=origin))
     copy.complete_as(artifact)
     artifact.delete()
 
 
-def _without(users: Ids, recommender: ScorerChain) -> ScorerChain:
+def _recommender_without(users: Ids, recommender: ScorerChain) -> ScorerChain:
     return replace(recommender, sources=recommender.sources | without_vectors_of(users, recommender.sources))
 
 

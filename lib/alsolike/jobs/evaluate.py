@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 
 from alsolike import clock
 from alsolike.api.dataset import Dataset
-from alsolike.api.evaluation import evaluate_fold, open_lists, past_of, with_other_lists
+from alsolike.api.evaluation import dataset_at_cutoff, evaluate_fold, open_lists, with_other_lists
 from alsolike.api.related import carousel_plans
 from alsolike.carousels.evaluation import evaluate_carousel
 from alsolike.carousels.lists import beside_baselines
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 def evaluate(job: Job, due: bool = False) -> None:
     if due:
-        _due(job)
+        _evaluate_due(job)
         return
     check_metric_tables(job)
     evaluated = evaluate_stored(job, fit_vectors=False)
@@ -46,9 +46,7 @@ def evaluate(job: Job, due: bool = False) -> None:
 
 def has_lists(job: Job) -> bool:
     """Whether the config or `--as-of` names some."""
-    return bool(job.config.evaluation.lists) or (
-        job.as_of is not None and bool(job.artifacts_as_of("lists", job.as_of))
-    )
+    return bool(job.config.evaluation.lists or (job.as_of is not None and job.artifacts_as_of("lists", job.as_of)))
 
 
 def evaluate_stored(job: Job, fit_vectors: bool) -> FoldResult:
@@ -60,35 +58,31 @@ def evaluate_stored(job: Job, fit_vectors: bool) -> FoldResult:
     with job.tracker.stage("prepare", "Reading the log up to the end of the horizon"):
         end, size = as_of + clock.micros(config.horizon), config.limits.events_per_block
         prepared = read_log(config, job.spark, end, size, config.ignored_kinds, uncut=True)
-        data = past_of(Dataset(config, job.spark, prepared, job.tracker), as_of)
+        data = dataset_at_cutoff(Dataset(config, job.spark, prepared, job.tracker), as_of)
         log, past, goal = prepared.log, data.log, data.goal_with_rules
     with job.tracker.stage("evaluate", f"Scoring the lists for {clock.show(as_of)}"):
-        held_out, applied = held_out_at(log, as_of, goal), data.rules
-        held_out, applied, ours = (
-            _with_ours(job, artifact, held_out, past, applied) if artifact else (held_out, applied, [])
-        )
-        evaluated = evaluate_fold(
-            data, past, goal, with_other_lists(held_out, tables, past, goal, applied, depth, ours), fit_vectors
-        )
+        held_out, rules, stored_names = held_out_at(log, as_of, goal), data.rules, list[str]()
+        if artifact:
+            held_out, rules, stored_names = _with_stored_lists(job, artifact, held_out, past, rules)
+        held_out = with_other_lists(held_out, tables, past, goal, rules, depth, stored_names)
+        evaluated = evaluate_fold(data, past, goal, held_out, fit_vectors)
         importance = {artifact.manifest()["model"]: artifact.manifest()["importance"]} if artifact else {}
         return _with_carousels(job, replace(evaluated, importance=importance), log)
 
 
 def _with_carousels(job: Job, evaluated: FoldResult, log: Log) -> FoldResult:
     """Those that were stored for this time and are still in the config."""
-    as_of, goal, verdicts, importance = evaluated.past.summary.as_of, evaluated.goal, [], dict(evaluated.importance)
+    as_of, goal, results, importance = evaluated.past.summary.as_of, evaluated.goal, [], dict(evaluated.importance)
     for artifact in job.artifacts_as_of("carousels", as_of)[-1:]:
-        plans, items = (
-            {plan.name: plan for plan in carousel_plans(job.config, evaluated.past, goal)},
-            artifact.read_value("items"),
-        )
+        plans = {plan.name: plan for plan in carousel_plans(job.config, evaluated.past, goal)}
+        items = artifact.read_value("items")
         for number, stored in enumerate(artifact.manifest()["carousels"]):
             if plan := plans.get(stored["name"]):
                 lists = artifact.read_shards(f"lists-{number}")
-                verdict = evaluate_carousel(plan.name, lists, items, stored["k"], plan.truth_scope, log, goal, as_of)
-                verdicts.append(beside_baselines(verdict, plan, evaluated.past, log, goal))
+                result = evaluate_carousel(plan.name, lists, items, stored["k"], plan.truth_scope, log, goal, as_of)
+                results.append(beside_baselines(result, plan, evaluated.past, log, goal))
                 importance[f"related.{plan.name}"] = stored.get("importance", {})
-    return replace(evaluated, carousels=verdicts, importance=importance)
+    return replace(evaluated, carousels=results, importance=importance)
 
 
 def _time_and_lists(job: Job) -> tuple[int, Artifact | None]:
@@ -104,9 +98,8 @@ def _time_and_lists(job: Job) -> tuple[int, Artifact | None]:
             raise InputError("Give --as-of: the time at which the tables in `evaluation.lists` were made.")
         found.setdefault(job.as_of, None)
     if not found:
-        stored = ", ".join(
-            map(clock.show, sorted({artifact.as_of for artifact in job.current_artifacts("lists")})[-5:])
-        )
+        times = sorted({artifact.as_of for artifact in job.current_artifacts("lists")})
+        stored = ", ".join(map(clock.show, times[-5:]))
         when = "" if job.as_of is None else f" for {clock.show(job.as_of)}"
         remedy = f"The latest are for {stored}." if stored else "Run `alsolike run` first."
         raise InputError(f"No lists are stored{when} under {job.config.output}. {remedy}")
@@ -119,40 +112,36 @@ def _time_and_lists(job: Job) -> tuple[int, Artifact | None]:
     return ended[-1], found[ended[-1]]
 
 
-def _with_ours(
-    job: Job, artifact: Artifact, held_out: Shards[HeldOutUsers], past: Log, today: Rules
+def _with_stored_lists(
+    job: Job, artifact: Artifact, held_out: Shards[HeldOutUsers], past: Log, rules_today: Rules
 ) -> tuple[Shards[HeldOutUsers], Rules, list[str]]:
     """Adds our lists and that day's popularity, which cold users were shown. Also that day's rules, and both names."""
     manifest, depth = artifact.manifest(), max(job.config.ks)
-    (popular, then), model = artifact.read_value("popular"), manifest["model"]
+    (popular, rules_then), model = artifact.read_value("popular"), manifest["model"]
     rows: DataFrame | None = job.table("recommendations").as_written_by(artifact.run, artifact.as_of)
     if rows is None:
         rows = long_form(artifact.read_shards("lists"), popular.items, IdTypes.named(manifest["id_types"]))
     held_out = with_table(held_out, past, model, OnSpark.of_tables(rows.select(USER, ITEM, RANK)), depth)
-    boost = np.append(then.boost, np.float32(0))[popular.items.find(past.catalogue.ids)]
-    applied, name = replace(today, boost=boost), popular.last_resort.name
+    boost = np.append(rules_then.boost, np.float32(0))[popular.items.find(past.catalogue.ids)]
+    rules, name = replace(rules_today, boost=boost), popular.last_resort.name
     baseline = name + BASELINE * (name == model)
-    held_out = with_recommender(held_out, past, baseline, popular.last_resort, applied, depth)
-    newcomers = baseline
+    held_out = with_recommender(held_out, past, baseline, popular.last_resort, rules, depth)
+    for_cold_users = baseline
     if len(popular.sources) > 1:
-        held_out = with_recommender(held_out, past, newcomers := "", popular, applied, depth)
+        held_out = with_recommender(held_out, past, for_cold_users := "", popular, rules, depth)
 
     def served(part: HeldOutUsers) -> HeldOutUsers:
-        lists = part.lists | {model: np.where(part.warm[:, None], part.lists[model], part.lists[newcomers])}
+        lists = part.lists | {model: np.where(part.warm[:, None], part.lists[model], part.lists[for_cold_users])}
         return replace(part, lists={name: lists[name] for name in (model, baseline)})
 
-    return held_out.map(served), applied, [model, baseline]
+    return held_out.map(served), rules, [model, baseline]
 
 
-def _due(job: Job) -> None:
+def _evaluate_due(job: Job) -> None:
     """For a schedule. Scores the newest lists whose horizon has ended by `as_of`. Having none is no failure."""
     now = clock.now() if job.as_of is None else job.as_of
-    ended = [
-        artifact.as_of
-        for artifact in job.current_artifacts("lists")
-        if artifact.as_of + clock.micros(job.config.horizon) <= now
-    ]
-    if ended:
+    latest = now - clock.micros(job.config.horizon)
+    if ended := [artifact.as_of for artifact in job.current_artifacts("lists") if artifact.as_of <= latest]:
         evaluate(replace(job, as_of=max(ended)))
     else:
         logger.info("No stored lists have a horizon that ended by %s, so there is nothing to score", clock.show(now))

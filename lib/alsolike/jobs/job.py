@@ -18,7 +18,13 @@ from alsolike.io.delta.locks import writing
 from alsolike.io.delta.tables import Table
 from alsolike.io.files import Files
 from alsolike.io.tracking import Tracker
-from alsolike.jobs.publishing.publications import RECOMMENDATIONS, RELATED_TABLE, Publication, counted, recorded
+from alsolike.jobs.publishing.publications import (
+    RECOMMENDATIONS,
+    RELATED_TABLE,
+    Publication,
+    infer_publication,
+    read_publication,
+)
 from alsolike.spark.session import open_session, session_settings
 
 logger = logging.getLogger(__name__)
@@ -48,7 +54,9 @@ class Job:
     def published(self, name: str) -> Publication | None:
         """That table, as this job first found it."""
         if name not in self._published:
-            self._published[name] = recorded(self.table(name)) or counted(self.table(name), self.workspace)
+            self._published[name] = read_publication(self.table(name)) or infer_publication(
+                self.table(name), self.workspace
+            )
         return self._published[name]
 
     @cached_property
@@ -59,7 +67,9 @@ class Job:
         return RELATED_TABLE if self.table(RECOMMENDATIONS).read() is None else RECOMMENDATIONS
 
     def _newest_record(self) -> tuple[str, Publication] | None:
-        records = ((name, found) for name in (RECOMMENDATIONS, RELATED_TABLE) if (found := recorded(self.table(name))))
+        records = (
+            (name, found) for name in (RECOMMENDATIONS, RELATED_TABLE) if (found := read_publication(self.table(name)))
+        )
         return max(records, key=lambda named: named[1].run, default=None)
 
     def current_artifacts(self, kind: ArtifactKind) -> list[Artifact]:
@@ -70,11 +80,10 @@ class Job:
 
     def artifacts_as_of(self, kind: ArtifactKind, as_of: int) -> list[Artifact]:
         """A night that was rolled back is found only if no other has that `as_of`."""
-        found = (
-            [artifact for artifact in self.workspace.artifacts(kind, undone) if artifact.as_of == as_of]
-            for undone in (False, True)
-        )
-        return next(filter(None, found), [])
+        for rolled_back in (False, True):
+            if found := [each for each in self.workspace.artifacts(kind, rolled_back) if each.as_of == as_of]:
+                return found
+        return []
 
     def clean_up(self, kind: ArtifactKind, after: timedelta) -> None:
         self.workspace.clean_up(kind, after, lambda: self.current_artifacts(kind))
@@ -85,7 +94,7 @@ class Job:
 
 
 @contextmanager
-def started(name: str, config: JobConfig, as_of: int | None, verbose: bool = False) -> Iterator[Job]:
+def start_job(name: str, config: JobConfig, as_of: int | None, verbose: bool = False) -> Iterator[Job]:
     config.conceal_secrets()
     conceal(settings := session_settings(config.spark, verbose, config.reads_catalog))
     run, succeeded = new_run_id(), False

@@ -46,11 +46,7 @@ def load(job: Job) -> Dataset:
     if not artifacts:
         when = "" if job.as_of is None else f" for {clock.show(job.as_of)}"
         raise InputError(f"No log has been prepared{when} under {job.config.output}. Run `alsolike prepare` first.")
-    wanted = (
-        artifact
-        for artifact in reversed(artifacts)
-        if job.as_of is not None or not artifact.manifest().get("passed_over")
-    )
+    wanted = (each for each in reversed(artifacts) if job.as_of is not None or not each.manifest().get("passed_over"))
     manifest = (artifact := next(wanted, artifacts[-1])).manifest()
     is_given = job.as_of is not None or (manifest.get("as_of_given", False) and not manifest.get("passed_over"))
     if manifest["inputs"] != job.config.inputs_hash:

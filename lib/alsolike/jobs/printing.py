@@ -21,9 +21,9 @@ def print_table(title: str, rows: Sequence[Mapping[str, object]]) -> None:
     print(f"\n{title}\n{tabulate(rows, 'keys', floatfmt='.4f', intfmt=',', disable_numparse=text_columns)}\n")
 
 
-def show_carousels(job: Job, verdicts: Iterable[CarouselResult]) -> None:
+def show_carousels(job: Job, results: Iterable[CarouselResult]) -> None:
     """Prints and tracks them, over all folds."""
-    summaries, lines = CarouselSummary.of(verdicts), []
+    summaries, lines = CarouselSummary.of(results), []
     for each in summaries:
         parts = each.slices | {f"baseline={label}": values for label, values in each.baselines.items()}
         job.tracker.metrics |= {

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from alsolike import clock
 from alsolike.api.dataset import Dataset
-from alsolike.api.ratings import IMPLIED_CHOICES, PREDICTED, compared, open_pairs, rating_labels
+from alsolike.api.ratings import IMPLIED_CHOICES, PREDICTED, compare_predictors, open_pairs, rating_labels
 from alsolike.dataset.columns import ITEM, USER, VALUE
 from alsolike.dataset.faults import NO_VALUE
 from alsolike.dataset.ratings import NoRatings, rating_range
@@ -29,7 +29,7 @@ def ratings(job: Job) -> None:
     data, scale = _read(job)
     if pairs:
         guards.check_source(job, data.prepared, data.goal, PREDICTED)
-    found = compared(data, scale, pairs)
+    found = compare_predictors(data, scale, pairs)
     _show(job, found.outcome)
     write_rows(job, "metrics", rating_labels(job.config), {found.outcome.as_of: found.outcome.errors.metrics()})
     if found.predicted is not None:

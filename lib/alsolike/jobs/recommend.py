@@ -7,7 +7,7 @@ import numpy as np
 
 from alsolike.api.dataset import Dataset
 from alsolike.api.fitted import Fitted
-from alsolike.api.rules import announce_rules, excluding
+from alsolike.api.rules import log_and_check_rules, log_with_exclusions
 from alsolike.dataset.log import Log
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 def recommend(job: Job) -> None:
     data = prepare.load(job)
     types = id_types(job, data.prepared)
-    announce_rules(data)
+    log_and_check_rules(data)
     if (only := refresh.chosen_users(job)) is not None and not len(only):
         logger.info("`refresh.users` names nobody, so the tables stay as they are")
         return
@@ -36,7 +36,7 @@ def recommend(job: Job) -> None:
     if only is None:
         publish(job, prepared, make_lists(job, prepared, Fitted(job.spark, model, prepared.log), types))
     else:
-        lists, stats = _scored(job, Fitted(job.spark, model, refresh.limited(prepared.log, only)))
+        lists, stats = _score_users(job, Fitted(job.spark, model, refresh.restrict_to_users(prepared.log, only)))
         guards.check_lists(job, prepared, RECOMMENDATIONS, RECOMMENDATIONS, stats, limited=True)
         publish(job, prepared, Output(_user_tables(job, lists, data.log, types)), only=only)
 
@@ -46,34 +46,34 @@ def with_checked_exclusions(job: Job, data: Dataset) -> Prepared:
     prepared = data.prepared
     if job.config.rules.exclude is None:
         return prepared
-    log, source = excluding(data), prepared.source
+    log, source = log_with_exclusions(data), prepared.source
     pairs = sum(log.blocks.map(lambda block: 0 if block.excluded is None else len(block.excluded.columns)).collect())
     guards.check_tables(job, prepared, rows := {"rules.exclude": pairs})
     return replace(prepared, log=log, stats=replace(source, table_rows=source.table_rows | rows))
 
 
 def make_lists(job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes) -> Output:
-    log, recommender, applied = fitted.log, fitted.model.recommender, fitted.model.rules
-    lists, stats = _scored(job, fitted)
+    log, recommender, rules = fitted.log, fitted.model.recommender, fitted.model.rules
+    lists, stats = _score_users(job, fitted)
     guards.check_lists(job, prepared, RECOMMENDATIONS, RECOMMENDATIONS, stats)
     popular = recommender.for_newcomers
     with job.tracker.stage("store_lists", "Storing the lists"):
         artifact = job.workspace.begin("lists", job.run, log.summary.as_of)
         artifact.write_shards("lists", lists)
-        artifact.write_value("popular", (popular, applied))
+        artifact.write_value("popular", (popular, rules))
         facts = {"id_types": types.names(), "importance": findings_of(recommender).importance}
         artifact.complete({"model": recommender.name, "k": job.config.k, **facts})
     tables = _user_tables(job, lists, log, types)
-    tables["popular"] = popular_rows(job.spark, popular, applied, types, job.config.k)
+    tables["popular"] = popular_rows(job.spark, popular, rules, types, job.config.k)
     return Output(tables, {RECOMMENDATIONS: stats})
 
 
-def _scored(job: Job, fitted: Fitted) -> tuple[Shards[UserLists], ListStats]:
-    config, log, recommender, applied = job.config, fitted.log, fitted.model.recommender, fitted.model.rules
+def _score_users(job: Job, fitted: Fitted) -> tuple[Shards[UserLists], ListStats]:
+    config, log, recommender, rules = job.config, fitted.log, fitted.model.recommender, fitted.model.rules
     with job.tracker.stage("score", f"Finding the top {config.k} for {log.summary.users:,} users"):
         lists = fitted.packed_lists(config.k, config.explain)
         settings = settings_hash(config, config.described_models(), config.refresh.model, recommender.name)
-        stats = ListStats.of(lists, log.item_count, config.k, settings, int(np.count_nonzero(applied.boost)))
+        stats = ListStats.of(lists, log.item_count, config.k, settings, int(np.count_nonzero(rules.boost)))
         job.tracker.metrics |= stats.metrics("output.rows")
         if not stats.total:
             raise InputError(

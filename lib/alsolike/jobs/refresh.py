@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 def current_model(job: Job, data: Dataset) -> FittedModel:
     """The stored model on this log's items, with popularity counted again if the log has changed."""
-    artifact = train.stored_for(job, (log := data.log).summary.as_of)
+    artifact = train.find_model(job, (log := data.log).summary.as_of)
     recommender, manifest = train.read(job, artifact).on(log.catalogue.ids), artifact.manifest()
     if (artifact.as_of, manifest["events"]) == (log.summary.as_of, log.summary.events):
         return data.fitted_model(recommender, manifest["models"])
@@ -28,7 +28,7 @@ def current_model(job: Job, data: Dataset) -> FittedModel:
             "Popularity and the items would be those of a part of the log. Prepare all of it, and name some users in "
             "`refresh.users`; or pass --force if this is right."
         )
-    return data.refreshed(recommender, manifest["models"])
+    return data.refresh_model(recommender, manifest["models"])
 
 
 def chosen_users(job: Job) -> Ids | None:
@@ -37,7 +37,7 @@ def chosen_users(job: Job) -> Ids | None:
     return Ids.encode(source.read_ids(job.spark, {USER: "refresh.users.user"}).toArrow()[USER])[0]
 
 
-def limited(log: Log, users: Ids) -> Log:
+def restrict_to_users(log: Log, users: Ids) -> Log:
     blocks = log.of_users(users).blocks.keep()
     if not (sizes := blocks.map(lambda block: len(block)).collect()):
         raise InputError(

@@ -7,8 +7,8 @@ import numpy as np
 
 from alsolike.api.dataset import Dataset
 from alsolike.api.related import carousel_plans, make_carousel
-from alsolike.api.rules import announce_rules
-from alsolike.api.training import announce_bot_events
+from alsolike.api.rules import log_and_check_rules
+from alsolike.api.training import log_bot_events
 from alsolike.carousels.presets import CarouselPlan
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
@@ -28,8 +28,8 @@ def related(job: Job) -> None:
         raise InputError("The config names no carousels. Add one, such as `related: {bought_together: {}}`.")
     data = prepare.load(job)
     types = id_types(job, data.prepared)
-    announce_rules(data)
-    announce_bot_events(data)
+    log_and_check_rules(data)
+    log_bot_events(data)
     plans = carousel_plans(job.config, data.log, data.goal_with_rules)
     publish(job, data.prepared, make_carousels(job, data, plans, types))
 
@@ -41,7 +41,7 @@ def make_carousels(job: Job, data: Dataset, plans: list[CarouselPlan], types: Id
     artifact, frames, described = job.workspace.begin("carousels", job.run, log.summary.as_of), [], []
     for number, plan in enumerate(plans):
         lists, findings = make_carousel(data, plan)
-        stats[plan.name] = _checked(job, data, plan, lists)
+        stats[plan.name] = _checked_stats(job, data, plan, lists)
         artifact.write_shards(f"lists-{number}", lists)
         described.append({"name": plan.name, "k": plan.k, "importance": findings.importance})
         frames.append(carousel_rows(plan.name, lists, log, types))
@@ -50,7 +50,7 @@ def make_carousels(job: Job, data: Dataset, plans: list[CarouselPlan], types: Id
     return Output({RELATED_TABLE: reduce(lambda first, second: first.union(second), frames)}, stats)
 
 
-def _checked(job: Job, data: Dataset, plan: CarouselPlan, lists: Shards[UserLists]) -> ListStats:
+def _checked_stats(job: Job, data: Dataset, plan: CarouselPlan, lists: Shards[UserLists]) -> ListStats:
     log, goal = data.log, replace(data.goal_with_rules, rule_settings=plan.rule_settings)
     settings = settings_hash(job.config, job.config.related[plan.name].model_dump(mode="json"))
     eligible = np.logical_and.reduce([log.known_items, *eligibility(log, goal).values()])

@@ -2,7 +2,7 @@
 
 import logging
 
-from alsolike.api.backtest import last_fold, page_of
+from alsolike.api.backtest import evaluate_last_fold, page_of
 from alsolike.errors import InputError
 from alsolike.evaluation.report import REPORT_MARK
 from alsolike.io.files import Files
@@ -17,7 +17,9 @@ def report(job: Job) -> None:
     path = f"{files.absolute(config.output)}/report.html"
     if files.exists(path) and REPORT_MARK not in files.head(path, 1000):
         raise InputError(f"{path} is not alsolike's. Move it, or choose another `output`.")
-    evaluated = evaluate.evaluate_stored(job, fit_vectors=True) if evaluate.has_lists(job) else last_fold(job.read())
+    evaluated = (
+        evaluate.evaluate_stored(job, fit_vectors=True) if evaluate.has_lists(job) else evaluate_last_fold(job.read())
+    )
     with job.tracker.stage("report", "Writing the report"):
         page = page_of(config, evaluated)
         html = page.html(with_examples=True)

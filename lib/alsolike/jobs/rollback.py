@@ -18,57 +18,54 @@ def rollback(job: Job, table: str | None = None) -> None:
     with job.writing():
         names = our_tables(job.spark, job.config.output)
         notes = {name: note for name in names if "as_of" in (note := job.table(name).note())}
-        lead = table or ("recommendations" if "recommendations" in names else next(iter(notes or names), None))
-        if lead is None:
+        main_table = table or ("recommendations" if "recommendations" in names else next(iter(notes or names), None))
+        if main_table is None:
             raise InputError(f"Nothing is published under {job.config.output}, so there is nothing to roll back.")
-        if lead not in notes:
-            if lead in names and job.table(lead).note().get("before") is None:
-                raise _gone(job.table(lead))
-            raise InputError(f"No table {lead!r} can be rolled back. {suggest(lead, notes)}")
-        undone = notes[lead]
-        earlier, restored = _earlier(job.table(lead), undone), {}
+        if main_table not in notes:
+            if main_table in names and job.table(main_table).note().get("before") is None:
+                raise _no_earlier_version(job.table(main_table))
+            raise InputError(f"No table {main_table!r} can be rolled back. {suggest(main_table, notes)}")
+        undone = notes[main_table]
+        earlier, restored = _previous_version(job.table(main_table), undone), {}
         # One night's tables may come from separate jobs, and a retry may have written some of them twice.
         night = undone["as_of"] if earlier[1]["as_of"] != undone["as_of"] else None
         for name, note in ({} if table else notes).items():
-            belongs = note["run"] == undone["run"] or (note["as_of"] == night and {lead, name} <= _NIGHTLY)
-            if belongs and name != lead and note["before"] is not None:
-                found = _earlier(job.table(name), note, night)
+            belongs = note["run"] == undone["run"] or (note["as_of"] == night and {main_table, name} <= _NIGHTLY)
+            if belongs and name != main_table and note["before"] is not None:
+                found = _previous_version(job.table(name), note, night)
                 if night is not None or found[1]["as_of"] == undone["as_of"]:
                     restored[name] = found
-        # The lead goes last, so that a rerun finishes the same work.
-        for name, (version, note) in (restored | {lead: earlier}).items():
-            _set_artifacts_aside(job, _MADE_FROM.get(name, []), notes[name], note)
+        # The main_table goes last, so that a rerun finishes the same work.
+        for name, (version, note) in (restored | {main_table: earlier}).items():
+            _mark_artifacts_rolled_back(job, _MADE_FROM.get(name, []), notes[name], note)
             version = job.table(name).restore(version, note | {"rollback": job.run})
             job.tracker.metrics[f"delta_version.{name}"] = version
             run = f"the run {note['run']}" if note["run"] else "its earlier rows"
             print(f"{name} is back at {run}, as of {clock.show(note['as_of'])}.")
 
 
-def _earlier(table: Table, note: Note, passing: int | None = None) -> tuple[int, Note]:
-    """The version that the commit with this note replaced, and its own note. Those as of `passing` are passed over."""
+def _previous_version(table: Table, note: Note, skip_as_of: int | None = None) -> tuple[int, Note]:
+    """The version that the commit with this note replaced, and its own note. Those as of `skip_as_of` are passed over."""
     if note["before"] is None or not (earlier := table.note_of(note["before"])):
-        raise _gone(table)
-    if earlier["as_of"] == passing and earlier["before"] is not None:
-        return _earlier(table, earlier, passing)
+        raise _no_earlier_version(table)
+    if earlier["as_of"] == skip_as_of and earlier["before"] is not None:
+        return _previous_version(table, earlier, skip_as_of)
     return note["before"], earlier
 
 
-def _gone(table: Table) -> InputError:
+def _no_earlier_version(table: Table) -> InputError:
     return InputError(
         f"{table.path} has no earlier version: it is the first, or those before were erased, vacuumed, or are older "
         "than `keep.versions` or Delta's log. Nothing was changed."
     )
 
 
-def _set_artifacts_aside(job: Job, kinds: list[ArtifactKind], undone: Note, restored: Note) -> None:
+def _mark_artifacts_rolled_back(job: Job, kinds: list[ArtifactKind], undone: Note, restored: Note) -> None:
     """What was made between the two publishings is no longer the newest, for later jobs and for `clean`."""
     for kind in kinds if undone["run"] else []:
         for artifact in job.workspace.artifacts(kind):
-            is_later = (
-                artifact.started > started_at(restored["run"])
-                if restored["run"]
-                else artifact.as_of > restored["as_of"]
-            )
+            run = restored["run"]
+            is_later = artifact.started > started_at(run) if run else artifact.as_of > restored["as_of"]
             is_backfill = artifact.as_of < min(undone["as_of"], restored["as_of"])
             if is_later and not is_backfill and artifact.started <= started_at(undone["run"]):
                 artifact.mark_rolled_back()

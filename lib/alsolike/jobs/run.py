@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from alsolike.api.dataset import Dataset
 from alsolike.api.fitted import Fitted
 from alsolike.api.related import carousel_plans
-from alsolike.api.rules import announce_rules
+from alsolike.api.rules import log_and_check_rules
 from alsolike.carousels.presets import CarouselPlan
 from alsolike.io.frames import IdTypes
 from alsolike.io.sources.inputs import Prepared
@@ -17,7 +17,7 @@ from alsolike.ranking.fallback_chain import check_models
 
 
 @dataclass(frozen=True)
-class Cleared:
+class Preflight:
     plans: list[CarouselPlan]
     types: IdTypes
     to_score: Prepared
@@ -25,18 +25,18 @@ class Cleared:
 
 
 def run(job: Job) -> None:
-    ready = cleared(job, data := job.read())
+    checked = preflight(job, data := job.read())
     prepare.store(job, data.prepared, passed_over=guards.is_backfill(job, data.prepared, job.last_published))
-    fitted = Fitted(job.spark, train.fit_and_store(job, data), ready.to_score.log)
-    lists = recommend.make_lists(job, ready.to_score, fitted, ready.types)
-    publish(job, ready.to_score, lists, related.make_carousels(job, data, ready.plans, ready.types))
+    fitted = Fitted(job.spark, train.fit_and_store(job, data), checked.to_score.log)
+    lists = recommend.make_lists(job, checked.to_score, fitted, checked.types)
+    publish(job, checked.to_score, lists, related.make_carousels(job, data, checked.plans, checked.types))
 
 
-def cleared(job: Job, data: Dataset) -> Cleared:
+def preflight(job: Job, data: Dataset) -> Preflight:
     """Refuses all that can be refused before anything is written."""
     log, goal = data.log, data.goal_with_rules
     check_models(job.config, log, goal)
-    announce_rules(data)
+    log_and_check_rules(data)
     plans, types = carousel_plans(job.config, log, goal), id_types(job, data.prepared)
     guards.check_source(job, data.prepared, goal)
-    return Cleared(plans, types, recommend.with_checked_exclusions(job, data))
+    return Preflight(plans, types, recommend.with_checked_exclusions(job, data))

@@ -23,7 +23,7 @@ from alsolike.errors import input_error_in
 from alsolike.evaluation.report import REPORT_MARK
 from alsolike.io.artifacts import Artifact, ArtifactKind, Workspace
 from alsolike.io.delta.tables import Table, of_users, our_tables
-from alsolike.io.files import File, Files, literal
+from alsolike.io.files import File, Files, escape_glob
 from alsolike.io.model_artifact import read_recommender
 from alsolike.io.sources.attributes import UserSource
 from alsolike.io.sources.columns import quoted
@@ -85,7 +85,7 @@ class UserSearch:
 
     def unreadable_rows(self, names: set[str]) -> list[str]:
         """The files of rows that were set aside which mention any of these, be it as a user or not."""
-        artifacts = (artifact for workspace in workspaces(self._job) for artifact in workspace.begun("logs"))
+        artifacts = (artifact for workspace in workspaces(self._job) for artifact in workspace.all_artifacts("logs"))
         paths = filter(self._files.exists, (f"{artifact.folder}/unreadable.csv" for artifact in artifacts))
         return [path for path in paths if names & self._in_text(self._files.read_text(path))]
 
@@ -94,7 +94,7 @@ class UserSearch:
             yield table.path, [row[0] for row in table.query(lambda rows: self._among(rows, USER))]
         for workspace in workspaces(self._job):
             kinds: list[ArtifactKind] = ["logs", "lists", "saved", "models"]
-            for artifact in (artifact for kind in kinds for artifact in reversed(workspace.begun(kind))):
+            for artifact in (artifact for kind in kinds for artifact in reversed(workspace.all_artifacts(kind))):
                 yield artifact.folder, self._in_artifact(artifact)
         yield from self._in_files()
         for table in self._tables_with_users:
@@ -115,10 +115,8 @@ class UserSearch:
         def among(others: Ids) -> list[str]:
             return users.text.filter(others.find(users) >= 0).to_pylist()
 
-        names = {
-            file.path.removeprefix(f"{artifact.folder}/").partition(".")[0]
-            for file in self._files.walk(artifact.folder)
-        }
+        folder = artifact.folder
+        names = {file.path.removeprefix(f"{folder}/").partition(".")[0] for file in self._files.walk(folder)}
         try:
             if any("/" in name for name in names):
                 found = found.union(*artifact.readable_shards().map(lambda part: among(part.users)).collect())
@@ -139,7 +137,7 @@ class UserSearch:
             if (form := format_of(file.path)) == "parquet":
                 position = next((at for table, at in positions.items() if file.path.startswith(f"{table}/")), None)
                 if column := self._user_column(file, position):
-                    alike[column].append(literal(file.path))
+                    alike[column].append(escape_glob(file.path))
             elif re.search(r"\.html?(\.partial)?$", file.path, re.IGNORECASE):
                 if REPORT_MARK in self._files.head(file.path, _HEAD_BYTES):
                     yield file.path, map(unescape, _IN_REPORT.findall(self._files.read_text(file.path)))
@@ -196,7 +194,7 @@ class UserSearch:
         for commit in table.commits():
             if USER in (predicate := commit.parameters.get("predicate") or ""):
                 yield f"{table.path}/_delta_log", self._in_text(re.sub(r"#\d+", "", predicate))
-        for path in self._files.glob(f"{literal(table.path)}/_delta_log/0*.{{json,crc}}"):
+        for path in self._files.glob(f"{escape_glob(table.path)}/_delta_log/0*.{{json,crc}}"):
             yield path, _IN_STATISTICS.findall(self._files.read_text(path))
 
     def _in_text(self, text: str) -> set[str]:

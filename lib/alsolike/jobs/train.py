@@ -10,7 +10,7 @@ from alsolike.api.training import train_models
 from alsolike.errors import InputError, redacted
 from alsolike.io.artifacts import Artifact
 from alsolike.io.model_artifact import read_recommender, write_model
-from alsolike.io.tracking import MODEL_CARD, MODEL_TAG, Unreachable
+from alsolike.io.tracking import MODEL_CARD, MODEL_TAG, MlflowUnreachable
 from alsolike.jobs import choices, prepare
 from alsolike.jobs.job import Job
 from alsolike.ranking.fitted_model import FittedModel
@@ -26,27 +26,26 @@ def train(job: Job) -> None:
 def fit_and_store(job: Job, data: Dataset) -> FittedModel:
     config, as_of = job.config, data.log.summary.as_of
     artifact = job.workspace.begin("models", job.run, as_of)
-    chain = choices.chain_for(job, data.log, data.goal_with_rules)
+    chain = choices.model_settings_for(job, data.log, data.goal_with_rules)
 
     def earlier() -> ScorerChain | None:
         """From before `as_of`, so that a rerun has the same start."""
-        return read_recommender(last) if (last := _newest(job, as_of - 1)) else None
+        return read_recommender(last) if (last := _newest_model(job, as_of - 1)) else None
 
     model = replace(train_models(data, chain, earlier), models=config.described_models())
-    choices.record(job, chain, model.recommender, as_of)
+    choices.save_choice(job, chain, model.recommender, as_of)
     with job.tracker.stage("store_model", "Storing the model"):
         artifact.complete(write_model(artifact, model))
         if config.mlflow.register_as:
-            job.tracker.texts[MODEL_CARD] = redacted(
-                json.dumps({"folder": artifact.folder, **artifact.manifest()}, indent=1)
-            )
+            card = {"folder": artifact.folder, **artifact.manifest()}
+            job.tracker.texts[MODEL_CARD] = redacted(json.dumps(card, indent=1))
         job.clean_up("models", config.keep.models)
     job.tracker.tags[MODEL_TAG] = artifact.folder
     return model
 
 
 def load(job: Job, as_of: int) -> ScorerChain:
-    return read(job, stored_for(job, as_of))
+    return read(job, find_model(job, as_of))
 
 
 def read(job: Job, artifact: Artifact) -> ScorerChain:
@@ -56,17 +55,17 @@ def read(job: Job, artifact: Artifact) -> ScorerChain:
         return read_recommender(artifact)
 
 
-def stored_for(job: Job, as_of: int) -> Artifact:
+def find_model(job: Job, as_of: int) -> Artifact:
     """The model that `refresh.model` names, or else the newest. It has seen nothing at or after `as_of`."""
     if reference := job.config.refresh.model:
-        if (artifact := _named(job, reference)).as_of > as_of:
+        if (artifact := _model_by_reference(job, reference)).as_of > as_of:
             raise InputError(
                 f"{reference} is as of {clock.show(artifact.as_of)}, which is later than the log's "
                 f"{clock.show(as_of)}. Name an earlier model in `refresh.model`, or prepare a later log."
             )
         artifact.mark_chosen(reference)
         return artifact
-    if not (newest := _newest(job, as_of)):
+    if not (newest := _newest_model(job, as_of)):
         raise InputError(
             f"There is no model under {job.config.output} from {clock.show(as_of)} or earlier. "
             "Run `alsolike train` first."
@@ -74,21 +73,18 @@ def stored_for(job: Job, as_of: int) -> Artifact:
     return newest
 
 
-def _newest(job: Job, as_of: int) -> Artifact | None:
+def _newest_model(job: Job, as_of: int) -> Artifact | None:
     artifacts = [artifact for artifact in job.current_artifacts("models") if artifact.as_of <= as_of]
     return max(artifacts, key=lambda artifact: (artifact.as_of, artifact.run), default=None)
 
 
-def _named(job: Job, reference: str) -> Artifact:
+def _model_by_reference(job: Job, reference: str) -> Artifact:
     artifacts = {artifact.name: artifact for artifact in job.workspace.artifacts("models", rolled_back=True)}
     try:
         folder = job.tracker.model_of(reference)
-    except Unreachable as error:
-        if not (
-            known := [
-                (chosen, name) for name, artifact in artifacts.items() if (chosen := artifact.last_chosen(reference))
-            ]
-        ):
+    except MlflowUnreachable as error:
+        known = [(chosen, name) for name, each in artifacts.items() if (chosen := each.last_chosen(reference))]
+        if not known:
             raise InputError(
                 f"MLflow cannot be asked which model {reference} is: {error}. Try again, or leave `refresh.model` out."
             ) from None

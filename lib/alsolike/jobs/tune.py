@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from alsolike.api.tuning import check_space, searched
+from alsolike.api.tuning import check_space, run_search
 from alsolike.config.config import Config
 from alsolike.dataset.log import Log
 from alsolike.errors import InputError, masked
@@ -32,7 +32,7 @@ def tune(job: Job) -> None:
     check_space(config)
     check_metric_tables(job)
     trials = StoredTrials(job, (data := job.read()).log)
-    found = searched(data, list(trials), trials.add)
+    found = run_search(data, list(trials), trials.add)
     job.clean_up("trials", config.keep.models)
     _write(found.tuned, best_file)
     job.tracker.tags["alsolike.best"] = json.dumps(found.best)
@@ -61,9 +61,7 @@ class StoredTrials:
         self._job, self._as_of = job, log.summary.as_of
 
     def __iter__(self) -> Iterator[Trial]:
-        stored = (
-            artifact.manifest() for artifact in self._job.workspace.artifacts("trials") if artifact.as_of == self._as_of
-        )
+        stored = (each.manifest() for each in self._job.workspace.artifacts("trials") if each.as_of == self._as_of)
         return (trial for trial in stored if trial["search"] == self._key)
 
     def add(self, number: int, trial: Trial) -> None:

@@ -10,7 +10,7 @@ from alsolike.api.dataset import read
 from alsolike.api.fitted import Fitted
 from alsolike.errors import InputError
 from alsolike.io.sources.columns import quoted, require_column
-from alsolike.ml.estimator import Fitter, RecommenderModel
+from alsolike.ml.estimator import BaseEstimator, RecommenderModel
 from alsolike.ml.params import param
 
 
@@ -20,7 +20,7 @@ class ALSModel(RecommenderModel):
         return int(self.fitted.settings["rank"])
 
 
-class ALS(Fitter, _ALSParams):
+class ALS(BaseEstimator, _ALSParams):
     """Takes the Params of pyspark.ml.recommendation.ALS. Those for blocks, storage and checkpoints have no effect."""
 
     model_class = ALSModel

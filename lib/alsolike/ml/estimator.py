@@ -21,14 +21,14 @@ from alsolike.engine import codec
 from alsolike.errors import InputError
 from alsolike.io.sources.columns import quoted
 from alsolike.io.sources.events import EventSource
-from alsolike.ml.params import Keyed, declare, docs_of, docs_of_all, param
+from alsolike.ml.params import KeywordParams, declare, docs_of, docs_of_all, param
 from alsolike.models.base import MODELS
 from alsolike.settings import as_list, meanings
 
 LIST_RANK = "list_rank"
 
 _COLUMNS = {f"{key}Col": key for key in ("user", "item", "time", "event", "price", "basket")} | {"ratingCol": "value"}
-_OF_THE_LOG = [
+_LOG_KEYS = [
     "items",
     "users",
     "target",
@@ -41,10 +41,10 @@ _OF_THE_LOG = [
     "damp_floods",
     "limits",
 ]
-_OF_MODELS = {name: doc for name, doc in docs_of_all(MODELS).items() if name not in ("type", "confidence")}
+_MODEL_DOCS = {name: doc for name, doc in docs_of_all(MODELS).items() if name not in ("type", "confidence")}
 
 
-class Columns(Keyed, HasPredictionCol):
+class Columns(KeywordParams, HasPredictionCol):
     """The Params that the Estimator hands on to its Model."""
 
     userCol = param("userCol", "The column of user ids.")
@@ -71,12 +71,12 @@ class RecommenderModel(Columns, Model, DefaultParamsReadable["RecommenderModel"]
         score, rank, k = self.getPredictionCol(), self.getRankCol(), self.getK() if self.getRankCol() else 0
         scored = self.fitted.score(dataset, self.getUserCol(), self.getItemCol(), score, rank, k)
         if rank:
-            scored = scored.withColumn(rank, quoted(rank).alias(rank, metadata=self._for_evaluators()))
+            scored = scored.withColumn(rank, quoted(rank).alias(rank, metadata=self._evaluator_metadata()))
         if self.drops_cold():
             return scored.where(quoted(score).isNotNull())
         return scored.withColumn(score, F.coalesce(quoted(score), F.lit(float("nan")).cast("float")))
 
-    def _for_evaluators(self) -> dict[str, Any]:
+    def _evaluator_metadata(self) -> dict[str, Any]:
         """All that decides which held-out rows are hits."""
         signals, named = self.fitted.signals, {"eventCol": KIND, "ratingCol": VALUE}
         targets = [kind_name(kind) for kind in as_list(self.given(["target"]).get("target")) or signals.targets]
@@ -123,7 +123,7 @@ class _ModelReader(DefaultParamsReader[Any]):
         return model
 
 
-class Fitter(Columns, Estimator[RecommenderModel], DefaultParamsReadable[Any], DefaultParamsWritable):
+class BaseEstimator(Columns, Estimator[RecommenderModel], DefaultParamsReadable[Any], DefaultParamsWritable):
     """What `Recommender` and `ALS` share."""
 
     model_class = RecommenderModel
@@ -138,17 +138,17 @@ class Fitter(Columns, Estimator[RecommenderModel], DefaultParamsReadable[Any], D
         try:
             model.fitted = self._fitted(dataset)
         except InputError as error:
-            raise InputError(_in_params_words(str(error))) from None
+            raise InputError(_with_param_names(str(error))) from None
         return self._copyValues(model)
 
 
-class Recommender(Fitter):
+class Recommender(BaseEstimator):
     """`Recommender(model="als", rank=32, userCol="customer")`. Any model's keys are Params. The default is `auto`."""
 
     def _fitted(self, events: DataFrame) -> Fitted:
         columns = {_COLUMNS[name]: column or None for name, column in self.given(_COLUMNS).items()}
-        data = read(events, **columns, **self.given(["lookback", "time_format", *_OF_THE_LOG]))
-        return data.fit(**self.given(["model", "fallback", *_OF_MODELS]))
+        data = read(events, **columns, **self.given(["lookback", "time_format", *_LOG_KEYS]))
+        return data.fit(**self.given(["model", "fallback", *_MODEL_DOCS]))
 
     def write(self) -> DefaultParamsWriter:
         for name, value in self.given(each.name for each in self.params).items():
@@ -161,7 +161,7 @@ class Recommender(Fitter):
         return DefaultParamsWriter(self)
 
 
-def _in_params_words(message: str) -> str:
+def _with_param_names(message: str) -> str:
     names = {key: name for name, key in _COLUMNS.items()}
     return re.sub(r"`events\.(\w+)`", lambda key: f"`{names.get(key[1], key[1])}`", message)
 
@@ -170,6 +170,6 @@ declare(
     RecommenderModel,
     docs_of(Config, ["target"]) | {name: meanings(EventSource)[_COLUMNS[name]] for name in ("eventCol", "ratingCol")},
 )
-_of_events = docs_of(EventSource, [*_COLUMNS.values(), "lookback", "time_format"])
-declare(Recommender, {name: _of_events.pop(key) for name, key in _COLUMNS.items()} | _of_events)
-declare(Recommender, docs_of(Config, ["model", "fallback", *_OF_THE_LOG]) | _OF_MODELS)
+_event_docs = docs_of(EventSource, [*_COLUMNS.values(), "lookback", "time_format"])
+declare(Recommender, {name: _event_docs.pop(key) for name, key in _COLUMNS.items()} | _event_docs)
+declare(Recommender, docs_of(Config, ["model", "fallback", *_LOG_KEYS]) | _MODEL_DOCS)

@@ -19,7 +19,7 @@ from alsolike.errors import InputError, suggest
 from alsolike.io.sources.columns import find_column, quoted, require_column
 from alsolike.io.sources.id_columns import as_id_text
 from alsolike.ml.estimator import LIST_RANK
-from alsolike.ml.params import Keyed, param
+from alsolike.ml.params import KeywordParams, param
 
 _METRICS: dict[str, Any] = {
     "ndcg": "ndcgAtK",
@@ -29,7 +29,7 @@ _METRICS: dict[str, Any] = {
 }
 
 
-class TopKEvaluator(Keyed, Evaluator, DefaultParamsReadable["TopKEvaluator"], DefaultParamsWritable):
+class TopKEvaluator(KeywordParams, Evaluator, DefaultParamsReadable["TopKEvaluator"], DefaultParamsWritable):
     """The mean over users of how well their top k finds their held-out hits. k and the signals are the model's."""
 
     metricName = param("metricName", f"One of {', '.join(_METRICS)}.")

@@ -11,7 +11,7 @@ from alsolike.errors import InputError, suggest
 from alsolike.settings import Settings, meanings
 
 
-class Keyed(Params):
+class KeywordParams(Params):
     """Takes its Params as keywords, and has `getName` and `setName` for each."""
 
     def __init__(self, **params: Any) -> None:

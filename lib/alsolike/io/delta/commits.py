@@ -22,7 +22,7 @@ from alsolike.errors import InputError
 from alsolike.io.artifacts import last_erasure
 from alsolike.io.delta import history, locks, vacuum
 from alsolike.io.delta.history import Note
-from alsolike.io.files import Files, literal
+from alsolike.io.files import Files, escape_glob
 from alsolike.spark.session import overriding
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class Committer:
 
     def purge(self, note: Note) -> None:
         """Leaves nothing on disk but the current rows. Writes that are under way fail, whoever makes them."""
-        found = vacuum.unneeded(self.spark, self.files, self.table, timedelta(0))
+        found = vacuum.expired_files(self.spark, self.files, self.table, timedelta(0))
         commits = history.commits(self.spark, self.files, self.table)
         before = vacuum.properties(self.spark, self.table)
         # A real change of properties makes Delta refuse the writes that began earlier, so their files can go.
@@ -73,7 +73,7 @@ class Committer:
         self._alter({_PURGING: None}, note)
         if found:
             vacuum.vacuum(self.spark, self.files, self.table, found, timedelta(0), writes_ended=True)
-        for folder in self.files.glob(f"{literal(self.table)}/{USER}=*"):
+        for folder in self.files.glob(f"{escape_glob(self.table)}/{USER}=*"):
             if not any(self.files.walk(folder)):
                 self.files.delete(folder)
         # Statistics and others' predicates put ids into the log.
@@ -123,14 +123,14 @@ class Committer:
                         raise
                 if not locks.has_claim(self.files, output):
                     with locks.claiming(self.files, output):
-                        self._take_back(version, newest, erased=last_erasure(self.files, output) != erasure)
+                        self._undo(version, newest, erased=last_erasure(self.files, output) != erasure)
                     raise locks.lost(output)
                 if version is not None:
                     return version
                 logger.info("Another program changed %s meanwhile. Trying again.", self.table)
         raise InputError(f"Other programs keep changing {self.table}, so it was not written. Run this job again.")
 
-    def _take_back(self, version: int | None, expected_after: int | None, erased: bool) -> None:
+    def _undo(self, version: int | None, expected_after: int | None, erased: bool) -> None:
         """After a lost claim, undoes what Delta cannot refuse: a RESTORE, a new table, and files that were written."""
         if history.newest_version(self.files, self.table) is None:
             if erased:
@@ -146,8 +146,8 @@ class Committer:
             self.purge(history.note_at(history.commits(self.spark, self.files, self.table)) | {"before": None})
 
 
-def delete_uncommitted(files: Files, table: str, before: int = vacuum.EVER) -> None:
+def delete_uncommitted(files: Files, table: str, before: int = vacuum.END_OF_TIME) -> None:
     """In the folder of a table whose first write never committed, where Delta has nothing to go by."""
     for file in vacuum.data_files(files, table):
-        if file.changed_at < before and vacuum.is_deltas(files, table, file.path):
+        if file.changed_at < before and vacuum.is_delta_file(files, table, file.path):
             files.delete(file.path)

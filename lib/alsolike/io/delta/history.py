@@ -13,7 +13,7 @@ from pyspark.sql import Row, SparkSession
 from pyspark.sql import functions as F
 
 from alsolike import clock
-from alsolike.io.files import Files, literal
+from alsolike.io.files import Files, escape_glob
 
 Note = dict[str, Any]
 """What our commits say of themselves: `run`, and maybe `as_of` and `before`, the version to roll back to."""
@@ -44,7 +44,7 @@ class Commit:
 
 def log_files(files: Files, table: str) -> dict[str, int]:
     """The names of its commits and checkpoints, with their times. Unlike Delta's history, this costs no Spark job."""
-    found = files.changed_at(f"{literal(table)}/_delta_log/0*")
+    found = files.changed_at(f"{escape_glob(table)}/_delta_log/0*")
     return {name: found[name] for name in sorted(found) if _LOG_FILE.fullmatch(name)}
 
 

@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from alsolike.errors import InputError
-from alsolike.io.files import Files, literal
+from alsolike.io.files import Files, escape_glob
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ def _is_contested(files: Files, claim: str) -> bool:
     """Makes the claim, and clears away dead ones. Ages go by the file system's clock, as hosts' clocks differ."""
     files.touch(claim)
     folder, _, own = claim.rpartition("/")
-    claims, contested = files.changed_at(f"{literal(folder)}/claim-*"), False
+    claims, contested = files.changed_at(f"{escape_glob(folder)}/claim-*"), False
     now = claims.pop(own)
     for name, renewed in claims.items():
         if found := _CLAIM.fullmatch(name):

@@ -22,7 +22,7 @@ from alsolike.io.artifacts import FORMAT, check_format
 from alsolike.io.delta import catalog, history, vacuum
 from alsolike.io.delta.commits import Committer
 from alsolike.io.delta.history import Commit, Note
-from alsolike.io.files import Files, literal
+from alsolike.io.files import Files, escape_glob
 from alsolike.io.sources.id_columns import as_id_text
 from alsolike.spark.session import overriding
 
@@ -63,13 +63,13 @@ class Table:
         found = self._files.walk(self.path) if self._files.exists(self.path) else ()
         return any(not re.search("/[_.]", file.path.removeprefix(self.path)) for file in found)
 
-    def query(self, question: Callable[[DataFrame], DataFrame]) -> list[Row]:
-        """The answer from the current rows. It is empty if there is no table, or if files of it are lost."""
+    def query(self, select: Callable[[DataFrame], DataFrame]) -> list[Row]:
+        """The result from the current rows. It is empty if there is no table, or if files of it are lost."""
         if (rows := self.read()) is None:
             return []
-        if (answer := _unless_lost(question(rows))) is None:
+        if (result := _collect_unless_lost(select(rows))) is None:
             logger.warning("Files of %s are missing or damaged. The next publishing replaces them.", self.path)
-        return answer or []
+        return result or []
 
     def as_of(self) -> int | None:
         """When it was last replaced as a whole. Some users' rows may have been refreshed since."""
@@ -105,7 +105,7 @@ class Table:
     def note_of(self, version: int) -> Note | None:
         """None unless that version can still be read. If our commit has expired, the run is unknown."""
         try:
-            span = _unless_lost(_span(self.version(version)))
+            span = _collect_unless_lost(_span(self.version(version)))
         except AnalysisException:
             return None
         if not span or span[0][0] is None:
@@ -114,7 +114,7 @@ class Table:
 
     def replace(self, rows: DataFrame, as_of: int, run: str) -> int:
         """The whole table. Rows that have no `as_of` get this one. Returns the new version."""
-        return self.rewrite(rows if AS_OF in rows.columns else stamped(rows, as_of), {"run": run, "as_of": as_of})
+        return self.rewrite(rows if AS_OF in rows.columns else with_as_of(rows, as_of), {"run": run, "as_of": as_of})
 
     def rewrite(self, rows: DataFrame, note: Note) -> int:
         """The whole table, from rows that have their `as_of`. What others have set up on it stays."""
@@ -171,7 +171,7 @@ class Table:
 
     def delete_versions(self, after: timedelta) -> bool:
         """Those that were replaced longer ago, and the files of dead writes. Returns whether any file went."""
-        if not (found := vacuum.unneeded(self.spark, self._files, self.path, after)) or self.is_copy():
+        if not (found := vacuum.expired_files(self.spark, self._files, self.path, after)) or self.is_copy():
             return False
         vacuum.vacuum(self.spark, self._files, self.path, found, after)
         return not all(self._files.exists(file.path) for file in found)
@@ -193,7 +193,7 @@ class Table:
 def our_tables(spark: SparkSession, output: str) -> dict[str, DataFrame]:
     """The rows of all under `output` that have alsolike's mark, by name, whatever the config says today."""
     files, found = Files(spark), {}
-    for log in sorted(files.glob(f"{literal(files.absolute(output))}/*/_delta_log")):
+    for log in sorted(files.glob(f"{escape_glob(files.absolute(output))}/*/_delta_log")):
         try:
             if (rows := Table(spark, log.rpartition("/")[0]).read()) is not None:
                 found[log.split("/")[-2]] = rows
@@ -202,7 +202,7 @@ def our_tables(spark: SparkSession, output: str) -> dict[str, DataFrame]:
     return found
 
 
-def stamped(rows: DataFrame, as_of: int) -> DataFrame:
+def with_as_of(rows: DataFrame, as_of: int) -> DataFrame:
     return rows.select("*", _stamp(F.lit(as_of)))
 
 
@@ -215,11 +215,11 @@ def of_users(rows: DataFrame, users: Ids | DataFrame, wanted: bool = True) -> Da
 
 
 def _span(rows: DataFrame) -> DataFrame:
-    """One partition, so that it takes one stage. Statistics cannot answer it, so every file is opened."""
+    """One partition, so that it takes one stage. Statistics cannot result it, so every file is opened."""
     return rows.coalesce(1).select(F.min(F.unix_micros(AS_OF)), F.max(F.unix_micros(AS_OF)))
 
 
-def _unless_lost(rows: DataFrame) -> list[Row] | None:
+def _collect_unless_lost(rows: DataFrame) -> list[Row] | None:
     try:
         return rows.collect()
     except Exception as error:

@@ -20,10 +20,10 @@ from pyspark.sql import SparkSession
 from alsolike import clock
 from alsolike.errors import InputError
 from alsolike.io.delta.history import log_files
-from alsolike.io.files import File, Files, literal
+from alsolike.io.files import File, Files, escape_glob
 from alsolike.spark.session import overriding
 
-EVER = 2**62
+END_OF_TIME = 2**62
 OLD_VERSIONS = {"spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false"}
 """Delta refuses versions that its own retention may have deleted. Ours is `keep.versions`."""
 
@@ -46,7 +46,7 @@ _SETTINGS = {
 
 def moment_before(age: timedelta) -> int:
     """No age means everything, even if the file system's clock is ahead of ours."""
-    return clock.now() - clock.micros(age) if age else EVER
+    return clock.now() - clock.micros(age) if age else END_OF_TIME
 
 
 def in_sql(table: str) -> str:
@@ -60,7 +60,7 @@ def data_files(files: Files, table: str) -> list[File]:
     return [file for file in found if _is_data(_name(file.path))]
 
 
-def unneeded(spark: SparkSession, files: Files, table: str, after: timedelta) -> list[File]:
+def expired_files(spark: SparkSession, files: Files, table: str, after: timedelta) -> list[File]:
     """Those data files that are older than `after` and had left the table by then. If none is old, no job runs."""
     before = moment_before(after)
     if not (old := [file for file in data_files(files, table) if file.changed_at < before]):
@@ -84,7 +84,7 @@ def vacuum(
     hours = 0 if _last_change(files, table) < moment_before(after) else math.ceil(after / timedelta(hours=1))
     dead = moment_before(timedelta(0) if writes_ended else LONGEST_WRITE)
     prefix = int(properties(spark, table).get("delta.randomPrefixLength", 2)) if _has_folders(found, table) else 2
-    safe = {file.path for file in found if file.changed_at < dead and is_deltas(files, table, file.path, prefix)}
+    safe = {file.path for file in found if file.changed_at < dead and is_delta_file(files, table, file.path, prefix)}
     with overriding(spark, _SETTINGS):
         if others := [file.path for file in found if file.path not in safe]:
             try:
@@ -98,7 +98,7 @@ def vacuum(
                 spark.sql(f"VACUUM {in_sql(table)} {inventory} RETAIN {hours} HOURS")
 
 
-def is_deltas(files: Files, table: str, path: str, prefix_length: int = 2) -> bool:
+def is_delta_file(files: Files, table: str, path: str, prefix_length: int = 2) -> bool:
     """Whether it is named and placed as Delta would. Spark names its exports likewise, but marks their folders."""
     folder, _, name = path.removeprefix(f"{table}/").rpartition("/")
     places = rf"(_change_data/)?(([^/]+=[^/]*/)*|[A-Za-z0-9]{{2}}/|[A-Za-z0-9]{{{prefix_length}}}/)"
@@ -145,7 +145,7 @@ def _inventory(spark: SparkSession, paths: list[str]) -> Iterator[str]:
 
 
 def _entries(files: Files, table: str) -> list[str]:
-    return [path for path in files.glob(f"{literal(table)}/*") if _name(path) != "_delta_log"]
+    return [path for path in files.glob(f"{escape_glob(table)}/*") if _name(path) != "_delta_log"]
 
 
 def _is_data(name: str) -> bool:

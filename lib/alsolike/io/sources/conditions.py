@@ -50,7 +50,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Typing:
+class ColumnTyping:
     """How the columns of one frame are read."""
 
     frame: DataFrame
@@ -134,30 +134,30 @@ class Typing:
         """
         named = sorted({name for name, use in uses if use in ("number", "other") and self._type(name) == StringType()})
 
-        def misfits(text: Column, number: Column) -> Column:
+        def unparsed(text: Column, number: Column) -> Column:
             unread = ~is_blank(text) & number.isNull()
             return F.struct(F.count_if(unread), F.min(F.when(unread, text)))
 
         def whole(text: Column) -> Column:
             return F.when(text.rlike(r"^\s*[+-]?[0-9]+\s*$"), text.try_cast("long"))
 
-        surveys = (
+        statistics = (
             F.struct(
-                misfits(text, whole(text)),
-                misfits(text, plain_number(text)),
+                unparsed(text, whole(text)),
+                unparsed(text, plain_number(text)),
                 F.count_if(is_unsettled(text)),
                 F.count_if(text.rlike("^0[0-9]")),
             )
             for text in map(quoted, named)
         )
-        rows, *found = self.frame.agg(F.count("*"), *surveys).collect()[0]
+        rows, *found = self.frame.agg(F.count("*"), *statistics).collect()[0]
         numbers, faults = {}, []
         for name, ((not_whole, _), (unread, example), unsettled, codes) in zip(named, found, strict=True):
             text = quoted(name)
             number = plain_number(text) if not_whole else whole(text)
             if unsettled or (not_whole and self.decimal == ","):
                 number = written_number(text, self.decimal or decimal_mark(self.frame, [text], f"the column {name!r}"))
-                unread, example = self.frame.agg(misfits(text, number)).collect()[0][0]
+                unread, example = self.frame.agg(unparsed(text, number)).collect()[0][0]
             if (name, "number") not in uses and (unread or codes):
                 continue
             numbers[name] = F.nanvl(number, F.lit(None)) if not_whole else number

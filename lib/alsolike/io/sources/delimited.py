@@ -31,7 +31,7 @@ _TRIMMED = {"ignoreLeadingWhiteSpace": "true", "ignoreTrailingWhiteSpace": "true
 
 
 @dataclass(frozen=True)
-class _Start:
+class _Head:
     """The first lines of a file that are not blank."""
 
     titles: list[str]
@@ -50,14 +50,14 @@ def read_delimited(
     if "encoding" in folder.options:
         folder.spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark knows only Latin-1 and Unicode
 
-    def look(file: DataFile) -> tuple[Hashable, _Start] | None:
-        start = _start_of(folder, file, names)
+    def look(file: DataFile) -> tuple[Hashable, _Head] | None:
+        start = _read_head(folder, file, names)
         return ((start.header, start.separator, start.line_end, bool(start.titles)), start) if start else None
 
     return [(next(iter(starts)), _read(folder, starts, names, minding)) for starts in folder.by_layout(members, look)]
 
 
-def _start_of(folder: Folder, file: DataFile, names: list[str] | None) -> _Start | None:
+def _read_head(folder: Folder, file: DataFile, names: list[str] | None) -> _Head | None:
     """The header is the first line with the most of the names that are looked for."""
     (text, is_cut), given = folder.sample(file), folder.options_for(file)
     if not (lines := [line for line in re.split(r"[\r\n]+", text) if line.strip()]):
@@ -83,7 +83,7 @@ def _start_of(folder: Folder, file: DataFile, names: list[str] | None) -> _Start
         _check_last_row(
             last, rows if is_cut else rows[:-1], separator, names or _cells(header or "", separator), folder
         )
-    return _Start(lines[: above or 0], header, rows, separator, line_end, is_cut, large)
+    return _Head(lines[: above or 0], header, rows, separator, line_end, is_cut, large)
 
 
 def _check_last_row(last: str, rows: list[str], separator: str, names: list[str], folder: Folder) -> None:
@@ -103,7 +103,7 @@ def _check_last_row(last: str, rows: list[str], separator: str, names: list[str]
 
 
 def _read(
-    folder: Folder, starts: dict[DataFile, _Start], names: list[str] | None, minding: Collection[str]
+    folder: Folder, starts: dict[DataFile, _Head], names: list[str] | None, minding: Collection[str]
 ) -> DataFrame:
     file, first = next(iter(starts.items()))
     given, separator = folder.options_for(file), first.separator
@@ -144,7 +144,7 @@ def _read(
     return rows.where(is_data).withColumn(FAULT, fault)
 
 
-def _may_be_shifted(folder: Folder, names: list[str], start: _Start) -> Column:
+def _may_be_shifted(folder: Folder, names: list[str], start: _Head) -> Column:
     """Whether a row has too few fields, and nothing shows that the missing ones are the last and not an id."""
     ids = [number for number, name in enumerate(names) if is_among(name, folder.ids)]
     if not (last := max(ids, default=0)):
@@ -161,7 +161,7 @@ def _may_be_shifted(folder: Folder, names: list[str], start: _Start) -> Column:
     return shifted
 
 
-def _worth_splitting(starts: dict[DataFile, _Start]) -> bool:
+def _worth_splitting(starts: dict[DataFile, _Head]) -> bool:
     """Only a reader that has the whole file can follow a quoted field across lines."""
     lines = (line for start in starts.values() for line in start.rows)
     return any(start.large for start in starts.values()) and not any(line.count('"') % 2 for line in lines)
@@ -216,7 +216,7 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.replace("\x1f", separator).strip() for cell in cells]
 
 
-def _escape(starts: Collection[_Start], width: int) -> str:
+def _escape(starts: Collection[_Head], width: int) -> str:
     """A quote is doubled, unless a strict reader finds more rows of this width with a backslash before it."""
     lines = [f"{row}\n".replace(start.separator, "\x1f") for start in starts for row in start.rows if '"' in row]
 

@@ -91,8 +91,8 @@ class EventSource(Source):
                     names[column] = found
             elif (name := getattr(self, key)) is not None:
                 names[column] = require_column(frame, name, f"events.{key}", self.place)
-        unsaid = TIME not in names and "time" not in self.model_fields_set
-        if unsaid and (likely := time_columns(frame, names.values())):
+        is_unset = TIME not in names and "time" not in self.model_fields_set
+        if is_unset and (likely := time_columns(frame, names.values())):
             raise InputError(
                 f"{self.place} has no column {TIME!r}, but {likely[0]!r} may hold its times. "
                 "Set `events.time` to the column of times, or to null if the log has none."
@@ -135,10 +135,10 @@ class EventSource(Source):
         return {TIME: F.lit(UNDATED).cast("long")} | converted
 
     def _numbers(
-        self, frame: DataFrame, texts: dict[str, Column], with_care: bool
+        self, frame: DataFrame, texts: dict[str, Column], detect_mark: bool
     ) -> tuple[dict[str, Column], list[Column]]:
         """Blanks become null, and other text that is no number becomes NaN. Also the faults of a hasty reading."""
-        mark = self.decimal or (decimal_mark(frame, list(texts.values()), self.place) if with_care else None)
+        mark = self.decimal or (decimal_mark(frame, list(texts.values()), self.place) if detect_mark else None)
         numbers, faults = {}, []
         for name, text in texts.items():
             number = written_number(text, mark) if mark else plain_number(text)
@@ -161,10 +161,12 @@ def value_column(events: DataFrame) -> str | None:
 def time_columns(frame: DataFrame, taken: Collection[str]) -> list[str]:
     """The other columns that may hold times, likeliest first: by their type, their first values and their name."""
     types = {name: frame.schema[name].dataType for name in own_columns(frame) if name not in taken}
-    timely = {name for name, found in types.items() if isinstance(found, TimestampType | TimestampNTZType | DateType)}
+    like_times = {
+        name for name, found in types.items() if isinstance(found, TimestampType | TimestampNTZType | DateType)
+    }
     if plain := [name for name, found in types.items() if isinstance(found, StringType | NumericType)]:
         sample = frame.select(*map(quoted, plain)).take(_SAMPLE_ROWS)
         values = {name: [str(row[name]) for row in sample if row[name] is not None] for name in plain}
-        timely |= {name for name in plain if look_like_times(values[name])}
-    signs = {name: (name in timely, bool(_NAMED_LIKE_A_TIME.search(name))) for name in types}
+        like_times |= {name for name in plain if look_like_times(values[name])}
+    signs = {name: (name in like_times, bool(_NAMED_LIKE_A_TIME.search(name))) for name in types}
     return sorted((name for name in types if any(signs[name])), key=signs.__getitem__, reverse=True)

@@ -17,7 +17,7 @@ from pyspark.sql.types import DataType, FractionalType, NullType, NumericType, S
 
 from alsolike.dataset.names import folded, is_among, mentions
 from alsolike.errors import ENCODING_REMEDY, InputError, root_cause, unreadable_file
-from alsolike.io.files import WITHOUT_CHECKSUMS, Files, in_parallel, literal
+from alsolike.io.files import WITHOUT_CHECKSUMS, Files, escape_glob, in_parallel
 from alsolike.io.sources.columns import quoted
 from alsolike.io.sources.listing import DataFile
 
@@ -104,7 +104,7 @@ class Folder:
         ours |= {"basePath": first.root, "ignoreInvalidPartitionPaths": True} if keys else {"recursiveFileLookup": True}
         ours |= WITHOUT_CHECKSUMS if any(re.match("file:.*:[^/]*$", file.path) for file in layout) else {}
         reader = self.spark.read.options(**ours).options(**self.options_for(first))
-        rows = reader.load([literal(file.path) for file in layout], form, schema)
+        rows = reader.load([escape_glob(file.path) for file in layout], form, schema)
         return rows.withColumns({key: F.lit(value) for key, value in constants if not is_among(key, rows.columns)})
 
     def check_lines(self, layout: Sequence[DataFile], faults: dict[str, Column] | None = None) -> None:
@@ -117,7 +117,7 @@ class Folder:
                 f"{name_of(file, {one.path: one for one in layout})} {words} The line starts with {line[:200]!r}."
             )
 
-    def united(self, frames: Frames) -> DataFrame:
+    def union(self, frames: Frames) -> DataFrame:
         if len(frames) == 1:
             return frames[0][1]
         spelling = {folded(name): name for _, frame in reversed(frames) for name in frame.columns}

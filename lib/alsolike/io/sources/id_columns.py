@@ -7,7 +7,7 @@ from pyspark.sql.types import DoubleType, FloatType, IntegralType, StringType
 from alsolike.dataset.ids import ROUNDED_NUMBER, ROUNDED_REMEDY, WHOLE_NUMBER_AS_FLOAT
 
 
-def intact(frame: DataFrame, ids: Column, place: str) -> Column:
+def checked_ids(frame: DataFrame, ids: Column, place: str) -> Column:
     """The column, which stops whatever reads it at an id that would match nothing, or too much."""
     if not isinstance(frame.select(ids).schema[0].dataType, StringType):
         return ids

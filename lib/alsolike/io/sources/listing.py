@@ -14,7 +14,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from alsolike.errors import InputError
-from alsolike.io.files import Files, in_parallel, literal
+from alsolike.io.files import Files, escape_glob, in_parallel
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ class Listing:
                     yield DataFile(folder, 0, "delta", root)
                     continue
                 if "_spark_metadata" in entries and not glob:  # a streaming job leaves its failed tasks' files there
-                    committed = self.spark.read.load(literal(folder), "binaryFile").inputFiles()
+                    committed = self.spark.read.load(escape_glob(folder), "binaryFile").inputFiles()
                     paths = [self.files.absolute(unquote(uri)) for uri in committed]
                     yield from (DataFile(path, self.files.size(path), format_of(path), root) for path in paths)
                     continue

@@ -18,10 +18,10 @@ from alsolike.dataset.faults import MINDED
 from alsolike.errors import InputError, suggest
 from alsolike.io.files import WITHOUT_CHECKSUMS, Files
 from alsolike.io.sources.columns import own_columns, quoted, require_id_column
-from alsolike.io.sources.conditions import Typing
+from alsolike.io.sources.conditions import ColumnTyping
 from alsolike.io.sources.delimited import read_delimited
 from alsolike.io.sources.folders import Folder, name_of
-from alsolike.io.sources.id_columns import intact
+from alsolike.io.sources.id_columns import checked_ids
 from alsolike.io.sources.listing import DataFile, Listing, format_of
 from alsolike.io.sources.numbers import Mark
 from alsolike.io.sources.structured import read_json, read_parquet, with_nested_fields
@@ -124,7 +124,7 @@ class Source(Settings):
         return require_id_column(frame, self._names_of(key.rpartition(".")[2]), key, self.place)
 
     def ids(self, frame: DataFrame, key: str) -> Column:
-        return intact(frame, quoted(self.id_column(frame, key)), self.place)
+        return checked_ids(frame, quoted(self.id_column(frame, key)), self.place)
 
     def read_ids(self, spark: SparkSession, keys: Mapping[str, str]) -> DataFrame:
         """The columns that these keys of the config name, under these names."""
@@ -156,7 +156,7 @@ class Source(Settings):
         ]
         if not frames:
             raise InputError(f"{self.path} is empty. Export it again.")
-        return folder.united(frames)
+        return folder.union(frames)
 
     def members(self, spark: SparkSession) -> list[DataFile]:
         """The files that `path` stands for. They are listed once, so every pass of a job reads the same."""
@@ -209,7 +209,7 @@ class Source(Settings):
         if self.where is None and rule is None:
             return frame.select([column.alias(name) for name, column in columns.items()]), None
         time, zone, passed = self._time_column(frame), self._conventions.zone, frame
-        typing = Typing(frame, self.decimal, time, zone, partial(self._times, frame))
+        typing = ColumnTyping(frame, self.decimal, time, zone, partial(self._times, frame))
         for label, sql in {f"`where: {self.where}`": self.where, f"The rule `{rule}`": rule}.items():
             if sql is None:
                 continue

@@ -93,8 +93,8 @@ def read_json(folder: Folder, members: Sequence[DataFile]) -> Frames:
         if not (names := own_columns(rows)):
             raise InputError(f"{file.name} holds no JSON objects. It needs one on each line, or an array of them.")
         for key in needed:
-            if len(twins := [name for name in names if folded(name) == key]) > 1:
-                rows = _as_one(rows, twins)
+            if len(spellings := [name for name in names if folded(name) == key]) > 1:
+                rows = _merge_spellings(rows, spellings)
         if ROW in rows.columns:
             # The test of a field is there because Spark refuses a query that reads nothing but the broken line.
             broken = F.when(quoted(own_columns(rows)[0]).isNull() | F.col(ROW).isNotNull(), F.col(ROW)).isNotNull()
@@ -103,10 +103,10 @@ def read_json(folder: Folder, members: Sequence[DataFile]) -> Frames:
     return frames
 
 
-def _as_one(rows: DataFrame, twins: list[str]) -> DataFrame:
+def _merge_spellings(rows: DataFrame, spellings: list[str]) -> DataFrame:
     """A logger may change the spelling of a key between two lines. Where a line has both, each keeps its own."""
-    values = [as_text(quoted(name), rows.schema[name].dataType) for name in twins]
-    return rows.withColumns({name: F.coalesce(own, *values) for name, own in zip(twins, values, strict=True)})
+    values = [as_text(quoted(name), rows.schema[name].dataType) for name in spellings]
+    return rows.withColumns({name: F.coalesce(own, *values) for name, own in zip(spellings, values, strict=True)})
 
 
 def _is_nanos(kind: pa.DataType) -> bool:

@@ -78,7 +78,7 @@ def event_time(
     )
     if 2 * sum(bool(re.match(r"\d{4}-\d", value)) for value in sample) >= len(sample):
         return F.coalesce(iso, epoch)
-    return F.coalesce(_from_text(text, _spelling(frame, text, sample[0], remedy or _REMEDY), zone), iso, epoch)
+    return F.coalesce(_from_text(text, _detect_pattern(frame, text, sample[0], remedy or _REMEDY), zone), iso, epoch)
 
 
 def look_like_times(values: Sequence[str]) -> bool:
@@ -119,13 +119,13 @@ def _check_no_dates(sample: list[int], remedy: str | None) -> None:
 
 
 def _from_epoch(column: Column, time_type: DataType) -> Column:
-    whole, exact = _by_size(column.try_cast("long")), _by_size(column.try_cast("decimal(26,6)"))
+    whole, exact = _epoch_to_micros(column.try_cast("long")), _epoch_to_micros(column.try_cast("decimal(26,6)"))
     if isinstance(time_type, StringType):  # decimals are slow
         return F.coalesce(F.when(~column.contains("."), whole), exact)
     return whole if isinstance(time_type, IntegralType) else exact
 
 
-def _by_size(number: Column) -> Column:
+def _epoch_to_micros(number: Column) -> Column:
     """Each value's size gives its unit, so that neither the order of rows nor a change of logger matters."""
     micros = F.call_function("div", number, F.lit(1000))
     for power, factor in [(6, 1), (3, 10**3), (0, 10**6)]:
@@ -134,7 +134,7 @@ def _by_size(number: Column) -> Column:
     return micros.try_cast("long")
 
 
-def _spelling(frame: DataFrame, text: Column, example: str, remedy: str) -> str:
+def _detect_pattern(frame: DataFrame, text: Column, example: str, remedy: str) -> str:
     """The one pattern that reads all the dates of the whole column that any can."""
     days = frame.select(F.regexp_replace(text, r",?\s+\d+:\d\d.*", "").alias("day"))
     days = days.where(~F.col("day").rlike(r"^(\d{4}-|[\d.]{11})")).distinct()

@@ -76,11 +76,11 @@ def _unpacked(folder: Folder, found: list[DataFile], chosen: list[bool], member:
 
 
 def _files_of(local: Path, file: DataFile, member: str | None) -> Iterator[Unpacked]:
-    def is_litter(name: str) -> bool:
+    def is_ignored(name: str) -> bool:
         return any(is_hidden(part) and not (part[0] == "_" and format_of(part)) for part in Path(name).parts)
 
     with zipfile.ZipFile(local) as archive:
-        names = _chosen([name for name in archive.namelist() if name[-1] != "/" and not is_litter(name)], member, file)
+        names = _chosen([name for name in archive.namelist() if name[-1] != "/" and not is_ignored(name)], member, file)
         _check_folders(archive.namelist(), names, file)
         if sum(archive.getinfo(name).file_size for name in names) > shutil.disk_usage(local).free:
             raise InputError(f"Unpacked, {file.name} is larger than the free space in spark.local.dir.")

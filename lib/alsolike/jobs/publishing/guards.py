@@ -29,7 +29,7 @@ _REMEDY = "Nothing was published. Check the source, or pass --force if this is r
 def check_source(job: Job, prepared: Prepared, goal: Goal, table: str | None = None) -> None:
     """Against that table, or else the lists or the carousels, whichever were published last."""
     source, limits = prepared.source, job.config.guards
-    before = _displaced(job, prepared, table or job.last_published)
+    before = _to_be_replaced(job, prepared, table or job.last_published)
     if days := source.loaded_twice(before.source if before else None):
         first, last = (_day(day * DAY) for day in (days[0], days[-1]))
         found = f"Most rows have a duplicate on {len(days):,} days from {first} to {last}, as if they were loaded twice"
@@ -39,9 +39,9 @@ def check_source(job: Job, prepared: Prepared, goal: Goal, table: str | None = N
     if before is None:
         return
     if lists := before.lists.get(RECOMMENDATIONS):
-        _check_lists_left("users", source.users, lists.lists, limits)
+        _check_list_count("users", source.users, lists.lists, limits)
     elif before.source:
-        _check_lists_left("users", source.users, before.source.users, limits)
+        _check_list_count("users", source.users, before.source.users, limits)
     _check_tables(source.table_rows, before, job.config)
     if limits.events and prepared.log.summary.dated:
         _check_end(job, prepared, before)
@@ -58,22 +58,22 @@ def check_source(job: Job, prepared: Prepared, goal: Goal, table: str | None = N
 
 def check_tables(job: Job, prepared: Prepared, rows: dict[str, int]) -> None:
     """For side tables that are read after the log was prepared."""
-    if before := _displaced(job, prepared, RECOMMENDATIONS):
+    if before := _to_be_replaced(job, prepared, RECOMMENDATIONS):
         _check_tables(rows, before, job.config)
 
 
 def check_lists(job: Job, prepared: Prepared, table: str, name: str, now: ListStats, limited: bool = False) -> None:
     """`name` is the table's, or a carousel's. The lists of a `limited` refresh are no sample of the others."""
-    published = _displaced(job, prepared, table)
+    published = _to_be_replaced(job, prepared, table)
     if not published or not (before := published.lists.get(name)):
         return
     limits, is_carousel = job.config.guards, table != RECOMMENDATIONS
     if not limited and not is_carousel:
-        _check_lists_left("users", now.lists, before.lists, limits)
+        _check_list_count("users", now.lists, before.lists, limits)
     if not now.is_comparable(before):
         return
     if not limited and is_carousel:
-        _check_lists_left(f"items of the carousel {name!r}", now.lists, before.lists, limits)
+        _check_list_count(f"items of the carousel {name!r}", now.lists, before.lists, limits)
     if found := collapse(now, before, limits.lists, limited):
         raise InputError(
             f"{f'In the carousel {name!r}' if is_carousel else 'In the lists'}, {found}. Nothing was published. "
@@ -113,12 +113,12 @@ def is_backfill(job: Job, prepared: Prepared, table: str) -> bool:
     return bool(before and prepared.log.summary.as_of < before.as_of and may_be_backfill(job, prepared, table))
 
 
-def _displaced(job: Job, prepared: Prepared, table: str) -> Publication | None:
+def _to_be_replaced(job: Job, prepared: Prepared, table: str) -> Publication | None:
     """What this log would replace. A backfill replaces nothing."""
     return None if is_backfill(job, prepared, table) else job.published(table)
 
 
-def _check_lists_left(owners: str, now: int, before: int, limits: Guards) -> None:
+def _check_list_count(owners: str, now: int, before: int, limits: Guards) -> None:
     if before >= _FEWEST_LISTS and now < limits.users * before:
         raise InputError(f"Only {now:,} {owners} would have a list, where {before:,} have one now. {_REMEDY}.")
 
@@ -182,7 +182,7 @@ def _check_growth(job: Job, source: SourceStats, before: Publication) -> None:
     if not before.source or source.has_grown(before.source):
         return
     config = job.config
-    if config.guards.events and before.config == config.whole_hash:
+    if config.guards.events and before.config == config.config_hash:
         since = before.unchanged[0]
         # A log that had long ended when it was published is somebody's experiment, until it is run day after day.
         is_scheduled = since - source.newest < _LIVE or len(before.unchanged) >= _HISTORIC_DAYS

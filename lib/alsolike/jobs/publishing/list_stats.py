@@ -44,16 +44,16 @@ class ListStats:
         lists: Shards[UserLists], item_count: int, k: int, settings: str, eligible: int | None = None
     ) -> "ListStats":
         """Logs the rows by source, and refuses scores that are not finite."""
-        tallies = lists.map(_tally).collect()
+        counts = lists.map(_count_rows).collect()
         rows: Counter[str] = Counter()
-        for by_source, _, _ in tallies:
+        for by_source, _, _ in counts:
             rows.update(by_source)
         by_name = ", ".join(f"{count:,} from {name}" for name, count in rows.items() if count)
         logger.info("%s rows: %s", f"{rows.total():,}", by_name)
         # Items are numbered by hash, so the lowest numbers are a sample.
-        lowest = np.unique(np.concatenate([np.empty(0), *(tally[2] for tally in tallies)]))[:_EXACT_ITEMS]
+        lowest = np.unique(np.concatenate([np.empty(0), *(part[2] for part in counts)]))[:_EXACT_ITEMS]
         items = len(lowest) if len(lowest) < _EXACT_ITEMS else round(_EXACT_ITEMS * item_count / (lowest[-1] + 1))
-        return ListStats(sum(tally[1] for tally in tallies), items, dict(rows), k, settings, eligible)
+        return ListStats(sum(part[1] for part in counts), items, dict(rows), k, settings, eligible)
 
     @staticmethod
     def of_table(rows: DataFrame, name: Column, item: str) -> "dict[str, ListStats]":
@@ -95,7 +95,7 @@ def settings_hash(config: Config, *own: Any) -> str:
     return hashlib.sha256(json.dumps([shared, tables, own], sort_keys=True).encode()).hexdigest()
 
 
-def _tally(packed: UserLists) -> tuple[dict[str, int], int, Array]:
+def _count_rows(packed: UserLists) -> tuple[dict[str, int], int, Array]:
     if not np.isfinite(packed.scores).all():
         raise InputError("The model gave scores that are not finite. Check `confidence` and the `value` column.")
     listed = packed.items != NO_ITEM

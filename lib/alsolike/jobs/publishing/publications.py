@@ -18,7 +18,7 @@ from alsolike.dataset.log import Log
 from alsolike.dataset.source_stats import SourceStats
 from alsolike.io.artifacts import Artifact, Workspace, new_run_id
 from alsolike.io.delta.tables import Table
-from alsolike.io.files import Files, literal
+from alsolike.io.files import Files, escape_glob
 from alsolike.jobs.publishing.list_stats import ListStats
 
 RECOMMENDATIONS, RELATED_TABLE = "recommendations", "related"
@@ -59,7 +59,7 @@ def stored_log(artifact: Artifact) -> Log:
     return Log(artifact.read_shards("blocks", len(summary.block_users)).keep(), catalogue, summary)
 
 
-def recorded(table: Table) -> Publication | None:
+def read_publication(table: Table) -> Publication | None:
     files, run = Files(table.spark), table.note().get("run")
     if not run or not files.exists(path := f"{_folder(table)}/{run}.json"):
         return None
@@ -72,7 +72,7 @@ def recorded(table: Table) -> Publication | None:
         return None  # it is damaged, so the table is counted instead
 
 
-def counted(table: Table, workspace: Workspace) -> Publication | None:
+def infer_publication(table: Table, workspace: Workspace) -> Publication | None:
     """For a table without a record: what its rows tell, and the log that was prepared for it, if that is left."""
     if (rows := table.read()) is None or (as_of := table.as_of()) is None:
         return None
@@ -81,19 +81,15 @@ def counted(table: Table, workspace: Workspace) -> Publication | None:
         lists = ListStats.of_table(rows, F.lit(name), ITEM)
     elif name == RELATED_TABLE:
         lists = ListStats.of_table(rows, F.col(CAROUSEL), RELATED)
-    if logs := [
-        artifact
-        for artifact in workspace.artifacts("logs")
-        if artifact.as_of == as_of and artifact.run <= (run or artifact.run)
-    ]:
+    if logs := [log for log in workspace.artifacts("logs") if log.as_of == as_of and (not run or log.run <= run)]:
         return Publication(as_of, run, SourceStats.of(stored_log(logs[-1])), logs[-1].manifest()["inputs"], lists)
     return Publication(as_of, run, lists=lists)
 
 
-def record(table: Table, new: Publication, before: Publication | None, keep: timedelta) -> None:
+def write_publication(table: Table, new: Publication, before: Publication | None, keep: timedelta) -> None:
     """Before the table's commit. An earlier record stays for as long as its version: `keep` from the next."""
     files, folder, expired = Files(table.spark), _folder(table), new_run_id(clock.now() - clock.micros(keep))
-    for name, successor in pairwise(sorted(files.changed_at(f"{literal(folder)}/*"))):
+    for name, successor in pairwise(sorted(files.changed_at(f"{escape_glob(folder)}/*"))):
         if successor < expired and not (before and name == f"{before.run}.json"):
             files.delete(f"{folder}/{name}")
     files.write_text(f"{folder}/{new.run}.json", json.dumps(asdict(new)))

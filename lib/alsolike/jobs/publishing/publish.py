@@ -12,21 +12,27 @@ from alsolike.dataset.columns import AS_OF, ITEM, USER
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.timeline import DAY
 from alsolike.errors import InputError
-from alsolike.io.delta.tables import of_users, stamped
+from alsolike.io.delta.tables import of_users, with_as_of
 from alsolike.io.frames import IdTypes
 from alsolike.io.sources.inputs import Prepared
 from alsolike.jobs.clean import clean
 from alsolike.jobs.job import Job
 from alsolike.jobs.publishing.guards import may_be_backfill
 from alsolike.jobs.publishing.list_stats import ListStats
-from alsolike.jobs.publishing.publications import RECOMMENDATIONS, RELATED_TABLE, Publication, record, recorded
+from alsolike.jobs.publishing.publications import (
+    RECOMMENDATIONS,
+    RELATED_TABLE,
+    Publication,
+    read_publication,
+    write_publication,
+)
 
 logger = logging.getLogger(__name__)
 
 Tables = dict[str, DataFrame]
 """Written in this order."""
 
-_MOST_REMEMBERED = 10
+_HISTORY_LENGTH = 10
 
 
 @dataclass(frozen=True)
@@ -67,39 +73,41 @@ def publish(job: Job, prepared: Prepared, *outputs: Output, only: Ids | None = N
     with job.writing():
         job.workspace.check_no_erasure(job.run)
         for output in (output for output in outputs if output.tables):
-            lead = next(iter(output.tables))
-            new = _publication(job, prepared, lead, output.lists, limited=only is not None)
-            oldest, newest = _rival_times(job, prepared, lead, new) or (as_of, as_of)
+            main_table = next(iter(output.tables))
+            new = _publication(job, prepared, main_table, output.lists, limited=only is not None)
+            oldest, newest = _protected_span(job, prepared, main_table, new) or (as_of, as_of)
             if oldest > as_of:
-                _leave(lead, oldest, prepared.as_of_given)
+                _keep_newer_table(main_table, oldest, prepared.as_of_given)
                 continue
             for name, rows in output.tables.items():
                 merges = only is not None or newest > as_of
                 tables[name] = _merged(job, name, rows, as_of, newest > as_of, only) if merges else rows
-            publications[lead] = new
+            publications[main_table] = new
         if tables:
             with job.tracker.stage("publish", f"Writing {', '.join(tables)} under {job.config.output}"):
                 for name, rows in tables.items():
                     if name in publications:
-                        record(job.table(name), publications[name], job.published(name), job.config.keep.versions)
+                        write_publication(
+                            job.table(name), publications[name], job.published(name), job.config.keep.versions
+                        )
                     job.tracker.metrics[f"delta_version.{name}"] = job.table(name).replace(rows, as_of, job.run)
         clean(job)
 
 
-def _rival_times(job: Job, prepared: Prepared, name: str, new: Publication) -> tuple[int, int] | None:
+def _protected_span(job: Job, prepared: Prepared, name: str, new: Publication) -> tuple[int, int] | None:
     """The oldest and newest `as_of` of the table, if later rows in it take precedence over this log's.
 
     They do not if the log was read after theirs and without --as-of: then it is the source as it is now.
     """
     table = job.table(name)
     if not may_be_backfill(job, prepared, name):
-        rival = recorded(table)  # afresh, as another job may have published meanwhile
-        if (rival.read_by if rival else table.note().get("run", "")) <= new.read_by:
+        current = read_publication(table)  # afresh, as another job may have published meanwhile
+        if (current.read_by if current else table.note().get("run", "")) <= new.read_by:
             return None
     return table.span()
 
 
-def _leave(table: str, as_of: int, is_backfill: bool) -> None:
+def _keep_newer_table(table: str, as_of: int, is_backfill: bool) -> None:
     what = {RECOMMENDATIONS: "lists", RELATED_TABLE: "carousels"}.get(table, table)
     found = f"The published {what} are newer ({clock.show(as_of)})"
     if not is_backfill:
@@ -110,22 +118,22 @@ def _leave(table: str, as_of: int, is_backfill: bool) -> None:
 def _publication(job: Job, prepared: Prepared, name: str, lists: dict[str, ListStats], limited: bool) -> Publication:
     source, config, now, before = prepared.source, job.config, clock.now(), job.published(name)
     read_by = job.run if prepared.run is None else prepared.run
-    new = Publication(source.as_of, job.run, source, config.inputs_hash, lists, config.whole_hash, [now], [], read_by)
+    new = Publication(source.as_of, job.run, source, config.inputs_hash, lists, config.config_hash, [now], [], read_by)
     new = replace(new, filters=config.filters)
     if before is None:
         return new
     # --force, which passes a stalled source, starts the count again.
     if before.config == new.config and before.source and not source.has_grown(before.source) and config.guards.events:
         another_day = now - before.unchanged[-1] > DAY // 2
-        new = replace(new, unchanged=[*before.unchanged[:_MOST_REMEMBERED], *[now] * another_day])
+        new = replace(new, unchanged=[*before.unchanged[:_HISTORY_LENGTH], *[now] * another_day])
     goes_back = source.as_of < (before.source or before).as_of and not may_be_backfill(job, prepared, name)
-    new = replace(new, superseded=[*before.superseded[-_MOST_REMEMBERED:], *[(source.as_of, read_by)] * goes_back])
+    new = replace(new, superseded=[*before.superseded[-_HISTORY_LENGTH:], *[(source.as_of, read_by)] * goes_back])
     return replace(new, as_of=min(new.as_of, before.as_of), lists=before.lists) if limited else new
 
 
 def _merged(job: Job, name: str, rows: DataFrame, as_of: int, later_stay: bool, only: Ids | None) -> DataFrame:
     """The new rows and the published ones that stay: those refreshed at a later time, and those of other users."""
-    published, rows = job.table(name).read() if job.table(name).span() else None, stamped(rows, as_of)
+    published, rows = job.table(name).read() if job.table(name).span() else None, with_as_of(rows, as_of)
     if published is None or published.dtypes != rows.dtypes or USER not in rows.columns:
         if only is None:
             return rows

@@ -114,30 +114,30 @@ def daily_events(
 def shortfall(events: Array, new_days: int, calendar: Calendar, share: float) -> Shortfall | None:
     """`events` are by day, the latest first. The `new_days`, up to a week, never count towards what is usual."""
     silent = int(np.argmax(events > 0))
-    evaluated = max(silent, min(new_days, 7), 1)
-    if len(past := events[evaluated : evaluated + 7 * _WEEKS]) < 7:
+    checked_days = max(silent, min(new_days, 7), 1)
+    if len(past := events[checked_days : checked_days + 7 * _WEEKS]) < 7:
         return None
     weekly = np.array([np.median(past[weekday::7]) for weekday in range(7)])
     # A lull that was published already is the new level.
     lately = [count / weekly[day % 7] for day, count in enumerate(past[:7]) if count and weekly[day % 7]][:2]
-    usual = weekly[(np.arange(evaluated) - evaluated) % 7] * min([1, *lately])
+    usual = weekly[(np.arange(checked_days) - checked_days) % 7] * min([1, *lately])
     closed = calendar.closed()
-    for day in range(evaluated):
-        last_year = min(_against_its_weekday(events, then) for then in calendar.a_year_before(day))
+    for day in range(checked_days):
+        last_year = min(_share_of_usual(events, then) for then in calendar.a_year_before(day))
         usual[day] *= 0 if day in closed else last_year if last_year < share else 1
 
     if (missed := usual[:silent]).sum() >= _FEWEST_EVENTS and silent > _longest_silence(past):
-        holidays = sum(_against_its_weekday(events, day) == 0 for day in range(evaluated, evaluated + _YEAR))
+        holidays = sum(_share_of_usual(events, day) == 0 for day in range(checked_days, checked_days + _YEAR))
         if np.count_nonzero(missed) > (holidays > 1):  # a log that closes for holidays may miss one day
             return Shortfall(range(silent), 0, round(missed.sum()))
     least = min(share, np.exp(-_SPREADS * _spread(past)))
-    for day in [day for day in range(silent, evaluated) if usual[day] >= _FEWEST_EVENTS and events[day]][:1]:
+    for day in [day for day in range(silent, checked_days) if usual[day] >= _FEWEST_EVENTS and events[day]][:1]:
         if events[day] < least * usual[day]:
             return Shortfall(range(day, day + 1), int(events[day]), round(usual[day]))
     return None
 
 
-def _against_its_weekday(events: Array, day: int) -> float:
+def _share_of_usual(events: Array, day: int) -> float:
     """The day's share of the median of the weeks before, or 1 where that tells nothing."""
     earlier = events[day + 7 : day + 7 * _WEEKS + 1 : 7]
     usual = float(np.median(earlier)) if len(earlier) else 0
