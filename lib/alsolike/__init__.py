@@ -26,7 +26,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, so that the command answers --help without loading Spark."""
+    """Imports on first use, so that the command answers --help without loading Spark."""
     if name not in _MODULES:
         raise AttributeError(f"module 'alsolike' has no attribute {name!r}")
     return getattr(importlib.import_module(f"alsolike.{_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""Inside alsolike a moment is a whole number of microseconds since 1970, UTC."""
+"""Inside alsolike a time is a whole number of microseconds since 1970, UTC."""
 
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo

@@ -21,7 +21,7 @@ class InputError(Exception):
 
 
 def input_error_in(error: Exception) -> str | None:
-    """The message, if this is an InputError or Spark's report of a refusal in a task."""
+    """The message, if this is an InputError or a Spark error that the user's input caused."""
     if isinstance(error, InputError):
         return str(error)
     text = str(error)
@@ -67,17 +67,17 @@ def conceal(*settings: Mapping[str, object]) -> None:
 
 
 def redacted(text: str) -> str:
-    """Without the credentials and query strings of URLs, known secrets, and what is assigned to a secret's name."""
+    """Masks the credentials and query strings of URLs, known secrets, and values of keys named like a secret."""
     for secret in sorted(_secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
     text = re.sub(r"(://[^\s?]*\?)[\w.-]+=\S*", r"\1***", text)
     text = re.sub(r"(?<=://)(?:[^/\s@]*:[^\s@]*|[^/\s]*)@", "***@", text)
-    text = re.sub(rf'({_SECRET_NAME}[\w.-]*" with value ).*', r"\1***", text)  # YAML's words for a repeated key
+    text = re.sub(rf'({_SECRET_NAME}[\w.-]*" with value ).*', r"\1***", text)  # YAML's duplicate-key error
     return re.sub(rf"""({_SECRET_NAME}[\w.-]*["']?(?:=|: ))(?:"[^"\n]*"|'[^'\n]*'|[^\s;]+)""", r"\1***", text)
 
 
 def masked(settings: Any, name: str = "") -> Any:
-    """Nested settings with each text redacted, and none under a secret's name."""
+    """Nested settings with each string redacted, and *** for the value of any key named like a secret."""
     if isinstance(settings, dict):
         return {key: masked(value, key) for key, value in settings.items()}
     if isinstance(settings, list):

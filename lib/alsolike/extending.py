@@ -1,4 +1,4 @@
-"""What a model of your own is written with. See "Adding a model" in docs/architecture.md."""
+"""The imports for writing your own model. See "Adding a model" in docs/architecture.md."""
 
 from alsolike.dataset.block import Block
 from alsolike.dataset.log import Log

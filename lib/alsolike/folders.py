@@ -1,4 +1,4 @@
-"""Where alsolike keeps what it can fetch or compile again."""
+"""The cache folder, for downloads and compiled code."""
 
 import os
 from pathlib import Path

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from alsolike.api.dataset import Dataset
 
 Importance = dict[str, dict[str, float]]
-"""By model and feature."""
+"""Feature importance, by model and feature."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class BacktestResults:
     goal: Goal
     folds: list[Measurements]
     by_time: dict[int, Measurements]
-    """Folds that share a time, as EvalRS's do, share their rows."""
+    """Metrics by `as_of`. Folds with the same `as_of`, such as EvalRS's, are pooled."""
     carousel_results: dict[int, Sequence[CarouselResult]]
 
     @property
@@ -72,7 +72,7 @@ def evaluate_folds(data: "Dataset", settings: Backtest) -> Iterator[FoldResult]:
     check_evaluation_settings(data, log)
     for chain in chains.values():
         check_models(chain, log, goal)
-    # EvalRS's folds are not in time, so nothing is bought after them.
+    # EvalRS's folds are not split by time, so carousels have no later events to be scored on.
     plans = [] if settings.split == "evalrs" else carousel_plans(data.config, log, goal)
     unranked = [replace(plan, name=f"{plan.name} unranked", ranker=None) for plan in plans if plan.ranker]
     for number, fold in enumerate(folds, start=1):
@@ -97,7 +97,7 @@ def evaluate_folds(data: "Dataset", settings: Backtest) -> Iterator[FoldResult]:
 
 
 def evaluate_last_fold(data: "Dataset") -> FoldResult:
-    titles_of(data.log.catalogue, data.config.report.title)  # refused before the fitting
+    titles_of(data.log.catalogue, data.config.report.title)  # refuses a bad `title` before the fitting
     (evaluated,) = evaluate_folds(data, data.config.backtest.model_copy(update={"folds": 1}))
     return evaluated
 

@@ -1,4 +1,4 @@
-"""What all calls of the API share: their arguments become settings, and their failures InputErrors."""
+"""Helpers for all API calls: they turn arguments into settings, and failures into InputErrors."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ Time = str | date
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """A refusal inside a Spark task would otherwise arrive at the end of pages of stack trace."""
+    """Re-raises an input error from a Spark task on its own, instead of under pages of stack trace."""
     try:
         with without_query_logs():
             yield
@@ -43,7 +43,7 @@ def parse_config(given: Mapping[str, Any]) -> Config:
 
 
 def updated_config(config: Config, **changes: Any) -> Config:
-    """A dict changes the keys that it names of a section. None changes nothing."""
+    """A dict value updates only the given keys of that section. A value of None is ignored."""
     given = _given(config)
     for key, value in changes.items():
         if isinstance(value, dict) and key != "model" and isinstance(section := given.get(key), Settings):
@@ -66,7 +66,7 @@ def model_settings(config: Config, model: Any, keys: Mapping[str, Any]) -> Any:
 
 def parse_time(spark: SparkSession, time: Time) -> int:
     text = time.isoformat() if isinstance(time, date) else str(time)
-    clock.parse(text)  # Spark would take more, such as a year alone
+    clock.parse(text)  # stricter than Spark, which would accept a year alone
     if (found := spark.range(1).select(F.unix_micros(F.lit(text).try_cast("timestamp"))).collect()[0][0]) is None:
         raise InputError(f"{text!r} is not a time. Write it like 2024-01-31 or 2024-01-31T18:00:00Z.")
     return int(found)

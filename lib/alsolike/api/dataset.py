@@ -1,4 +1,4 @@
-"""A log that has been read once, and all that can be made of it."""
+"""`read` and `Dataset`: an event log that is read once, to fit, evaluate and tune models on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -57,16 +57,16 @@ def read(events: Any, as_of: Time | None = None, spark: SparkSession | None = No
 
 @dataclass(frozen=True)
 class Dataset:
-    """What `read` gives. Tables have the columns of those that the jobs write."""
+    """The result of `read`. Its methods return DataFrames with the same columns as the jobs' tables."""
 
     config: Config
     spark: SparkSession
     prepared: Prepared
     record: RunRecord
     _original: "Dataset | None" = None
-    """If a call has changed the config, the dataset as it was read, whose goal still holds."""
+    """If a call has overridden config keys: the dataset as it was read, whose goal is reused."""
     _matches: dict[str, Ids] = field(default_factory=dict)
-    """Of rules' conditions, where there is no `items` to put them to."""
+    """The items that match each rule's SQL condition, from a stored model. Used if the config has no `items`."""
 
     @staticmethod
     def read(config: Config, spark: SparkSession, as_of: int | None, record: RunRecord) -> "Dataset":
@@ -87,14 +87,14 @@ class Dataset:
 
     @plain_errors()
     def before(self, time: Time) -> "Dataset":
-        """What `read` would have given then, without reading the log again."""
+        """The dataset as of an earlier time, without reading the log again."""
         if (as_of := parse_time(self.spark, time)) > self.log.summary.as_of:
             raise InputError(f"The log was read as of {clock.show(self.log.summary.as_of)}. Give an earlier time.")
         return self.as_at(as_of)
 
     @plain_errors()
     def fit(self, model: Any = None, fallback: Any = None, previous: Fitted | None = None, **keys: Any) -> Fitted:
-        """`fit()` is `auto`; `fit("als", rank=32)` is that model with those of its keys.
+        """`fit()` fits `auto`; `fit("als", rank=32)` fits that model with those settings.
 
         ALS with `warm_start` starts from the vectors of `previous`.
         """
@@ -105,10 +105,10 @@ class Dataset:
 
     @plain_errors()
     def refresh(self, fitted: Fitted) -> Fitted:
-        """That model for this log's users, without training. Popularity is counted again if this is the whole log.
+        """Applies a fitted model to this log without retraining. Popularity is recounted if this is the whole log.
 
-        A log of only some users or only the newest events is added to the one that the model was fitted on, whose
-        settings hold wherever this one was read with none.
+        A log of only some users or only the newest events is merged with the model's own log. Settings that were not
+        passed to `read` are then taken from the model.
         """
         model, summary, config = fitted.model, self.log.summary, self.config
         if summary.dated and model.summary.as_of > summary.as_of:
@@ -125,7 +125,7 @@ class Dataset:
         prepared = replace(self.prepared, log=log, id_types=fitted.id_types.widened_for(self.prepared.id_types))
         combined = Dataset(config, self.spark, prepared, self.record, _matches=model.origin.matches)
         log = combined._scoring_log if config.rules.exclude else with_exclusions_of(fitted.log, combined._scoring_log)
-        # A few events must not pass for what is popular, so the counts stay.
+        # A partial log would skew popularity, so the stored counts are kept.
         recommender = with_similarity(model.recommender.on(log.catalogue.ids), combined.log, combined.goal_with_rules)
         refreshed = combined.fitted_model(recommender, model.models, users_of(self.log))
         return Fitted(self.spark, replace(refreshed, k=model.k), log)
@@ -176,7 +176,7 @@ class Dataset:
 
     @plain_errors()
     def vectors(self, model: Any = None, **keys: Any) -> Vectors:
-        """Item vectors, and what is made of them. `keys` are those of `vectors`."""
+        """Item vectors, and tables derived from them. `keys` are those of `vectors`."""
         return Vectors.of(self._with_config(vectors=keys | ({"model": model} if model else {})))
 
     @plain_errors()
@@ -196,12 +196,12 @@ class Dataset:
 
     @cached_property
     def goal(self) -> Goal:
-        """On first use, as ratings need no choice about repeats."""
+        """Resolved lazily, because it may demand `repeats`, which `ratings` does not need."""
         return self._original.goal if self._original else resolve_goal(self.config, self.log)
 
     @cached_property
     def goal_with_rules(self) -> Goal:
-        """With the items that meet the rules' SQL conditions, which takes a reading of `items`."""
+        """The goal with the items that match the rules' SQL conditions. If there are any, this reads `items`."""
         return with_matching_items(self, replace(self.goal, matches=self._matches))
 
     @cached_property
@@ -214,13 +214,13 @@ class Dataset:
     def fitted_model(
         self, recommender: ScorerChain, models: list[dict[str, Any]], users: Ids | None = None
     ) -> FittedModel:
-        """The recommender, which is on this log's items, under this log's rules."""
+        """Bundles a recommender with this log's catalogue and rules. It must use this log's item index."""
         config, log, types = self.config, self.log, self.prepared.id_types.names()
         origin = Origin.of(config, config.conventions.names, self.goal_with_rules, users)
         return FittedModel(models, types, config.k, recommender, log.catalogue, log.summary, self.rules, origin)
 
     def refresh_model(self, recommender: ScorerChain, models: list[dict[str, Any]]) -> FittedModel:
-        """Like `fitted_model`, for one from an earlier log."""
+        """Like `fitted_model`, for a recommender that was fitted on an earlier log. Recounts popularity."""
         log, goal = self.log, self.goal_with_rules
         with self.record.stage("count", "Counting popularity in the newer log"):
             recommender = with_similarity(recounted(recommender.on(log.catalogue.ids), models, log, goal), log, goal)

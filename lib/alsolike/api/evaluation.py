@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def evaluate_tables(data: "Dataset", as_of: int) -> FoldResult:
-    """Only `evaluation.lists` and the baselines."""
+    """Evaluates the tables in `evaluation.lists` and the baselines, and no stored lists."""
     tables, past = open_lists(data.config, data.spark, as_of), dataset_at_cutoff(data, as_of)
     held_out = held_out_at(data.log.history, as_of, goal := past.goal_with_rules)
     held_out = with_other_lists(held_out, tables, past.log, goal, past.rules, max(data.config.ks))
@@ -35,7 +35,7 @@ def evaluate_tables(data: "Dataset", as_of: int) -> FoldResult:
 
 
 def dataset_at_cutoff(data: "Dataset", as_of: int) -> "Dataset":
-    """What a run at that time had, if the horizon after it can be evaluated."""
+    """The dataset that a run at `as_of` saw. Raises if the horizon after it cannot be evaluated."""
     _check_horizon(data.prepared, as_of, as_of + clock.micros(data.config.horizon))
     past = data.as_at(as_of)
     check_evaluation_settings(data, past.log)
@@ -54,7 +54,7 @@ def check_evaluation_settings(data: "Dataset", log: Log) -> None:
 def evaluate_fold(
     data: "Dataset", past: Log, goal: Goal, held_out: Shards[HeldOutUsers], fit_vectors: bool
 ) -> FoldResult:
-    """`fit_vectors` is the job's default for the setting of that name."""
+    """`fit_vectors` is the default for `evaluation.fit_vectors`."""
     settings, vectors, positives = data.config.evaluation, None, goal.signals.positive_log(past)
     if settings.vectors:
         vectors = settings.vectors.read(data.spark, past.catalogue.ids)
@@ -80,7 +80,7 @@ def with_other_lists(
     depth: int,
     stored_names: Sequence[str] = (),
 ) -> Shards[HeldOutUsers]:
-    """Adds the tables' lists and the baselines'. The second of `stored_names` is that day's popularity."""
+    """Adds the tables' lists and the baselines'. `stored_names` are already there: a model, then its popular list."""
     for name, rows in tables.items():
         if name in stored_names:
             raise InputError(f"{name!r} already names one of alsolike's own lists. Rename it in `evaluation.lists`.")
@@ -91,7 +91,7 @@ def with_other_lists(
 
 
 def _check_horizon(prepared: Prepared, as_of: int, end: int) -> None:
-    """Half a horizon's truth would give metrics that look right and are not."""
+    """Refuses a horizon that the log covers only in part, as its metrics would be plausible but wrong."""
     log, newest = prepared.log, prepared.log.summary.last
     if newest < as_of:
         raise InputError(

@@ -29,24 +29,24 @@ from alsolike.scoring.user_lists import UserLists
 
 @dataclass(frozen=True)
 class Fitted:
-    """What `Dataset.fit` and `load` give."""
+    """The result of `Dataset.fit` and `load`."""
 
     spark: SparkSession
     model: FittedModel
     log: Log
-    """With the users' exclusions."""
+    """The histories to score, with each user's excluded items."""
 
     def __repr__(self) -> str:
         return f"<Fitted: {', then '.join(self.model.recommender.sources)}, as of {clock.show(self.log.summary.as_of)}>"
 
     @property
     def settings(self) -> dict[str, Any]:
-        """As a config's `model`. For `auto`, what it chose."""
+        """The model's settings, in the form of a config's `model`. For `auto`, those that it chose."""
         return getattr(self.model.recommender.sources[self.model.recommender.name], "settings", self.model.models[0])
 
     @property
     def importance(self) -> dict[str, float]:
-        """For `auto` and `two_stage`, each feature's share in the order of the lists, largest first."""
+        """For `auto` and `two_stage`, each feature's share of the importance, largest first."""
         findings = findings_of(self.model.recommender)
         return findings.leading(len(findings.importance))
 
@@ -70,7 +70,7 @@ class Fitted:
         return long_form(fitted.packed_lists(k, explain), self.log.catalogue.ids, self.id_types, explain)
 
     def packed_lists(self, k: int | None = None, explain: bool = False) -> Shards[UserLists]:
-        """Those of all users of `log`, on the executors."""
+        """The lists of all users of `log`, as arrays on the executors."""
         return self.model.recommender.recommend(self.log, self.model.rules, self._length(k), explain).keep()
 
     @plain_errors()
@@ -83,7 +83,7 @@ class Fitted:
     def score(
         self, pairs: DataFrame, user: str = USER, item: str = ITEM, score: str = SCORE, rank: str = RANK, k: int = 0
     ) -> DataFrame:
-        """The pairs with the column `score`: that of the model's lists, before any boost. For `mf`, the rating.
+        """Adds the column `score` to the pairs: the model's score before any boost, or for `mf` the rating.
 
         It is null for a user or an item that the log lacks. With `k`, the column `rank` has the item's place in the
         user's top k, or null.
@@ -96,7 +96,7 @@ class Fitted:
 
     @plain_errors()
     def save(self, folder: str | PathLike[str]) -> None:
-        """The model and all users' histories, on any file system that Spark writes. It replaces an earlier save."""
+        """Writes the model and all users' histories to any file system that Spark writes, over an earlier save."""
         workspace = Workspace(self.spark, str(folder))
         earlier, artifact = workspace.artifacts("saved"), workspace.begin("saved", new_run_id(), self.log.summary.as_of)
         artifact.write_shards("blocks", self.log.blocks)
@@ -123,7 +123,7 @@ class Fitted:
 
 @plain_errors()
 def load(folder: str | PathLike[str], spark: SparkSession | None = None) -> Fitted:
-    """What `Fitted.save` wrote."""
+    """Loads the model that `Fitted.save` wrote to this folder."""
     spark = active_session(spark)
     if not (artifacts := Workspace(spark, str(folder)).artifacts("saved")):
         raise InputError(f"No model was saved in {folder}. Name the folder that `save` was given.")

@@ -1,4 +1,4 @@
-"""Comparing predictors of explicit ratings, and predicting those of given pairs."""
+"""Comparing predictors of explicit ratings, and predicting the ratings of given pairs."""
 
 import logging
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 IMPLIED_CHOICES = {"repeats": False, "value_type": "rating"}
-"""Predicting ratings settles both, so the user is not asked."""
+"""Rating prediction implies both, so the user need not set them."""
 PREDICTED = "predicted_ratings"
 
 

@@ -1,4 +1,4 @@
-"""The config's carousels."""
+"""Making the carousels that the config's `related` names."""
 
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,7 @@ def carousel_plans(config: Config, log: Log, goal: Goal) -> list[CarouselPlan]:
 
 
 def make_carousel(data: "Dataset", plan: CarouselPlan) -> tuple[Shards[UserLists], Findings]:
-    """Its lists, and what was measured while its ranker was trained."""
+    """The carousel's lists, and the statistics from training its ranker."""
     with data.record.stage(f"related.{plan.name}", f"Finding the top {plan.k} of {plan.name} for each item"):
         lists, findings = lists_and_findings(plan, data.log, data.goal_with_rules)
         track_importance(data.record, findings, f"related.{plan.name}.")

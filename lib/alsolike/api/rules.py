@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def with_matching_items(data: "Dataset", goal: Goal) -> Goal:
-    """The conditions are put to `items` as it is now, so a refresh sees today's stock."""
+    """Evaluates the rules' SQL conditions on the current `items`, so a refresh sees today's stock."""
     config, matches = data.config, dict(goal.matches)
     sections = [config.rules, *(carousel.rules for carousel in config.related.values())]
     for condition in dict.fromkeys(condition for rules in sections for condition in rules.conditions):
@@ -41,7 +41,7 @@ def with_matching_items(data: "Dataset", goal: Goal) -> Goal:
 
 
 def log_and_check_rules(data: "Dataset") -> None:
-    """Says what the rules leave out, and refuses those that cannot work."""
+    """Logs how many items each rule removes, and refuses rules that cannot work."""
     log, goal, left = data.log, data.goal_with_rules, data.log.known_items
     for reason, passing in eligibility(log, goal).items():
         if barred := int(np.count_nonzero(left & ~passing)):
@@ -54,7 +54,7 @@ def log_and_check_rules(data: "Dataset") -> None:
     if named and (unknown := [item for item, number in zip(named, numbers_of(named, log), strict=True) if number < 0]):
         logger.warning("The rules name items that are not in the log: %s. Quote ids with leading zeros.", unknown[:10])
     if goal.rule_settings.at_most or goal.rule_settings.diversity:
-        _ = data.rules  # building them refuses these two if they cannot work, and may cost a pass over the log
+        _ = data.rules  # validates these two; skipped otherwise, as it may cost a pass over the log
 
 
 def log_with_exclusions(data: "Dataset") -> Log:

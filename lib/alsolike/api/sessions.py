@@ -10,7 +10,7 @@ from alsolike.spark import session
 
 
 def start_spark(settings: Mapping[str, str] | None = None) -> SparkSession:
-    """The running session as it is, or else a new one with the jobs' settings and Delta, and these Spark settings."""
+    """Returns the running session unchanged, or starts one with Delta, the jobs' defaults and these settings."""
     if not (running := _running()):
         return session.start_spark(dict(settings or {}))
     if settings:

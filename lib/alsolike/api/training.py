@@ -1,4 +1,4 @@
-"""Fitting the fallback chain, and saying what was found on the way."""
+"""Fitting the fallback chain, and logging its training statistics."""
 
 import json
 import logging
@@ -26,7 +26,7 @@ _SHOWN_FEATURES = 30
 
 
 def train_models(data: "Dataset", chain: ModelSettings, previous: Callable[[], ScorerChain | None]) -> FittedModel:
-    """`previous` gives the model that ALS with `warm_start` starts from."""
+    """`previous` loads the model that ALS with `warm_start` starts from. It is called only if needed."""
     _ = data.rules  # the model is stored with them, so refuse bad ones before the long fit
     log_bot_events(data)
     with data.record.stage("fit", f"Fitting {chain.model.label}"):

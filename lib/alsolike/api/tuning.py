@@ -45,7 +45,7 @@ class SearchResult:
     """The keys that the best trial changed."""
     tuned: Config
     evaluated: FoldResult
-    """On the last horizon: the tuned model, the model as it was, and the baselines."""
+    """On the last horizon: the tuned model, the untuned model, and the baselines."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Tuned:
     model: dict[str, Any]
     """The best settings of the model, for `Dataset.fit` or a config."""
     changes: dict[str, Any]
-    """What the best trial changed, also outside the model."""
+    """The config keys that the best trial changed, including those outside `model`."""
     trials: list[dict[str, Any]] = field(repr=False)
     """Each with its `changes`, `seconds` and `value`, which is None if the settings were refused."""
     metrics: DataFrame = field(repr=False)
-    """Of the tuned model, the model as it was and the baselines, on a horizon that the search never saw."""
+    """For the tuned model, the untuned model and the baselines, on a horizon that the search never saw."""
 
     @staticmethod
     def of(spark: SparkSession, found: SearchResult) -> "Tuned":
@@ -123,7 +123,7 @@ def _keys_of(confidence: Confidence) -> set[str]:
 
 
 def _fit(config: Config, log: Log, goal: Goal) -> ScorerChain:
-    """The folds' goal has the confidence of the config as it was given."""
+    """The folds' goal has the untuned `confidence`, so the trial's replaces it."""
     return fit_models(config, log, replace(goal, confidence=config.confidence))
 
 

@@ -1,4 +1,4 @@
-"""Item vectors, and the tables that are made of them."""
+"""Item vectors, and the tables derived from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ _BYTES_PER_PART = 64 << 20
 @dataclass(frozen=True)
 class Vectors:
     tables: dict[str, DataFrame]
-    """Those that the job `vectors` writes, by name."""
+    """The tables that the job `vectors` writes, by name."""
     _space: EmbeddingSpace = field(repr=False)
 
     @staticmethod
@@ -61,7 +61,7 @@ class Vectors:
 
 
 def published_space(spark: SparkSession, output: str) -> EmbeddingSpace:
-    """What the job `vectors` wrote under this folder."""
+    """Loads the vectors that the job `vectors` published under `output`."""
     items, tokens = (published_rows(Table.under(spark, output, name)) for name in (VECTORS, TOKEN_VECTORS))
     rows, token_rows = items.select(ITEM, VECTOR).toArrow(), tokens.select(TOKEN, VECTOR).toArrow()
     length = len(rows[VECTOR][0])
@@ -119,7 +119,7 @@ def _as_list_array(rows: Array) -> pa.Array:
 
 
 def _to_frame(log: Log, table: pa.Table) -> DataFrame:
-    """Through the executors, as the driver's JVM could not take a large table."""
+    """Builds the DataFrame on the executors, as a large table would not fit in the driver's JVM."""
     shared, parts = log.blocks.share(table), table.nbytes // _BYTES_PER_PART + 1
     ranges = Ranges(np.arange(parts + 1) * len(table) // parts)
     plain = pa.schema(

@@ -1,4 +1,4 @@
-"""The `alsolike` command: its arguments, and the commands that are no batch jobs."""
+"""The `alsolike` command: its arguments, and the commands that are not batch jobs."""
 
 from alsolike.cli.command import main
 

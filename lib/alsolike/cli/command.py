@@ -24,7 +24,7 @@ JOBS = {
     "related": "write each item's top k, for each carousel",
     "evaluate": "score stored lists against the horizon that followed",
     "backtest": "fit and score several models at past cut-offs",
-    "vectors": "write item vectors, and what the config asks to be made of them",
+    "vectors": "write item vectors, and the derived tables that the config asks for",
     "tune": "search for the best settings, and write them as a config",
     "ratings": "compare predictors of explicit ratings, and predict given pairs",
     "report": "write an HTML page on the log, the models and some users' lists",
@@ -37,7 +37,7 @@ JOBS = {
 OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "evaluate": {"due": {"action": "store_true", "help": "score the newest lists whose horizon has ended by --as-of"}},
     "rollback": {"table": {"metavar": "NAME", "help": "only this table"}},
-    "clean": {"now": {"action": "store_true", "help": "all but the current tables and the newest steps"}},
+    "clean": {"now": {"action": "store_true", "help": "keep only the current tables and the newest artifacts"}},
     "erase": {"user": {"nargs": "+", "action": "extend", "metavar": "ID", "required": True, "help": "whom to erase"}},
 }
 """The options that only one job has, which its function takes by name."""
@@ -86,7 +86,7 @@ def parser() -> argparse.ArgumentParser:
         "conf", type=Path, nargs="?", default=Path("conf.yaml"), help="what to write (default: conf.yaml)"
     )
     init.add_argument(
-        "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="settle a key, as in events.user=id"
+        "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="set a key, as in events.user=id"
     )
     init.add_argument("--verbose", action="store_true", help="show Spark's own log and full stack traces")
     init.set_defaults(command=_write_starter)
@@ -94,7 +94,9 @@ def parser() -> argparse.ArgumentParser:
     add_job_arguments(search)
     search.add_argument("--item", action="append", default=[], metavar="ID", help="an item to start from")
     search.add_argument("--plus", action="append", default=[], metavar="TOKEN", help="a word or column=value to add")
-    search.add_argument("--minus", action="append", default=[], metavar="TOKEN", help="one to take away")
+    search.add_argument(
+        "--minus", action="append", default=[], metavar="TOKEN", help="a word or column=value to subtract"
+    )
     search.set_defaults(command=lambda given: _run_job(given, items=given.item, plus=given.plus, minus=given.minus))
     jars = commands.add_parser("jars", help="fetch Delta's JARs into a folder, for a closed network")
     jars.add_argument("folder", type=Path)
@@ -139,7 +141,7 @@ def _cause(error: Exception) -> str:
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Imports leave no garbage, and looking for some, then and at exit, is a quarter of the time to a config error."""
+    """Pauses the garbage collector. Imports leave no garbage, and it takes a quarter of the time to a config error."""
     known = len(sys.modules)
     gc.disable()
     try:

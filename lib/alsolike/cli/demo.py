@@ -1,4 +1,4 @@
-"""demo: write made-up logs and a config for the shop's, run the main job and `evaluate`, and show some lists."""
+"""demo: write made-up logs and a config for the shop, run the main job and `evaluate`, and show some lists."""
 
 from pathlib import Path
 

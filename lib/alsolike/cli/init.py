@@ -77,7 +77,7 @@ class _Unmapped(Source):
 
 
 def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
-    """`given` is the start of a config. Its keys stand, and the others come from the log."""
+    """`given` is a partial config. Its keys are kept, and the others are inferred from the log."""
     if conf_path.exists() or conf_path.is_symlink():
         raise InputError(f"{conf_path} exists already, and is left as it is. Name another file after the log's path.")
     if not conf_path.parent.is_dir():
@@ -183,7 +183,7 @@ def _suggested_settings(log: Log, config: JobConfig) -> dict[str, tuple[Any, str
 
 
 def _horizon(log: Log) -> tuple[str, str]:
-    """Long enough for most users to come back and for enough of them to judge by, and short enough to be tested."""
+    """A horizon long enough for most users to return and to give enough test users, and short enough to backtest."""
     gaps = np.cumsum(np.sum(log.blocks.map(partial(_days_between_visits, oldest=log.summary.oldest)).collect(), axis=0))
     median = int(np.searchsorted(gaps, gaps[-1] / 2))
     span = (log.summary.newest - log.summary.oldest) // DAY
@@ -199,13 +199,13 @@ def _horizon(log: Log) -> tuple[str, str]:
 
 
 def _recently_active_users(block: Block) -> Array:
-    """How many users have an event in the last stretch of each of _HORIZON_DAYS."""
+    """How many users have an event in the last n days, for each n in _HORIZON_DAYS."""
     idle = block.newest - block.time[block.offsets[1:] - 1]
     return (idle[:, None] < np.array(_HORIZON_DAYS) * DAY).sum(axis=0)
 
 
 def _days_between_visits(block: Block, oldest: int) -> Array:
-    """int64[367]: how often a user came back after so many days. The last stands for any more."""
+    """int64[367]: how often a user came back after so many days. The last bin holds all longer gaps."""
     days = np.diff(block.time // DAY)[(np.diff(row_numbers(block.offsets)) == 0) & (block.time[:-1] >= oldest)]
     return np.bincount(np.minimum(days[days > 0], 366), minlength=367)
 

@@ -1,4 +1,4 @@
-"""The settings that a job and a call from Python both have."""
+"""The settings that the jobs and the Python API share."""
 
 import hashlib
 import json
@@ -28,20 +28,20 @@ class Config(ModelSettings, GoalSettings, InputSettings):
     related: Carousels = {}
     """Carousels by name, such as `{bought_together: {}}`."""
     evaluation: Evaluation = Evaluation()
-    """How lists are judged, by every job that does."""
+    """The metrics, slices and list lengths, for every job that evaluates lists."""
     vectors: VectorSettings = VectorSettings()
-    """The model of `vectors` and `search`, and what is made of its vectors."""
+    """The embedding model for `vectors` and `search`, and the tables derived from its vectors."""
     backtest: Backtest = Backtest()
     """The models and folds of `backtest` and `report`."""
     tune: Tuning = Tuning()
-    """The search of `tune`."""
+    """The hyperparameter search that `tune` runs."""
     report: Reporting = Reporting()
     """What the report shows."""
     ratings: RatingSettings = RatingSettings()
     """The predictors, split and pairs of `ratings`."""
 
     def described(self) -> dict[str, Any]:
-        """All that decides which events are read."""
+        """The settings that determine which events are read."""
         ignored = {"ignored": self.ignored_kinds} if self.ignored_kinds else {}
         return self.model_dump(mode="json", include=set(InputSettings.model_fields), exclude_unset=True) | ignored
 

@@ -1,4 +1,4 @@
-"""What a job has besides the `JobConfig`: its output, guards, clean-up, tracking and Spark settings."""
+"""What a job has besides the `Config`: its output, guards, clean-up, tracking and Spark settings."""
 
 import hashlib
 import os
@@ -36,18 +36,18 @@ def _each_date(given: Any) -> Any:
 
 class Guards(Settings):
     users: float = Field(0.5, ge=0, lt=1)
-    """The least share of the published number of users that a run must have. 0 turns this guard off."""
+    """A run fails if it has fewer users than this share of the published tables' users. 0 turns this guard off."""
     events: float = Field(0.6, ge=0, lt=1)
-    """The least share of its usual events that the latest day must have; less if the log is erratic. 0 turns off
-    all guards on the events' days."""
+    """A run fails if the latest day has fewer events than this share of the usual number. The threshold is lower for
+    an erratic log. 0 turns off all guards on daily events."""
     tables: float = Field(0.75, ge=0, lt=1)
-    """The least share of their earlier rows that `items`, `users` and `rules.exclude` must have. 0 is off."""
+    """A run fails if `items`, `users` or `rules.exclude` shrinks below this share of its earlier rows. 0 is off."""
     lists: float = Field(0.5, ge=0, lt=1)
-    """The least share of their published length and of their eligible items that lists must keep. 0 is off."""
+    """A run fails if list length or eligible items fall below this share of the published figure. 0 is off."""
     stalled: Duration = timedelta(hours=36)
     """Without `--as-of`, how long the source may go without new events; longer if the log has quiet days."""
     closed: Annotated[list[date], BeforeValidator(_each_date)] = []
-    """Dates, or spans such as `2025-12-24..2026-01-02`, that will be quiet although the log does not show it."""
+    """Dates, or spans such as `2025-12-24..2026-01-02`, that will be quiet in a way that the log does not predict."""
 
 
 class Refresh(Settings):
@@ -61,7 +61,7 @@ class IdTypeSettings(Settings):
     user: Literal["string", "long"] | None = None
     """The type of `user_id` in the output. Defaults to the published table's, or else the source's."""
     item: Literal["string", "long"] | None = None
-    """The same for `item_id`."""
+    """The type of `item_id` in the output. Defaults to the published table's, or else the source's."""
 
 
 class JobConfig(Config):
@@ -76,7 +76,7 @@ class JobConfig(Config):
     id_types: IdTypeSettings = IdTypeSettings()
     """The types of the id columns in the output."""
     guards: Guards = Guards()
-    """What stops a job from replacing the published tables."""
+    """Checks that fail a run before it publishes tables that look wrong."""
     refresh: Refresh = Refresh()
     """The model that `recommend` uses, and the users that it is limited to."""
     keep: Retention = Retention()
@@ -96,13 +96,13 @@ class JobConfig(Config):
 
     @property
     def config_hash(self) -> str:
-        """Of all but how the job is guarded and run."""
+        """A hash of the config without `guards`, `spark` and `mlflow`."""
         described = self.model_dump_json(exclude={"guards", "spark", "mlflow"}, exclude_unset=True)
         return hashlib.sha256(described.encode()).hexdigest()
 
     @property
     def filters(self) -> dict[str, str]:
-        """A hash of each side table's `where`, as that may name users."""
+        """Each side table's `where`, hashed because it may contain user ids."""
         tables = {"items": self.items, "users": self.users, "rules.exclude": self.rules.exclude}
         found = {name: table.where for name, table in tables.items() if table and table.where}
         return {name: hashlib.sha256(where.encode()).hexdigest() for name, where in found.items()}

@@ -1,4 +1,4 @@
-"""Loading a config file. Its sections are declared beside the code that they steer."""
+"""Loading a config file. Its sections are declared beside the code that uses them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,7 +40,7 @@ def with_overrides(given: dict[str, Any], overrides: Sequence[str]) -> dict[str,
 
 def _parsed(text: bytes | str, origin: str) -> Any:
     try:
-        # YAML 1.2, in which `no` is text and a key cannot silently override its twin.
+        # YAML 1.2, in which `no` is a string and a duplicate key is an error.
         parsed = YAML(typ="safe", pure=True).load(text)
     except RecursionError:
         raise InputError(f"{origin} is nested too deeply for a config.") from None

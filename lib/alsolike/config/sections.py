@@ -1,4 +1,4 @@
-"""The sections that join settings of the library with tables to read."""
+"""Config sections that add input tables to the library's own settings."""
 
 from typing import Annotated, Literal, Self
 
@@ -18,29 +18,29 @@ Accuracy = Literal["ndcg", "map", "recall", "precision", "hit_rate", "mrr"]
 
 class UserRuleSettings(RuleSettings):
     exclude: Exclusions | None = None
-    """A table of users and items that they must never be recommended. Backtests ignore it, as it describes today."""
+    """A table of (user, item) pairs that are never recommended. Backtests ignore it, as it describes today."""
 
 
 class Evaluation(Settings):
     k: Annotated[list[Annotated[int, Field(ge=1, le=10_000)]], OneOrMore] = Field([], max_length=20)
-    """The lengths at which lists are judged. Defaults to the top-level `k`."""
+    """The list lengths at which metrics are computed. Defaults to the top-level `k`."""
     metric: Accuracy = "ndcg"
-    """What decides between models, at the first of those lengths."""
+    """The metric by which models are ranked, at the first length in `k`."""
     lists: dict[str, ListSource] = {}
-    """Other tables of lists for `evaluate` and `report`, by the name to show."""
+    """Tables of lists from other systems for `evaluate` and `report` to score, by display name."""
     slices: Annotated[list[AnySlicing], OneOrMore] = Field(["activity", "popularity"], validate_default=True)
-    """Each is `activity`, `popularity`, `user.COLUMN`, `item.COLUMN`, or a slicing's settings."""
+    """How metrics are broken down: `activity`, `popularity`, `user.COLUMN`, `item.COLUMN`, or a slicing's settings."""
     vectors: VectorSource | None = None
     """The reference embedding for the latent metrics."""
     fit_vectors: bool | None = None
-    """Whether to fit factors for that purpose if there are no `vectors`. By default all jobs but `evaluate` do."""
+    """Whether to fit a reference embedding if `vectors` is not set. By default all jobs but `evaluate` do."""
 
 
 class RatingSettings(RatingComparison):
     pairs: PairSource | None = None
-    """A table of users and items, whose ratings are then written to `predicted_ratings`."""
+    """A table of (user, item) pairs, whose predicted ratings are written to `predicted_ratings`."""
     predictor: str = "best"
-    """The label of the predictor that makes those, or `best`."""
+    """The label of the predictor to use for `pairs`, or `best`."""
 
     @model_validator(mode="after")
     def _predictor_is_compared(self) -> Self:
@@ -52,9 +52,9 @@ class RatingSettings(RatingComparison):
 
 class VectorSettings(Study):
     own: Annotated[list[OwnVectors], OneOrMore] = Field([], max_length=10)
-    """Tables of your own vectors, as of texts or images, which are merged with the learnt ones."""
+    """Tables of your own item vectors, such as text or image embeddings, which are merged with the learnt ones."""
     similar: int = Field(20, ge=0, le=1000)
-    """How many nearest items of each are written to `similar_items`. With 0 there is no such table."""
+    """How many nearest neighbours per item are written to `similar_items`. With 0 there is no such table."""
     pairs: ItemPairs | None = None
     """A table of pairs of items, whose cosines are then written to `similarities`."""
 

@@ -1,7 +1,7 @@
 """What one job leaves for the next, under `output/_alsolike`.
 
-Each step writes into a folder of its own, named after its run and its `as_of`. The step exists once its manifest
-does, which is written last, so no job ever reads half of one.
+Each artifact is a folder, named after its run and its `as_of`. Its manifest is written last and marks it complete,
+so no job ever reads half of one.
 """
 
 import hashlib
@@ -42,9 +42,9 @@ class Retention(Settings):
     """How long after their horizon earlier lists stay available to `evaluate`, counted from when they were made.
     A table that has not been written for this long, such as `predicted_ratings`, loses the users who have no list."""
     models: Duration = timedelta(days=30)
-    """How long earlier models and `tune`'s trials stay. For a model, from when `refresh.model` last chose it."""
+    """How long earlier models and `tune`'s trials stay. A model's age restarts when `refresh.model` selects it."""
     choice: Duration = timedelta(days=30)
-    """How long `auto` uses its choice again, counted in `as_of`, unless the config changes."""
+    """How long `auto` reuses its choice of model, measured by `as_of`. A change to the config ends that sooner."""
     logs: Duration = timedelta(days=2)
     """How long earlier prepared logs stay."""
     versions: Duration = timedelta(days=7)
@@ -56,7 +56,7 @@ class Retention(Settings):
 
 class DamagedArtifact(InputError):
     def __init__(self, path: str, fault: str = "is damaged or cut short") -> None:
-        super().__init__(f"{path} {fault}. Delete the folder of that step, and run the job that wrote it again.")
+        super().__init__(f"{path} {fault}. Delete that artifact's folder, and run the job that wrote it again.")
 
 
 class _Manifest(dict[str, Any]):
@@ -114,7 +114,7 @@ class Artifact:
         return bool(self._value_files(name))
 
     def replace_value(self, name: str, value: Any) -> None:
-        """In a complete step. The new file has a later name, so there is a whole one at every moment."""
+        """For a complete artifact. The new file's name sorts later, so readers always find a whole one."""
         earlier = self._value_files(name)
         self.files.write_value(partial := f"{self.folder}/{name}.partial", value)
         self.files.rename(partial, f"{self.folder}/{name}.bin-{new_run_id()}")
@@ -129,12 +129,12 @@ class Artifact:
             payloads = on_spark(shards).payloads(sealed=True)
             payloads.write.options(**_ONE_PARTITION_A_FILE).parquet(f"{self.folder}/{name}")
         except Exception:
-            with suppress(Exception):  # an erasure may have taken the folder away, and tasks have written on
+            with suppress(Exception):  # an erasure may have deleted the folder while tasks kept writing
                 self.delete()
             raise
 
     def read_shards(self, name: str, count: int | None = None) -> Shards[Any]:
-        """Refuses them unless they are all there, as the manifest lists them."""
+        """Raises unless every partition that the manifest lists is there, with its size."""
         found = self._partition_sizes(name)
         listed = self.manifest().get("parcels") or found  # earlier releases listed none
         if not isinstance(listed, dict):
@@ -148,7 +148,7 @@ class Artifact:
         return OnSpark.of_payloads(payloads, count)
 
     def readable_shards(self) -> Shards[Any]:
-        """Whatever it holds, even if it is incomplete or damaged."""
+        """Every partition that can be read, even of an incomplete or damaged artifact."""
         paths = [escape_glob(file.path) for file in self.files.walk(self.folder) if file.path.endswith(".parquet")]
         reader = self.spark.read.schema(_PAYLOAD_COLUMNS).options(ignoreCorruptFiles=True, ignoreMissingFiles=True)
         return OnSpark.of_payloads(reader.parquet(*paths), None)
@@ -161,7 +161,7 @@ class Artifact:
 
     def complete(self, manifest: dict[str, Any]) -> None:
         self._write_manifest({"format": FORMAT, "as_of": clock.show(self.as_of), **manifest})
-        try:  # only now, as an erasure that begins later finds a complete step
+        try:  # only now, as an erasure that begins later finds a complete artifact
             _check_no_erasure(self.files, self.folder.rsplit("/", 2)[0], self.run)
         except InputError:
             self.delete()
@@ -228,21 +228,21 @@ class Workspace:
         return Artifact(self._spark, self._files, f"{self._root}/{kind}/{run}_{as_of}", run, as_of)
 
     def artifacts(self, kind: ArtifactKind, rolled_back: bool = False) -> list[Artifact]:
-        """The complete ones, in the order in which they were started. With `rolled_back`, also those of such nights."""
+        """The complete artifacts, oldest run first. With `rolled_back`, also those that were rolled back."""
         marks = self._files.glob(f"{escape_glob(self._root)}/{kind}/*/{{{_MANIFEST},{_ROLLED_BACK}}}")
         found = {(path.split("/")[-2], path.split("/")[-1]) for path in marks}
         complete = [name for name, mark in found if mark == _MANIFEST]
         return self._parsed(kind, [name for name in complete if rolled_back or (name, _ROLLED_BACK) not in found])
 
     def all_artifacts(self, kind: ArtifactKind) -> list[Artifact]:
-        """Complete or not."""
+        """Complete and incomplete ones."""
         return self._parsed(kind, list(self._files.changed_at(f"{escape_glob(self._root)}/{kind}/*")))
 
     def clean_up(self, kind: ArtifactKind, after: timedelta, current: Callable[[], list[Artifact]]) -> None:
-        """Deletes steps that were started and chosen longer ago.
+        """Deletes artifacts that were started, and last chosen, more than `after` ago.
 
-        Of the `current` ones, which cost a look at the tables, the last and the one newest in time stay. An incomplete
-        one may be a running job's, and stays for at least a day.
+        Among `current()`, which is lazy because it reads the tables, the last written and the latest `as_of` are kept.
+        An incomplete artifact may belong to a running job, and is kept for at least a day.
         """
         complete = self.artifacts(kind, rolled_back=True)
 
@@ -258,7 +258,7 @@ class Workspace:
                     artifact.delete()
 
     def begin_erasure(self) -> str:
-        """From now on, runs that started before the returned id can neither complete a step nor publish."""
+        """From now on, runs that started before the returned id can neither complete an artifact nor publish."""
         earlier = _erasures(self._files, self._root)
         self._files.touch(f"{self._root}/{_ERASURES}/{(erasure := new_run_id())}")
         for name in earlier:
@@ -266,7 +266,7 @@ class Workspace:
         return erasure
 
     def being_erased(self, users: list[str]) -> set[str]:
-        """Those of the users whose erasure began and did not end."""
+        """The users, among these, whose erasure was interrupted."""
         marks = self._files.changed_at(f"{escape_glob(self._root)}/{_UNFINISHED}/*")
         return {user for user in users if _digest(user) in marks}
 

@@ -30,7 +30,7 @@ def escape_glob(path: str) -> str:
 
 
 def in_parallel(function: Callable[[T], U], given: Iterable[T]) -> list[U]:
-    """An object store answers each request slowly, and many at once."""
+    """On threads, because an object store is slow per request but serves many at once."""
     with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         return list(pool.map(function, given))
 
@@ -97,7 +97,7 @@ class Files:
         return {str(one.getPath().getName()): None if one.isDirectory() else int(one.getLen()) for one in found}
 
     def expanded(self, glob: str) -> list[str]:
-        """Without those braces that span folders."""
+        """The globs that result from expanding braces that span folders."""
         return list(self._apache.hadoop.fs.GlobExpander.expand(glob))
 
     def matches(self, name: str, glob: str) -> bool:
@@ -121,7 +121,7 @@ class Files:
         self.rename(f"{path}.partial", path)
 
     def rename(self, path: str, new_path: str) -> None:
-        """To a name that is free."""
+        """`new_path` must not exist."""
         system, hadoop_path = self._locate(path)
         if not system.rename(hadoop_path, self._path_class(new_path)):
             raise OSError(f"Could not write {new_path}")

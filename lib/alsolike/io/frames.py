@@ -50,7 +50,7 @@ class IdTypes:
         return IdTypes(DataType.fromDDL(names["user"]), DataType.fromDDL(names["item"]))
 
     def widened_for(self, other: "IdTypes") -> "IdTypes":
-        """Types for the ids of both."""
+        """Types that can hold the ids of both."""
         return IdTypes(common_type({self.user, other.user}), common_type({self.item, other.item}))
 
     def names(self) -> dict[str, str]:
@@ -111,7 +111,7 @@ def with_scores(
 
 
 def popular_rows(spark: SparkSession, popular: ScorerChain, rules: Rules, types: IdTypes, k: int) -> DataFrame:
-    """The list of a user without events: of each segment that has its own, and of everyone else."""
+    """The lists for cold users: one for each segment that has its own, and one for everyone else."""
     names, sources = [EVERYONE], dict(popular.sources)
     for label, scorer in sources.items():
         if isinstance(scorer, UserSegments):

@@ -1,4 +1,4 @@
-"""What a run notes about itself. A job sends it to MLflow."""
+"""A run's metrics, tags and stage timings. A job sends them to MLflow."""
 
 import logging
 import threading
@@ -24,7 +24,7 @@ class RunRecord:
 
     @contextmanager
     def stage(self, name: str, doing: str) -> Iterator[None]:
-        """Announces a stage, reports on it while it lasts, and records its time."""
+        """Logs a stage's start and progress, and records its duration."""
         start, done = time.perf_counter(), threading.Event()
 
         def report() -> None:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 MODEL_TAG = "alsolike.model"
 MODEL_CARD = "model/manifest.json"
-"""Among a run's texts if it trained a model. The model itself stays under `output`."""
+"""The file that a run logs if it trained a model. The model itself stays under `output`."""
 
 _PATIENCE_SECONDS = 10
 _NOT_THERE = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
@@ -110,7 +110,7 @@ class Tracker(RunRecord):
         return folder
 
     def _call(self, function: Callable[[Any, Any], T]) -> T:
-        """A store that has kept us waiting once is not asked again."""
+        """Calls MLflow with a timeout. After one timeout, all later calls fail at once."""
         try:
             return _in_background(function, *self._started.result(self._timeout)).result(self._timeout)
         except TimeoutError:

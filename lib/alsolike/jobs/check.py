@@ -1,4 +1,4 @@
-"""check: refuse all that `run` would refuse before training, and describe the log. It writes nothing under `output`."""
+"""check: make the checks that `run` makes before training, and describe the log. It writes nothing under `output`."""
 
 import logging
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def check(job: Job) -> None:
 
 
 def _files(job: Job) -> Iterator[dict[str, object]]:
-    """Each source's rows before `where`, by file. Of many files, the first and the last, unless --verbose."""
+    """Each source's rows before `where`, by file. A long list is cut to its start and end, unless --verbose."""
     config = job.config
     sources = [("events", source) for source in config.events]
     for key, source in [*sources, ("items", config.items), ("users", config.users), ("exclude", config.rules.exclude)]:

@@ -1,4 +1,4 @@
-"""What `auto` chose: saved as a plain config, and used again on later nights so that lists do not lurch."""
+"""What `auto` chose: saved as a plain config, and reused on later nights to keep lists stable."""
 
 import hashlib
 import io
@@ -26,13 +26,13 @@ _HEADER = "# Written by alsolike: what `auto` chose. Put it in your config to ke
 
 
 def model_settings_for(job: Job, log: Log, goal: Goal) -> ModelSettings:
-    """The config's own, unless `auto` has chosen for it lately. A choice from after `as_of` has seen too much."""
+    """A recent choice of `auto` for this config, or else the config. A choice from after `as_of` would leak."""
     config, lifetime = job.config, clock.micros(job.config.keep.choice)
     artifacts = job.current_artifacts("choices") if isinstance(config.model, Auto) else []
     for artifact in sorted(artifacts, key=lambda artifact: artifact.as_of)[::-1]:
         if 0 <= log.summary.as_of - artifact.as_of < lifetime and artifact.manifest()["config"] == _fingerprint(job):
             chain = ModelSettings(model=artifact.manifest()["model"], fallback=config.fallback)
-            with suppress(InputError):  # a column that it uses has gone, or a source has outgrown its limit
+            with suppress(InputError):  # a column that it uses has gone, or a candidate model has outgrown its limit
                 check_models(chain, log, goal)
                 logger.info("Using what auto chose as of %s", clock.show(artifact.as_of))
                 return chain
@@ -43,7 +43,7 @@ def save_choice(job: Job, chain: ModelSettings, recommender: ScorerChain, as_of:
     scorer = recommender.sources[recommender.name]
     if isinstance(scorer, Reranking) and isinstance(chain.model, Auto):
         _save_as_config(job, scorer.settings)
-        if scorer.findings.recall:  # a fixed blend is no choice, and tomorrow's log may be long enough for one
+        if scorer.findings.recall:  # else the log was too short to choose, and tomorrow's may be long enough
             artifact = job.workspace.begin("choices", job.run, as_of)
             artifact.complete({"config": _fingerprint(job), "model": scorer.settings})
             job.clean_up("choices", job.config.keep.choice)
@@ -63,7 +63,7 @@ def _save_as_config(job: Job, model: dict[str, Any]) -> None:
 
 
 def _fingerprint(job: Job) -> str:
-    """Of all that the choice depends on, which `k` is not."""
+    """A hash of the settings that the choice depends on. `k` is not one of them."""
     config = job.config
     goal = config.model_dump(mode="json", include={"model", *GoalSettings.model_fields}, exclude={"rules"})
     rules = config.rules.model_dump(mode="json", include={"active_within"}), config.rules.conditions

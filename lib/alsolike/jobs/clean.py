@@ -21,7 +21,7 @@ _USER_TABLES = ("recommendations", "recommendations_wide", "predicted_ratings")
 
 
 def clean(job: Job, now: bool = False) -> None:
-    """With `now`, all goes but the current tables, the newest steps, and those that may still be being written."""
+    """With `now`, keeps only the current tables, the newest artifacts, and artifacts that may be in progress."""
     keep = job.config.keep
 
     def kept_for(duration: timedelta) -> timedelta:
@@ -50,7 +50,7 @@ def clean(job: Job, now: bool = False) -> None:
 
 
 def _drop_departed_users(job: Job, table: Table, name: str) -> None:
-    """A table that is no longer written would otherwise keep them for ever."""
+    """Removes users who no longer have a list from a stale table, which would otherwise keep them for ever."""
     current, files = Table.under(job.spark, job.config.output, "recommendations"), Files(job.spark)
     note = {"run": "", **table.note()}
     # If our commit has expired, the rows are at least as old as their files.
@@ -66,7 +66,7 @@ def _drop_departed_users(job: Job, table: Table, name: str) -> None:
 
 
 def delete_first_writes(job: Job, after: timedelta) -> None:
-    """The files of tables with users whose first write never committed."""
+    """Deletes the files of a table of users if its first write never committed."""
     files = Files(job.spark)
     for log in files.glob(f"{escape_glob(files.absolute(job.config.output))}/{{{','.join(_USER_TABLES)}}}/_delta_log"):
         if newest_version(files, table := log.rpartition("/")[0]) is None:

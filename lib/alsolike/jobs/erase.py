@@ -33,7 +33,7 @@ _MOST_NAMED = 20
 
 
 def erase(job: Job, user: list[str]) -> None:
-    """Any part of it can be done again, so a rerun finishes one that was interrupted."""
+    """Every step is idempotent, so a rerun finishes an interrupted erasure."""
     if not len(given := Ids.encode(pa.array(user, pa.string()))[0]):
         raise InputError("--user names nobody. Give one id or more.")
     output, names = job.config.output, sorted(given.text.to_pylist())
@@ -84,7 +84,7 @@ def _erase(job: Job, users: Ids) -> None:
 
 
 def without_vectors_of(users: Ids, sources: dict[str, Scorer]) -> dict[str, Scorer]:
-    """Those sources that hold a vector for each user, less these users'."""
+    """The scorers that store user vectors, with these users' vectors removed."""
     changed: dict[str, Scorer] = {}
     for name, scorer in sources.items():
         if isinstance(scorer, PooledFactors) and (known := scorer.users):
@@ -110,7 +110,7 @@ def _drop_work_in_progress(job: Job, workspace: Workspace) -> None:
 def _rewrite_or_delete(
     artifact: Artifact, rewrite: Callable[[Artifact, Workspace, Ids], None], workspace: Workspace, users: Ids
 ) -> None:
-    """A damaged step is of no use, and may hold the users."""
+    """A damaged artifact is deleted: it is of no use, and may hold the users."""
     is_ours = False
     try:
         is_ours = bool(artifact.manifest())
@@ -127,7 +127,7 @@ def _from_table(job: Job, name: str, users: Ids) -> int:
     counts = table.query(lambda rows: of_users(rows, users).select(F.count("*")))
     if not counts or (rows := table.read()) is None:
         return 0  # it has lost files, and the check at the end names it
-    # Even if there are none: earlier versions have them, and rows that another program deleted may still be in files.
+    # Even if no current row matches: earlier versions, and rows that another program deleted, may still be in files.
     table.purge(of_users(rows, users, wanted=False), table.note() | {"erase": job.run})
     return int(counts[0][0])
 
@@ -139,7 +139,7 @@ def _from_model(artifact: Artifact, _: Workspace, users: Ids) -> None:
 
 
 def _from_lists(artifact: Artifact, workspace: Workspace, users: Ids) -> None:
-    """If the stored lists have any of the users, replaces them by a copy without, as old as they were."""
+    """If the stored lists have any of the users, replaces them by a filtered copy with the same start time."""
 
     def others(lists: UserLists) -> list[UserLists]:
         rows = np.flatnonzero(users.find(lists.users) < 0)
@@ -157,7 +157,7 @@ def _from_lists(artifact: Artifact, workspace: Workspace, users: Ids) -> None:
 
 
 def _from_saved(artifact: Artifact, workspace: Workspace, users: Ids) -> None:
-    """Likewise for what `Fitted.save` wrote. Its sums over all users stay."""
+    """Replaces a model from `Fitted.save` by a copy without the users. Its aggregate counts stay."""
 
     def others(block: Block) -> list[Block]:
         rows = np.flatnonzero(users.find(block.users) < 0)

@@ -45,7 +45,7 @@ def evaluate(job: Job, due: bool = False) -> None:
 
 
 def has_lists(job: Job) -> bool:
-    """Whether the config or `--as-of` names some."""
+    """Whether there are lists to evaluate: in `evaluation.lists`, or stored for `--as-of`."""
     return bool(job.config.evaluation.lists or (job.as_of is not None and job.artifacts_as_of("lists", job.as_of)))
 
 
@@ -71,7 +71,7 @@ def evaluate_stored(job: Job, fit_vectors: bool) -> FoldResult:
 
 
 def _with_carousels(job: Job, evaluated: FoldResult, log: Log) -> FoldResult:
-    """Those that were stored for this time and are still in the config."""
+    """Adds the results of the carousels that were stored for this time and are still in the config."""
     as_of, goal, results, importance = evaluated.past.summary.as_of, evaluated.goal, [], dict(evaluated.importance)
     for artifact in job.artifacts_as_of("carousels", as_of)[-1:]:
         plans = {plan.name: plan for plan in carousel_plans(job.config, evaluated.past, goal)}
@@ -86,7 +86,7 @@ def _with_carousels(job: Job, evaluated: FoldResult, log: Log) -> FoldResult:
 
 
 def _time_and_lists(job: Job) -> tuple[int, Artifact | None]:
-    """The job's `as_of`, or else that of our newest lists whose horizon has ended; and our lists for it, if any."""
+    """The time to evaluate, and any lists stored for it. Without --as-of, the newest whose horizon has ended."""
     kinds: list[ArtifactKind] = ["carousels", "lists"]
     carousels, lists = (
         job.current_artifacts(kind) if job.as_of is None else job.artifacts_as_of(kind, job.as_of) for kind in kinds
@@ -115,7 +115,7 @@ def _time_and_lists(job: Job) -> tuple[int, Artifact | None]:
 def _with_stored_lists(
     job: Job, artifact: Artifact, held_out: Shards[HeldOutUsers], past: Log, rules_today: Rules
 ) -> tuple[Shards[HeldOutUsers], Rules, list[str]]:
-    """Adds our lists and that day's popularity, which cold users were shown. Also that day's rules, and both names."""
+    """Adds the stored lists, and the popular list that cold users got. Also returns that day's rules and both names."""
     manifest, depth = artifact.manifest(), max(job.config.ks)
     (popular, rules_then), model = artifact.read_value("popular"), manifest["model"]
     rows: DataFrame | None = job.table("recommendations").as_written_by(artifact.run, artifact.as_of)
@@ -138,7 +138,7 @@ def _with_stored_lists(
 
 
 def _evaluate_due(job: Job) -> None:
-    """For a schedule. Scores the newest lists whose horizon has ended by `as_of`. Having none is no failure."""
+    """For schedulers: scores the newest lists whose horizon has ended by `as_of`, and succeeds if there are none."""
     now = clock.now() if job.as_of is None else job.as_of
     latest = now - clock.micros(job.config.horizon)
     if ended := [artifact.as_of for artifact in job.current_artifacts("lists") if artifact.as_of <= latest]:

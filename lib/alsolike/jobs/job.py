@@ -52,7 +52,7 @@ class Job:
         return Table.under(self.spark, self.config.output, name, self.config.catalog)
 
     def published(self, name: str) -> Publication | None:
-        """That table, as this job first found it."""
+        """The record of a published table, as it was when this job first looked."""
         if name not in self._published:
             self._published[name] = read_publication(self.table(name)) or infer_publication(
                 self.table(name), self.workspace
@@ -73,13 +73,13 @@ class Job:
         return max(records, key=lambda named: named[1].run, default=None)
 
     def current_artifacts(self, kind: ArtifactKind) -> list[Artifact]:
-        """Without those of a later `as_of` that the published tables have since gone back on."""
+        """The complete artifacts, except those superseded by a later run that published an earlier `as_of`."""
         artifacts = self.workspace.artifacts(kind)
         newest = self._newest_record() if artifacts else None
         return [artifact for artifact in artifacts if not (newest and newest[1].supersedes(artifact))]
 
     def artifacts_as_of(self, kind: ArtifactKind, as_of: int) -> list[Artifact]:
-        """A night that was rolled back is found only if no other has that `as_of`."""
+        """Rolled-back artifacts are returned only if no others have that `as_of`."""
         for rolled_back in (False, True):
             if found := [each for each in self.workspace.artifacts(kind, rolled_back) if each.as_of == as_of]:
                 return found
@@ -89,7 +89,7 @@ class Job:
         self.workspace.clean_up(kind, after, lambda: self.current_artifacts(kind))
 
     def writing(self) -> AbstractContextManager[None]:
-        """Inside, no other job changes the tables."""
+        """Takes the lock on `output`, so that no other job changes the tables."""
         return writing(Files(self.spark), self.config.output)
 
 

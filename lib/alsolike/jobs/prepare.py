@@ -26,7 +26,7 @@ def prepare(job: Job) -> None:
 
 
 def store(job: Job, prepared: Prepared, passed_over: bool = False) -> None:
-    """With `passed_over`, later jobs take it only if they ask for its `as_of`."""
+    """With `passed_over`, as for a backfill, later jobs use this log only if they ask for its `as_of`."""
     log = prepared.log
     with job.tracker.stage("store_log", f"Storing the log as of {clock.show(log.summary.as_of)}"):
         artifact = job.workspace.begin("logs", job.run, log.summary.as_of)

@@ -22,7 +22,7 @@ def print_table(title: str, rows: Sequence[Mapping[str, object]]) -> None:
 
 
 def show_carousels(job: Job, results: Iterable[CarouselResult]) -> None:
-    """Prints and tracks them, over all folds."""
+    """Prints and tracks the carousels' metrics, over all folds."""
     summaries, lines = CarouselSummary.of(results), []
     for each in summaries:
         parts = each.slices | {f"baseline={label}": values for label, values in each.baselines.items()}

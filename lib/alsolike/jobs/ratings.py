@@ -1,4 +1,4 @@
-"""ratings: compare predictors of explicit ratings, and predict those of given pairs."""
+"""ratings: compare predictors of explicit ratings, and predict the ratings of given pairs."""
 
 from dataclasses import replace
 
@@ -58,7 +58,7 @@ def _why_no_ratings(job: Job, error: InputError) -> str:
 
 
 def _output_types(job: Job, types: IdTypes) -> IdTypes:
-    """What the config asks for, else what is published, else the pairs' own."""
+    """The id types from the config, else from the published table, else from the pairs."""
     if (published := job.table(PREDICTED).read()) is not None:
         types = IdTypes(published.schema[USER].dataType, published.schema[ITEM].dataType)
     return IdTypes.named(types.names() | job.config.id_types.model_dump(exclude_none=True))

@@ -42,7 +42,7 @@ def recommend(job: Job) -> None:
 
 
 def with_checked_exclusions(job: Job, data: Dataset) -> Prepared:
-    """With the users' exclusions, unless their table looks cut short."""
+    """The prepared log with the users' exclusions. Raises if their table looks truncated."""
     prepared = data.prepared
     if job.config.rules.exclude is None:
         return prepared

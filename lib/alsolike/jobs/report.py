@@ -27,7 +27,7 @@ def report(job: Job) -> None:
             job.workspace.check_no_erasure(job.run)
             files.delete(path)
             files.write_text(path, html)
-            try:  # this job may have stood still since, and lost its turn to `erase`
+            try:  # this job may have stalled meanwhile, and lost the lock to `erase`
                 job.workspace.check_no_erasure(job.run)
             except InputError:
                 files.delete(path)

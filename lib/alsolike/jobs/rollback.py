@@ -35,7 +35,7 @@ def rollback(job: Job, table: str | None = None) -> None:
                 found = _previous_version(job.table(name), note, night)
                 if night is not None or found[1]["as_of"] == undone["as_of"]:
                     restored[name] = found
-        # The main_table goes last, so that a rerun finishes the same work.
+        # The main table goes last, so that a rerun finishes the same work.
         for name, (version, note) in (restored | {main_table: earlier}).items():
             _mark_artifacts_rolled_back(job, _MADE_FROM.get(name, []), notes[name], note)
             version = job.table(name).restore(version, note | {"rollback": job.run})
@@ -45,7 +45,7 @@ def rollback(job: Job, table: str | None = None) -> None:
 
 
 def _previous_version(table: Table, note: Note, skip_as_of: int | None = None) -> tuple[int, Note]:
-    """The version that the commit with this note replaced, and its own note. Those as of `skip_as_of` are passed over."""
+    """The version that the commit with this note replaced, and its note. Skips versions as of `skip_as_of`."""
     if note["before"] is None or not (earlier := table.note_of(note["before"])):
         raise _no_earlier_version(table)
     if earlier["as_of"] == skip_as_of and earlier["before"] is not None:
@@ -61,7 +61,7 @@ def _no_earlier_version(table: Table) -> InputError:
 
 
 def _mark_artifacts_rolled_back(job: Job, kinds: list[ArtifactKind], undone: Note, restored: Note) -> None:
-    """What was made between the two publishings is no longer the newest, for later jobs and for `clean`."""
+    """Marks what was made between the two publishings, so that later jobs and `clean` do not take it for the newest."""
     for kind in kinds if undone["run"] else []:
         for artifact in job.workspace.artifacts(kind):
             run = restored["run"]

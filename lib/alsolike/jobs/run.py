@@ -21,7 +21,7 @@ class Preflight:
     plans: list[CarouselPlan]
     types: IdTypes
     to_score: Prepared
-    """With the users' exclusions."""
+    """The prepared log with the users' exclusions."""
 
 
 def run(job: Job) -> None:
@@ -33,7 +33,7 @@ def run(job: Job) -> None:
 
 
 def preflight(job: Job, data: Dataset) -> Preflight:
-    """Refuses all that can be refused before anything is written."""
+    """Makes every check that is possible before anything is written."""
     log, goal = data.log, data.goal_with_rules
     check_models(job.config, log, goal)
     log_and_check_rules(data)

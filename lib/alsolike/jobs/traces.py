@@ -1,4 +1,4 @@
-"""Where some users are to be found under `output`. `erase` looks before it begins, and again when it is done."""
+"""Finding user ids anywhere under `output`. `erase` searches before it begins, and again to verify."""
 
 import logging
 import re
@@ -57,7 +57,7 @@ def workspaces(job: Job) -> list[Workspace]:
 
 
 def known_users(sources: dict[str, Scorer]) -> list[Array]:
-    """For each source that holds a vector for each user, the hashes of their ids."""
+    """For each scorer that stores user vectors, the hashes of those users' ids."""
     found = []
     for scorer in sources.values():
         if isinstance(scorer, PooledFactors) and scorer.users:
@@ -74,7 +74,7 @@ class UserSearch:
         self._columns = [USER, *job.config.conventions.names["user"]]
 
     def missing(self, names: set[str]) -> set[str]:
-        """Those that are nowhere. It looks no further than it must."""
+        """The ids that are found nowhere. The search stops once all are found."""
         traces = self._traces()
         while names and (trace := next(traces, None)):
             names = names - set(trace[1])
@@ -84,7 +84,7 @@ class UserSearch:
         return list(dict.fromkeys(place for place, found in self._traces() if self._names & set(found)))
 
     def unreadable_rows(self, names: set[str]) -> list[str]:
-        """The files of rows that were set aside which mention any of these, be it as a user or not."""
+        """The `unreadable.csv` files that mention any of these ids, in any column."""
         artifacts = (artifact for workspace in workspaces(self._job) for artifact in workspace.all_artifacts("logs"))
         paths = filter(self._files.exists, (f"{artifact.folder}/unreadable.csv" for artifact in artifacts))
         return [path for path in paths if names & self._in_text(self._files.read_text(path))]
@@ -129,7 +129,7 @@ class UserSearch:
         return found
 
     def _in_files(self) -> Traces:
-        """Whoever wrote them. Among them are earlier versions, change data, and rows that a deletion vector hides."""
+        """Searches anyone's files, including earlier versions, change data, and rows that a deletion vector hides."""
         found = [file for file in self._files.walk(self._output) if "/_alsolike/" not in self._relative(file)]
         tables = {file.path.rpartition("/_delta_log/")[0] for file in found if "/_delta_log/" in self._relative(file)}
         positions, alike = {table: self._position_of_users(table) for table in tables}, defaultdict(list)
@@ -152,7 +152,7 @@ class UserSearch:
         return file.path.removeprefix(self._output)
 
     def _in_export(self, file: File, is_text: bool) -> Iterable[str]:
-        """It is read as a source would be. If it would be refused, any mention of a user counts."""
+        """Reads the file like a source. If that fails, any mention of an id in its text counts."""
         if is_text and not any(folded(name) in folded(self._start(file, _HEAD_BYTES)) for name in self._columns):
             return []
         try:
@@ -167,13 +167,13 @@ class UserSearch:
             return self._in_text(self._start(file, _MOST_RAW_BYTES))
 
     def _start(self, file: File, size: int) -> str:
-        """Its ASCII text, in any encoding."""
+        """The ASCII text at the start of the file, whatever its encoding."""
         with suppress(Py4JJavaError):  # cut short, or gone
             return self._files.head(file.path, size).decode(errors="ignore").replace("\0", "")
         return ""
 
     def _position_of_users(self, table: str) -> int | None:
-        """In a Delta table's files, where column mapping gives each column a random name."""
+        """The user column's position in a Delta table's files, as column mapping gives columns random names."""
         with suppress(AnalysisException, Py4JJavaError):  # its first commit was never made
             details = DeltaTable.forPath(self._spark, table)
             partitions = details.detail().collect()[0]["partitionColumns"]
@@ -182,7 +182,7 @@ class UserSearch:
         return None
 
     def _user_column(self, file: File, position: int | None) -> tuple[str, str] | None:
-        """Its name and type."""
+        """The name and type of a Parquet file's user column."""
         with suppress(Py4JJavaError, pa.ArrowInvalid, OSError):  # cut short, or gone
             fields = list(parquet_footer(self._files, file.path, file.size).schema_arrow)
             mapped = [field for at, field in enumerate(fields) if at == position and field.name.startswith("col-")]

@@ -29,7 +29,7 @@ def fit_and_store(job: Job, data: Dataset) -> FittedModel:
     chain = choices.model_settings_for(job, data.log, data.goal_with_rules)
 
     def earlier() -> ScorerChain | None:
-        """From before `as_of`, so that a rerun has the same start."""
+        """The newest model from before `as_of`, so that a rerun has the same warm start."""
         return read_recommender(last) if (last := _newest_model(job, as_of - 1)) else None
 
     model = replace(train_models(data, chain, earlier), models=config.described_models())

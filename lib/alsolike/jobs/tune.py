@@ -43,7 +43,7 @@ def tune(job: Job) -> None:
 
 
 def _write(config: Config, path: Path) -> None:
-    """Credentials may have come from --set precisely so that no file holds them."""
+    """Masks credentials, which may have been passed with --set to keep them out of files."""
     settings = config.model_dump(mode="json", exclude_unset=True)
     if (safe := masked(settings)) != settings:
         logger.warning("Credentials are written as *** in %s. Give them with --set when you run it.", path)
@@ -53,7 +53,7 @@ def _write(config: Config, path: Path) -> None:
 
 
 class StoredTrials:
-    """Each is stored when it ends, so the same search resumes there."""
+    """Stores each trial when it ends, so that an interrupted search can resume."""
 
     def __init__(self, job: Job, log: Log) -> None:
         described = job.config.model_dump(mode="json", exclude={"tune": {"trials", "time", "write_to"}, "spark": True})

@@ -1,4 +1,4 @@
-"""vectors: learn item vectors, and write them with what the config asks to be made of them."""
+"""vectors: learn item vectors, and write them and the derived tables that the config asks for."""
 
 import logging
 

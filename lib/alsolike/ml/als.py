@@ -1,4 +1,4 @@
-"""pyspark.ml's ALS under its own names, on our solvers."""
+"""A drop-in replacement for pyspark.ml's ALS, on our solvers."""
 
 from typing import Any
 

@@ -77,7 +77,7 @@ class RecommenderModel(Columns, Model, DefaultParamsReadable["RecommenderModel"]
         return scored.withColumn(score, F.coalesce(quoted(score), F.lit(float("nan")).cast("float")))
 
     def _evaluator_metadata(self) -> dict[str, Any]:
-        """All that decides which held-out rows are hits."""
+        """What TopKEvaluator needs to tell which held-out rows are hits."""
         signals, named = self.fitted.signals, {"eventCol": KIND, "ratingCol": VALUE}
         targets = [kind_name(kind) for kind in as_list(self.given(["target"]).get("target")) or signals.targets]
         event, value = (
@@ -154,7 +154,7 @@ class Recommender(BaseEstimator):
         for name, value in self.given(each.name for each in self.params).items():
             try:
                 json.dumps(value)
-            except TypeError as error:  # said now, before `overwrite` has deleted anything
+            except TypeError as error:  # raised now, before `overwrite` has deleted anything
                 raise InputError(
                     f"`{name}` cannot be saved: {error}. Name a table, and write a duration as 14d."
                 ) from None

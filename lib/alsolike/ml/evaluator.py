@@ -1,4 +1,4 @@
-"""Judging top-k lists from held-out rows, which is all that a CrossValidator shows an Evaluator."""
+"""Top-k metrics from held-out rows alone, which is all that a CrossValidator passes to an Evaluator."""
 
 from typing import Any
 

@@ -31,7 +31,7 @@ class KeywordParams(Params):
         return partial(self.getOrDefault, key) if verb == "get" else lambda value: self._set(**{key: value})
 
     def given(self, names: Iterable[str]) -> dict[str, Any]:
-        """Those of them that have been set."""
+        """The values of those of these Params that have been set."""
         return {name: self.getOrDefault(name) for name in names if self.isSet(name)}
 
 
@@ -49,7 +49,7 @@ def docs_of(section: type[Settings], names: Iterable[str]) -> dict[str, str]:
 
 
 def docs_of_all(sections: Mapping[str, type[Settings]]) -> dict[str, str]:
-    """For each key that any of them has, what it means to which."""
+    """For each key of any of the sections, one doc that gives its meaning in each."""
     meanings: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for label, section in sections.items():
         for name, doc in docs_of(section, section.model_fields).items():

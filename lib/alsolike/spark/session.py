@@ -1,4 +1,4 @@
-"""Starting Spark. Our defaults yield to the cluster's spark-defaults.conf, and that to the config's `spark`."""
+"""Starting Spark. The config's `spark` overrides the cluster's spark-defaults.conf, which overrides our defaults."""
 
 import os
 import re
@@ -109,7 +109,7 @@ def open_session(settings: dict[str, str]) -> SparkSession:
 
 @contextmanager
 def overriding(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
-    """For commands that take no options. Their SQL may quote a path, in which ${x} is no variable."""
+    """Sets Spark settings for a while, for commands without options. ${x} in a quoted path is not substituted."""
     settings = {**settings, "spark.sql.variable.substitute": "false"}
     earlier = {key: spark.conf.get(key, None) for key in settings}
     try:

@@ -1,6 +1,6 @@
-"""Committing to a Delta table so that the writer's claim holds at the commit, and not only before it.
+"""Committing to a Delta table so that the writer's lock holds at the commit, and not only before it.
 
-Delta refuses a commit if another came while its rows were written. That leaves a stall between the check of the claim
+Delta refuses a commit if another came while its rows were written. That leaves a stall between the check of the lock
 and the start of the write. So each write carries, as Delta's transaction version, the number after the table's
 version at that check: Delta skips it if any job of ours has written since.
 """
@@ -28,7 +28,7 @@ from alsolike.spark.session import overriding
 logger = logging.getLogger(__name__)
 
 NO_STATISTICS = {"delta.dataSkippingNumIndexedCols": "0"}
-"""They would copy user ids into Delta's log. Rows lie in hash order, so none helps."""
+"""Column statistics would copy user ids into Delta's log. Rows are in hash order, so they would not help anyway."""
 
 _ATTEMPTS = 4
 _PURGING = "alsolike.purging"
@@ -87,7 +87,7 @@ class Committer:
             vacuum.expire_log(self.files, self.table, earlier, checkpoint)
 
     def _alter(self, properties: dict[str, str | None], note: Note) -> int:
-        """None removes one. Returns the last version."""
+        """A value of None removes that property. Returns the last version."""
         given = [f"'{key}' = '{value}'" for key, value in properties.items() if value is not None]
         removed = [f"'{key}'" for key, value in properties.items() if value is None]
         clauses = {"SET TBLPROPERTIES": given, "UNSET TBLPROPERTIES IF EXISTS": removed}
@@ -131,7 +131,7 @@ class Committer:
         raise InputError(f"Other programs keep changing {self.table}, so it was not written. Run this job again.")
 
     def _undo(self, version: int | None, expected_after: int | None, erased: bool) -> None:
-        """After a lost claim, undoes what Delta cannot refuse: a RESTORE, a new table, and files that were written."""
+        """After losing the lock, undoes what Delta cannot refuse: a RESTORE, a new table, and written files."""
         if history.newest_version(self.files, self.table) is None:
             if erased:
                 delete_uncommitted(self.files, self.table)
@@ -147,7 +147,7 @@ class Committer:
 
 
 def delete_uncommitted(files: Files, table: str, before: int = vacuum.END_OF_TIME) -> None:
-    """In the folder of a table whose first write never committed, where Delta has nothing to go by."""
+    """Deletes the data files of a table whose first write never committed, which VACUUM cannot do without a log."""
     for file in vacuum.data_files(files, table):
         if file.changed_at < before and vacuum.is_delta_file(files, table, file.path):
             files.delete(file.path)

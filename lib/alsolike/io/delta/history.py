@@ -16,7 +16,7 @@ from alsolike import clock
 from alsolike.io.files import Files, escape_glob
 
 Note = dict[str, Any]
-"""What our commits say of themselves: `run`, and maybe `as_of` and `before`, the version to roll back to."""
+"""The user metadata of our commits: `run`, and maybe `as_of` and `before`, the version to roll back to."""
 
 _MAINTENANCE = {"OPTIMIZE", "REORG", "VACUUM START", "VACUUM END"}
 _CHANGES_OF_ROWS = {"DELETE", "UPDATE", "MERGE"}
@@ -53,13 +53,13 @@ def newest_version(files: Files, table: str) -> int | None:
 
 
 def commits(spark: SparkSession, files: Files, table: str) -> list[Commit]:
-    """Those that have not expired, newest first."""
+    """The commits that have not expired, newest first."""
     listing = tuple(entry for entry in log_files(files, table).items() if ".checkpoint." not in entry[0])
     return _commits(spark, table, listing) if listing else []
 
 
 def note_at(history: list[Commit], version: float = float("inf")) -> Note:
-    """Of our commit whose rows that version holds, or empty if it has expired. Follows others' RESTORE."""
+    """The note of our commit that wrote that version's rows, or {} if it has expired. Follows others' RESTOREs."""
     for commit in history:
         if commit.version <= version:
             if commit.note:
@@ -85,7 +85,7 @@ def _note(text: str | None) -> Note:
 
 
 def _restored(restore: Commit, history: list[Commit]) -> int:
-    """The version that it brought back, or -1 if that cannot be told."""
+    """The version that a RESTORE brought back, or -1 if that cannot be told."""
     with suppress(ValueError):
         if version := restore.parameters.get("version"):
             return int(version)

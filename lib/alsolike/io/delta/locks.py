@@ -1,7 +1,7 @@
 """One writer at a time for the tables of an output, on any file system whose listings are current.
 
-A job writes a claim and then looks for others. If there is one, it withdraws and tries again, so two never both go
-ahead. That needs no atomic rename, which object stores lack.
+To take the lock, a job writes a claim file and then looks for others. If there is one, it withdraws and tries again,
+so two never both go ahead. That needs no atomic rename, which object stores lack.
 """
 
 import hashlib
@@ -34,7 +34,7 @@ _renewing = threading.Lock()
 
 @contextmanager
 def writing(files: Files, output: str) -> Iterator[None]:
-    """Waits its turn. Entering again inside checks that the turn has not been lost."""
+    """Waits for the lock. It is reentrant: a nested call checks that the lock is still held."""
     if _key(files, output) in _held:
         check_claim(files, output)
         yield
@@ -45,7 +45,7 @@ def writing(files: Files, output: str) -> Iterator[None]:
 
 @contextmanager
 def claiming(files: Files, output: str) -> Iterator[None]:
-    """Waits for a new turn. One that was lost is still lost afterwards."""
+    """Waits for the lock under a new claim. An earlier claim that was lost is still lost afterwards."""
     key, done = _key(files, output), threading.Event()
     claim, earlier = f"{key[0]}/claim-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}", _held.get(key)
 

@@ -64,7 +64,7 @@ class Table:
         return any(not re.search("/[_.]", file.path.removeprefix(self.path)) for file in found)
 
     def query(self, select: Callable[[DataFrame], DataFrame]) -> list[Row]:
-        """The result from the current rows. It is empty if there is no table, or if files of it are lost."""
+        """Collects `select` of the current rows. It is empty if there is no table, or if some of its files are lost."""
         if (rows := self.read()) is None:
             return []
         if (result := _collect_unless_lost(select(rows))) is None:
@@ -83,7 +83,7 @@ class Table:
         return history.commits(self.spark, self._files, self.path)
 
     def note(self) -> Note:
-        """Of our commit whose rows it holds. Empty if there is none, or if that has expired from Delta's log."""
+        """The note of our commit that wrote the current rows. Empty if there is none, or if it has expired."""
         return history.note_at(self.commits())
 
     def is_copy(self) -> bool:
@@ -92,7 +92,7 @@ class Table:
         return bool(commits) and commits[-1].version == 0 and not any(commit.note for commit in commits)
 
     def as_written_by(self, run: str, as_of: int) -> DataFrame | None:
-        """The current version, fixed, if it holds that run's rows. Commits by other programs do not count."""
+        """The current version, pinned, if it holds that run's rows. Commits by other programs do not count."""
         newest = history.newest_version(self._files, self.path)
         if newest is None or self.span() != (as_of, as_of) or self.note().get("run") != run:
             return None
@@ -103,7 +103,7 @@ class Table:
             return self.spark.read.load(self.path, "delta", versionAsOf=number)
 
     def note_of(self, version: int) -> Note | None:
-        """None unless that version can still be read. If our commit has expired, the run is unknown."""
+        """That version's note, or None if it can no longer be read. If our commit has expired, the run is unknown."""
         try:
             span = _collect_unless_lost(_span(self.version(version)))
         except AnalysisException:
@@ -113,11 +113,11 @@ class Table:
         return history.note_at(self.commits(), version) or {"run": "", "as_of": span[0][0], "before": None}
 
     def replace(self, rows: DataFrame, as_of: int, run: str) -> int:
-        """The whole table. Rows that have no `as_of` get this one. Returns the new version."""
+        """Replaces the whole table. Rows that have no `as_of` get this one. Returns the new version."""
         return self.rewrite(rows if AS_OF in rows.columns else with_as_of(rows, as_of), {"run": run, "as_of": as_of})
 
     def rewrite(self, rows: DataFrame, note: Note) -> int:
-        """The whole table, from rows that have their `as_of`. What others have set up on it stays."""
+        """Replaces the whole table by rows that have an `as_of`. Others' partitioning and properties are kept."""
         rows, old = rows.withMetadata(AS_OF, {_MARK: FORMAT}), self.read()
         if old is None:
             return self._registered(self._committer.write(rows, note, {}, []))
@@ -136,7 +136,7 @@ class Table:
         return self._registered(version)
 
     def replace_where(self, rows: DataFrame, among: Mapping[str, Collection[Any]], run: str) -> int:
-        """Only the rows whose columns have these values. `as_of` is in microseconds. Returns the new version."""
+        """Replaces the rows whose columns have these values. `as_of` is in microseconds. Returns the new version."""
         old_rows = " AND ".join(
             f"{column} IN ({', '.join(_sql_literal(column, value) for value in values)})"
             for column, values in among.items()
@@ -170,7 +170,7 @@ class Table:
         self._committer.purge(note)
 
     def delete_versions(self, after: timedelta) -> bool:
-        """Those that were replaced longer ago, and the files of dead writes. Returns whether any file went."""
+        """Deletes versions replaced more than `after` ago, and failed writes' files. Returns whether any file went."""
         if not (found := vacuum.expired_files(self.spark, self._files, self.path, after)) or self.is_copy():
             return False
         vacuum.vacuum(self.spark, self._files, self.path, found, after)
@@ -191,7 +191,7 @@ class Table:
 
 
 def our_tables(spark: SparkSession, output: str) -> dict[str, DataFrame]:
-    """The rows of all under `output` that have alsolike's mark, by name, whatever the config says today."""
+    """Every table under `output` that has alsolike's mark, by name, whatever the config says today."""
     files, found = Files(spark), {}
     for log in sorted(files.glob(f"{escape_glob(files.absolute(output))}/*/_delta_log")):
         try:
@@ -215,7 +215,7 @@ def of_users(rows: DataFrame, users: Ids | DataFrame, wanted: bool = True) -> Da
 
 
 def _span(rows: DataFrame) -> DataFrame:
-    """One partition, so that it takes one stage. Statistics cannot result it, so every file is opened."""
+    """One partition, so that it takes one stage. Statistics cannot answer it, so every file is opened."""
     return rows.coalesce(1).select(F.min(F.unix_micros(AS_OF)), F.max(F.unix_micros(AS_OF)))
 
 

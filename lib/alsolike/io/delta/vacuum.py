@@ -1,6 +1,6 @@
 """Deleting what a Delta table no longer needs.
 
-Plain VACUUM deletes all that the table does not name: people's own files, and those of a write that is about to commit.
+Plain VACUUM deletes every file that the table does not list: people's own, and those of a write about to commit.
 So it is only ever shown the files that are in Delta's log, or an inventory of those that are safe to delete.
 """
 
@@ -45,7 +45,7 @@ _SETTINGS = {
 
 
 def moment_before(age: timedelta) -> int:
-    """No age means everything, even if the file system's clock is ahead of ours."""
+    """An age of zero covers every file, even if the file system's clock is ahead of ours."""
     return clock.now() - clock.micros(age) if age else END_OF_TIME
 
 
@@ -55,13 +55,13 @@ def in_sql(table: str) -> str:
 
 
 def data_files(files: Files, table: str) -> list[File]:
-    """All in the table's folder that Delta may have written."""
+    """The files in the table's folder that Delta may have written."""
     found = (file for entry in _entries(files, table) for file in files.walk(entry))
     return [file for file in found if _is_data(_name(file.path))]
 
 
 def expired_files(spark: SparkSession, files: Files, table: str, after: timedelta) -> list[File]:
-    """Those data files that are older than `after` and had left the table by then. If none is old, no job runs."""
+    """The data files older than `after` that had left the table by then. If none is that old, no Spark job runs."""
     before = moment_before(after)
     if not (old := [file for file in data_files(files, table) if file.changed_at < before]):
         return []
@@ -76,7 +76,7 @@ def expired_files(spark: SparkSession, files: Files, table: str, after: timedelt
 def vacuum(
     spark: SparkSession, files: Files, table: str, found: list[File], after: timedelta, writes_ended: bool = False
 ) -> None:
-    """Of those found, the files that left the table longer ago than `after`, and those of dead writes.
+    """Deletes the files in `found` that left the table more than `after` ago, or belong to failed writes.
 
     A file that the log does not know may be part of a write that will yet commit, unless it is a day old.
     """
@@ -123,7 +123,7 @@ def expire_log(files: Files, table: str, earlier: list[File], checkpoint: int) -
 
 
 def _known(spark: SparkSession, table: str, paths: list[str]) -> set[str]:
-    """Those that the table holds or lately held: all but what a VACUUM would take for stray files."""
+    """The paths that the table holds or recently held: those that VACUUM would not treat as untracked."""
     stray = set()
     for start in range(0, len(paths), _MOST_LISTED):
         with _inventory(spark, paths[start : start + _MOST_LISTED]) as inventory:

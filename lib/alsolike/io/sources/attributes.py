@@ -62,7 +62,7 @@ def read_attributes(spark: SparkSession, source: Source, key: str) -> tuple[Data
 
 
 def without_footers(items: pa.Table, place: str, having_events: Callable[[list[str]], list[str]]) -> pa.Table:
-    """Less the totals and notes that reports put under a table, of what `read_attributes` gave."""
+    """Removes the totals and notes that reports put under a table. `items` comes from `read_attributes`."""
     if not pa.types.is_string((ids := items.column(0)).type) and not pa.types.is_large_string(ids.type):
         return items
     is_footer, is_phrase = pc.match_substring_regex(ids, _TOTAL), pc.match_substring_regex(ids, _NOTE)

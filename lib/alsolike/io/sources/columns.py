@@ -16,7 +16,7 @@ def quoted(name: str) -> Column:
 
 
 def own_columns(frame: DataFrame) -> list[str]:
-    """The user's, without those that mark unreadable rows."""
+    """The source's columns, without ours that mark unreadable rows."""
     return [name for name in frame.columns if name not in (FAULT, ROW)]
 
 
@@ -25,7 +25,7 @@ def find_column(frame: DataFrame, name: str) -> str | None:
 
 
 def require_id_column(frame: DataFrame, names: Sequence[str], key: str, place: str) -> str:
-    """The first of these names that it has."""
+    """The first of these names that the frame has."""
     return require_column(frame, next((name for name in names if find_column(frame, name)), names[0]), key, place)
 
 

@@ -42,16 +42,16 @@ _SAMPLE_ROWS = 1000
 @dataclass(frozen=True)
 class Condition:
     passes: Column
-    """On the frame with `columns`."""
+    """The condition itself, valid once `columns` are added to the frame."""
     columns: dict[str, Column]
     faults: list[Column]
-    """Why it cannot read a row."""
+    """For each row, the reasons why the condition cannot be evaluated on it."""
     rows: int
 
 
 @dataclass(frozen=True)
 class ColumnTyping:
-    """How the columns of one frame are read."""
+    """Casts a frame's columns to the types that a condition compares them with."""
 
     frame: DataFrame
     decimal: Mark | None
@@ -121,16 +121,16 @@ class ColumnTyping:
         return None
 
     def _mostly(self, name: str, pattern: str) -> bool:
-        """Whether most of the column's first values with a digit start so."""
+        """Whether the pattern matches the start of most sampled values that contain a digit."""
         if name not in self._samples:
             texts = self.frame.select(F.trim(quoted(name).cast("string")).alias("text"))
             self._samples[name] = [row[0] for row in texts.where(F.col("text").rlike("[1-9]")).take(_SAMPLE_ROWS)]
         return 2 * sum(bool(re.match(pattern, text)) for text in self._samples[name]) > len(self._samples[name])
 
     def _numbers(self, uses: set[tuple[str, Operand]]) -> tuple[int, dict[str, Column], list[Column]]:
-        """The number of rows, the text columns that hold numbers as such, and the faults of other values in those.
+        """The row count, the text columns that hold numbers cast to numbers, and faults for their other values.
 
-        A column that is compared with a number may hold a few others, or any if it is compared with text too.
+        A column compared with a number may hold a few non-numbers, or any amount if it is also compared with text.
         """
         named = sorted({name for name, use in uses if use in ("number", "other") and self._type(name) == StringType()})
 
@@ -169,7 +169,7 @@ class ColumnTyping:
                         f"text, such as {example!r}. To let those rows fail, write try_cast({name} AS DOUBLE)."
                     )
                 if unread:
-                    logger.info("%s values of %r are no numbers, such as %r", f"{unread:,}", name, example)
+                    logger.info("%s values of %r are not numbers, such as %r", f"{unread:,}", name, example)
         return rows, numbers, faults
 
     def _type(self, name: str) -> DataType:

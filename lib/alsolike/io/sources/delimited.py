@@ -1,4 +1,4 @@
-"""CSV and its kin. Spark reads every column as text, so that no id is changed."""
+"""CSV and other delimited text. Spark reads every column as text, so that no id is changed."""
 
 import csv
 import re
@@ -31,7 +31,7 @@ _TRIMMED = {"ignoreLeadingWhiteSpace": "true", "ignoreTrailingWhiteSpace": "true
 
 
 @dataclass(frozen=True)
-class _Head:
+class _Start:
     """The first lines of a file that are not blank."""
 
     titles: list[str]
@@ -46,18 +46,18 @@ class _Head:
 def read_delimited(
     folder: Folder, members: Sequence[DataFile], names: list[str] | None, minding: Collection[str]
 ) -> Frames:
-    """`names` stand in for a header. Rows that need TORN or GARBLED to be minded have that as their fault."""
+    """`names` stand in for a header. Unless TORN or GARBLED is in `minding`, affected rows get it as their fault."""
     if "encoding" in folder.options:
         folder.spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark knows only Latin-1 and Unicode
 
-    def look(file: DataFile) -> tuple[Hashable, _Head] | None:
-        start = _read_head(folder, file, names)
+    def look(file: DataFile) -> tuple[Hashable, _Start] | None:
+        start = _start_of(folder, file, names)
         return ((start.header, start.separator, start.line_end, bool(start.titles)), start) if start else None
 
     return [(next(iter(starts)), _read(folder, starts, names, minding)) for starts in folder.by_layout(members, look)]
 
 
-def _read_head(folder: Folder, file: DataFile, names: list[str] | None) -> _Head | None:
+def _start_of(folder: Folder, file: DataFile, names: list[str] | None) -> _Start | None:
     """The header is the first line with the most of the names that are looked for."""
     (text, is_cut), given = folder.sample(file), folder.options_for(file)
     if not (lines := [line for line in re.split(r"[\r\n]+", text) if line.strip()]):
@@ -69,7 +69,7 @@ def _read_head(folder: Folder, file: DataFile, names: list[str] | None) -> _Head
     header, rows = (None, lines) if above is None else (lines[above], lines[above + 1 :])
 
     def fit(separator: str) -> tuple[int, ...]:
-        """Whether it sets those names apart, and how many rows it gives as many fields."""
+        """Scores a separator: the wanted names that it splits out, then the rows with the header's width."""
         cells = names if header is None and names else _cells(header or "", separator)
         agreeing = sum(len(_cells(row, separator)) == len(cells) > 1 for row in rows[:_ROWS_TO_COMPARE])
         occurs = separator in (header or rows[0])
@@ -83,11 +83,11 @@ def _read_head(folder: Folder, file: DataFile, names: list[str] | None) -> _Head
         _check_last_row(
             last, rows if is_cut else rows[:-1], separator, names or _cells(header or "", separator), folder
         )
-    return _Head(lines[: above or 0], header, rows, separator, line_end, is_cut, large)
+    return _Start(lines[: above or 0], header, rows, separator, line_end, is_cut, large)
 
 
 def _check_last_row(last: str, rows: list[str], separator: str, names: list[str], folder: Folder) -> None:
-    """Refuses a line without a line end that is the start of a row like the others, and so no total or note."""
+    """Refuses a truncated file: its last line is unterminated and looks like the start of a row, not a total."""
 
     def is_whole(row: str) -> bool:
         cells = _cells(row, separator)
@@ -103,7 +103,7 @@ def _check_last_row(last: str, rows: list[str], separator: str, names: list[str]
 
 
 def _read(
-    folder: Folder, starts: dict[DataFile, _Head], names: list[str] | None, minding: Collection[str]
+    folder: Folder, starts: dict[DataFile, _Start], names: list[str] | None, minding: Collection[str]
 ) -> DataFrame:
     file, first = next(iter(starts.items()))
     given, separator = folder.options_for(file), first.separator
@@ -144,7 +144,7 @@ def _read(
     return rows.where(is_data).withColumn(FAULT, fault)
 
 
-def _may_be_shifted(folder: Folder, names: list[str], start: _Head) -> Column:
+def _may_be_shifted(folder: Folder, names: list[str], start: _Start) -> Column:
     """Whether a row has too few fields, and nothing shows that the missing ones are the last and not an id."""
     ids = [number for number, name in enumerate(names) if is_among(name, folder.ids)]
     if not (last := max(ids, default=0)):
@@ -161,7 +161,7 @@ def _may_be_shifted(folder: Folder, names: list[str], start: _Head) -> Column:
     return shifted
 
 
-def _worth_splitting(starts: dict[DataFile, _Head]) -> bool:
+def _worth_splitting(starts: dict[DataFile, _Start]) -> bool:
     """Only a reader that has the whole file can follow a quoted field across lines."""
     lines = (line for start in starts.values() for line in start.rows)
     return any(start.large for start in starts.values()) and not any(line.count('"') % 2 for line in lines)
@@ -190,7 +190,7 @@ def _fault_of_quotes(fields: list[Column], separator: str, split: bool, by_line:
 
 
 def _is_data(fields: list[Column], headings: list[list[str]]) -> Column:
-    """Not for empty rows, titles and headers. Spark cannot skip lines, and files that were joined repeat theirs."""
+    """False for empty rows, titles and headers. Spark cannot skip lines, and concatenated files repeat headers."""
     first = F.coalesce(*fields)
     firsts = [next(filter(None, cells), "") for cells in headings]
     joined = F.regexp_replace(F.concat_ws("", *fields), r"[\s\ufeff]", "")
@@ -200,7 +200,7 @@ def _is_data(fields: list[Column], headings: list[list[str]]) -> Column:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Columns of one name are numbered, so that none of them is taken without being asked for."""
+    """Duplicate column names are numbered, so that none of them is taken without being asked for."""
     names = [name or f"_c{number}" for number, name in enumerate(names)]
     lower = [name.lower() for name in names]
     counts = Counter(lower)
@@ -216,7 +216,7 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.replace("\x1f", separator).strip() for cell in cells]
 
 
-def _escape(starts: Collection[_Head], width: int) -> str:
+def _escape(starts: Collection[_Start], width: int) -> str:
     """A quote is doubled, unless a strict reader finds more rows of this width with a backslash before it."""
     lines = [f"{row}\n".replace(start.separator, "\x1f") for start in starts for row in start.rows if '"' in row]
 

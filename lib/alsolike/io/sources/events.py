@@ -22,7 +22,7 @@ KEYS = {USER: "user", ITEM: "item", TIME: "time", KIND: "event", VALUE: "value",
 
 _SAMPLE_ROWS = 100
 _LEAST_UNREADABLE = 0.1
-"""Of the rows that the smallest file's size suggests, below which no pass is spent on looking for such a file."""
+"""We look for a wholly unreadable file only if the unreadable rows exceed this share of the smallest file's rows."""
 _NAMED_LIKE_A_TIME = re.compile(
     r"time|date|datum|fecha|epoch|created|(?<![a-z])(t|ts|dt|at|when|day|week|month|year)(?![a-z])", re.IGNORECASE
 )
@@ -48,7 +48,7 @@ class EventSource(Source):
     basket: str | None = None
     """The column of basket or order ids. Defaults to `basket`, if there is one."""
     lookback: Duration | None = None
-    """Events older than this, counted from `as_of`, only keep seen and disliked items out of the lists."""
+    """Events more than this long before `as_of` are not trained on. They still filter out seen and disliked items."""
 
     @property
     def named_columns(self) -> list[str]:
@@ -137,7 +137,7 @@ class EventSource(Source):
     def _numbers(
         self, frame: DataFrame, texts: dict[str, Column], detect_mark: bool
     ) -> tuple[dict[str, Column], list[Column]]:
-        """Blanks become null, and other text that is no number becomes NaN. Also the faults of a hasty reading."""
+        """Blanks become null, and other non-numbers NaN. Also returns faults for values that need a decimal mark."""
         mark = self.decimal or (decimal_mark(frame, list(texts.values()), self.place) if detect_mark else None)
         numbers, faults = {}, []
         for name, text in texts.items():
@@ -149,12 +149,12 @@ class EventSource(Source):
 
 
 def is_dated(events: DataFrame) -> bool:
-    """Of a frame that `EventSource.read` gave."""
+    """Whether a frame from `EventSource.read` has real times."""
     return bool(events.schema[TIME].metadata["dated"])
 
 
 def value_column(events: DataFrame) -> str | None:
-    """The source's own name for the values of such a frame."""
+    """The source's own name for the value column of a frame from `EventSource.read`."""
     return events.schema[TIME].metadata["value_column"] or None
 
 

@@ -1,4 +1,4 @@
-"""The files of one source, which need not share a layout. Each layout is read apart, and all are united by name."""
+"""The files of one source, which need not share a layout. Each layout is read separately, then unioned by name."""
 
 import codecs
 import re
@@ -51,16 +51,16 @@ class Folder:
     needed: Sequence[str]
     """Columns that every file must have if one does."""
     ids: Sequence[str]
-    """Those of them that hold ids."""
+    """The `needed` columns that hold ids."""
     optional: Sequence[str]
-    """Those of them that an event may be without, so that a file of JSON need not have the key."""
+    """The `needed` columns that an event may lack, so that a JSON file need not have the key."""
     time: str | None
     where: str | None
 
     def options_for(self, file: DataFile) -> dict[str, Any]:
         if file.converted:
             return {key: value for key, value in self.options.items() if key.startswith("fs.")}
-        # Of JSON Lines, that option would leave only the first.
+        # With `multiLine`, Spark would read only the first line of JSON Lines.
         return {key: value for key, value in self.options.items() if (key, file.format) != ("multiline", "json")}
 
     def sample(self, file: DataFile) -> tuple[str, bool]:
@@ -108,7 +108,7 @@ class Folder:
         return rows.withColumns({key: F.lit(value) for key, value in constants if not is_among(key, rows.columns)})
 
     def check_lines(self, layout: Sequence[DataFile], faults: dict[str, Column] | None = None) -> None:
-        """Reads the files once more, as plain lines. `faults` are conditions on `value`, by what to say of them."""
+        """Reads the files once more, as plain lines. `faults` maps error messages to conditions on `value`."""
         faults = {f"is not UTF-8 text. {ENCODING_REMEDY}": ~F.is_valid_utf8("value"), **(faults or {})}
         fault = F.coalesce(*(F.when(holds, words) for words, holds in faults.items()))
         lines = self.load(layout, "text", StructType().add("value", StringType())).where(fault.isNotNull())
@@ -157,7 +157,7 @@ class Folder:
 
 
 def name_of(uri: str, members: Mapping[str, DataFile]) -> str:
-    """Of the file that Spark's `input_file_name` calls so, or of its table. `members` are by their paths."""
+    """The display name of the file, or table, at a URI from `input_file_name`. `members` are keyed by path."""
     path = re.sub("^file:/+", "file:/", unquote(uri))
     places = (path.rsplit("/", up)[0] for up in range(path.count("/")))
     return next((members[place].name for place in places if place in members), path)
@@ -177,7 +177,7 @@ def _are_numbers(types: set[DataType]) -> bool:
 
 
 def as_text(column: Column, column_type: DataType) -> Column:
-    """A whole float as its digits, not as 1.2345678E7, and a moment with its zone."""
+    """A whole float as its digits, not as 1.2345678E7, and a timestamp with its zone."""
     if isinstance(column_type, FractionalType):
         whole = column.try_cast("long")
         return F.when(whole == column, whole.cast("string")).when(~F.isnan(column), column.cast("string"))

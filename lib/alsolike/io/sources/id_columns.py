@@ -8,7 +8,7 @@ from alsolike.dataset.ids import ROUNDED_NUMBER, ROUNDED_REMEDY, WHOLE_NUMBER_AS
 
 
 def checked_ids(frame: DataFrame, ids: Column, place: str) -> Column:
-    """The column, which stops whatever reads it at an id that would match nothing, or too much."""
+    """The column, made to raise on an id rounded to scientific notation, which would match nothing or too much."""
     if not isinstance(frame.select(ids).schema[0].dataType, StringType):
         return ids
     message = F.concat(F.lit(f"In {place}, the id '"), ids, F.lit(f"' {ROUNDED_REMEDY}"))

@@ -50,14 +50,14 @@ class Prepared:
     id_types: IdTypes
     dropped: dict[str, int]
     oddities: list[Finding] = field(default_factory=list)
-    """Among the events that are kept."""
+    """Findings about the events that are kept."""
     set_aside: list[tuple[str, Finding]] = field(default_factory=list)
     """Unreadable rows, by the place of their source."""
     stats: SourceStats | None = None
     as_of_given: bool = False
     """Only then can it be a backfill."""
     run: str | None = None
-    """Of a log that was stored, the run that read it; empty if it is not known to have passed the guards."""
+    """For a stored log, the run that read it; empty if it is not known to have passed the guards."""
 
     @cached_property
     def source(self) -> SourceStats:
@@ -72,11 +72,11 @@ class InputSettings(Settings):
     events: Annotated[list[EventSource], OneOrMore, Field(min_length=1)]
     """The event log: one source or a list of them."""
     items: ItemSource | None = None
-    """The catalogue."""
+    """A table of items and their attributes: the catalogue."""
     users: UserSource | None = None
-    """Users' attributes."""
+    """A table of users and their attributes."""
     timezone: str = "UTC"
-    """The zone, such as Europe/London, of times that name none: in the log and in `--as-of`."""
+    """The time zone, such as Europe/London, for times without one, in the log and in `--as-of`."""
 
     @field_validator("timezone")
     @classmethod
@@ -146,7 +146,7 @@ def read_log(
 def _clean(
     inputs: InputSettings, spark: SparkSession, as_of: int | None, ignored: Collection[str], minding: list[set[str]]
 ) -> tuple[Cleaned, IdTypes, tuple[int | None, ...]]:
-    """The first pass is hasty, which is all that most logs need. What it meets, the next one minds."""
+    """The first pass takes fast paths, which suit most logs. Any fault that these cause is handled in another pass."""
     read = (source.read(spark, inputs.timezone, care) for source, care in zip(inputs.events, minding, strict=True))
     frames, rows_before_where = zip(*read, strict=True)
     id_types = IdTypes(id_type(frames, USER), id_type(frames, ITEM))

@@ -73,7 +73,7 @@ class Listing:
     """A glob that the files' names must match."""
 
     def found(self) -> list[DataFile]:
-        """Refuses by name whatever may hold rows and would be skipped, or be read twice."""
+        """Raises, naming the file, if one that may hold rows would be skipped or read twice."""
         found = {file.path: file for file in sorted(self._matches(), key=lambda file: file.path)}
         data = [file for file in found.values() if file.format == "delta" or not is_hidden(_name(file.path))]
         formats = {file.format for file in data or found.values()} - {None}
@@ -93,7 +93,7 @@ class Listing:
         return data
 
     def would_read(self, path: str) -> bool:
-        """If there were such a file."""
+        """Whether a file at this path, if it existed, would be part of the source."""
         root, globs = self._root_and_globs()
         below = path.removeprefix(root).split("/")[1:]
         if not path.startswith(f"{root}/") or any(map(is_hidden, below)) or not fnmatchcase(below[-1], self.names):
@@ -101,7 +101,7 @@ class Listing:
         return any(len(below) >= len(glob) and all(map(self.files.matches, below, glob)) for glob in globs)
 
     def _root_and_globs(self) -> tuple[str, list[list[str]]]:
-        """The longest start that is meant as it is written, and the parts of each glob that the rest stands for."""
+        """The path's longest literal prefix, and the segments of each glob that the rest expands to."""
         root = self.path
         while re.search(r"[*?\[{\\]", root) and not self.files.exists(root):
             root = root.rpartition("/")[0]

@@ -33,7 +33,7 @@ class Mention:
     after: str
     """The rest of the condition, outside any parentheses and functions that pass the value on, such as coalesce."""
     call: Call | None
-    """Of which it is a whole argument."""
+    """The call of which the column is a whole argument, if any."""
 
     def beside(self, operator: str, value: str) -> str | None:
         """The value that such an operator compares it with, on either side. Both are patterns."""
@@ -43,7 +43,7 @@ class Mention:
 
 
 def mentions_in(sql: str, columns: list[str]) -> Iterator[Mention]:
-    """Not where a column's name is a keyword, as in `interval 3 day` or `CAST(x AS date)`."""
+    """Skips a column's name where it is used as a keyword, as in `interval 3 day` or `CAST(x AS date)`."""
     names, calls, found = {name.lower(): name for name in columns}, list[Call](), []
     previous = ""
     for token in _TOKEN.finditer(sql):

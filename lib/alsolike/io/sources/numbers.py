@@ -26,7 +26,7 @@ def plain_number(text: Column) -> Column:
 
 
 def is_unsettled(text: Column) -> Column:
-    """Whether text may be a number that is not plain."""
+    """Whether text may be a formatted number, such as 1,250.5, which needs a known decimal mark."""
     return plain_number(text).isNull() & text.rlike("[0-9]")
 
 
@@ -40,9 +40,9 @@ def written_number(text: Column, mark: Mark) -> Column:
 
 
 def decimal_mark(frame: DataFrame, texts: Sequence[Column], place: str) -> Mark:
-    """That of most distinct numbers in these columns that can have only one.
+    """The decimal mark of most of the distinct, unambiguous numbers in these columns.
 
-    Without any such, `1.250` has a decimal point and `1,250` is refused.
+    If there are none, `1.250` has a decimal point and `1,250` is refused.
     """
     text = F.col("text")
     point, comma = written_number(text, "."), written_number(text, ",")

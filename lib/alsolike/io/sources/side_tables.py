@@ -27,9 +27,9 @@ class ListSource(Source):
     item: str = ITEM
     """The column of item ids. A table without it is wide: one row per user, and columns named 0, 1, 2 and so on."""
     rank: str = RANK
-    """The column that rises down a list."""
+    """The column of ranks, where lower is better."""
     score: str = SCORE
-    """The column that falls down a list, for a table without ranks."""
+    """The column of scores, where higher is better, for a table without ranks."""
 
     def read(self, spark: SparkSession, name: str, as_of: int, zone: str) -> DataFrame:
         """Rows of user, item and rank. Of a table with an `as_of` column, only those for this time."""
@@ -102,7 +102,7 @@ class PairSource(Source):
     user: str = USER
     """The column of user ids. If this is not set, the name that it has in `events` will do too."""
     item: str = ITEM
-    """The same for items."""
+    """The column of item ids. If this is not set, the name that it has in `events` will do too."""
 
     def read(self, spark: SparkSession) -> DataFrame:
         return self.read_ids(spark, {USER: "ratings.pairs.user", ITEM: "ratings.pairs.item"})
@@ -110,7 +110,7 @@ class PairSource(Source):
 
 class OwnVectors(VectorSource):
     weight: float = Field(1, gt=0, le=1e6)
-    """How much their cosine counts in that of the merged vectors."""
+    """The weight of these vectors' cosine similarity in that of the merged vectors."""
 
     key: ClassVar[str] = "vectors.own"
 

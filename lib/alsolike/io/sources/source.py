@@ -34,10 +34,10 @@ _FORMATS = ("csv", "parquet", "json", "delta")
 
 @dataclass(frozen=True)
 class Conventions:
-    """What the config says of the events, and so of every other table."""
+    """The events' id column names and time zone, which are the defaults for every other table."""
 
     names: dict[str, list[str]] = field(default_factory=dict)
-    """Their columns for `user` and `item`."""
+    """The events' columns for `user` and `item`."""
     zone: str = "UTC"
 
 
@@ -47,7 +47,7 @@ class Source(Settings):
     table: str | None = Field(None, min_length=1)
     """A catalog table, instead of a path."""
     format: Literal["csv", "parquet", "json", "delta"] | None = None
-    """Only needed when the files' names do not tell."""
+    """The file format. Only needed if the file names do not show it."""
     member: str | None = Field(None, min_length=1)
     """The file in a zip archive, or the sheet of a workbook, or a glob for some. Defaults to all."""
     columns: list[str] | None = None
@@ -112,7 +112,7 @@ class Source(Settings):
 
     @property
     def key_columns(self) -> list[str]:
-        """Those by which a header is told from a title, and which all files must have if one does."""
+        """The columns that tell a header from a title line, and that all files must have if one does."""
         return self.id_columns
 
     def _names_of(self, key: str) -> list[str]:
@@ -120,7 +120,7 @@ class Source(Settings):
         return list(dict.fromkeys([getattr(self, key), *usual]))
 
     def id_column(self, frame: DataFrame, key: str) -> str:
-        """The one that the key, such as `items.item`, names. If it is not set, the name in the events will do too."""
+        """The column that a key such as `items.item` names. If it is not set, the events' name will do too."""
         return require_id_column(frame, self._names_of(key.rpartition(".")[2]), key, self.place)
 
     def ids(self, frame: DataFrame, key: str) -> Column:
@@ -132,7 +132,7 @@ class Source(Settings):
         return self.select(frame, {name: self.ids(frame, key) for name, key in keys.items()})[0]
 
     def open(self, spark: SparkSession) -> DataFrame:
-        """A row that cannot be read stops whatever reads it."""
+        """Like `scan`, but an unreadable row raises an error when it is read."""
         frame = self.scan(spark)
         if FAULT not in frame.columns:
             return frame
@@ -140,7 +140,7 @@ class Source(Settings):
         return frame.where(F.when(F.col(FAULT).isNull(), True).otherwise(F.raise_error(message))).drop(FAULT, ROW)
 
     def scan(self, spark: SparkSession, minding: Collection[str] = MINDED) -> DataFrame:
-        """With FAULT and ROW if rows may be unreadable. What is not minded, being slow, is the fault of its rows."""
+        """Adds FAULT and ROW if rows may be unreadable. Slow cases that are not in `minding` are flagged as faults."""
         if self._frame is not None:
             return with_nested_fields(self._frame)
         if self.path is None:
@@ -202,9 +202,9 @@ class Source(Settings):
     def select(
         self, frame: DataFrame, columns: dict[str, Column], rule: str | None = None
     ) -> tuple[DataFrame, int | None]:
-        """These columns of the rows that pass `where` and the rule; and, if there is either, the rows before.
+        """These columns of the rows that pass `where` and the rule; and, if there is either, the row count before.
 
-        If FAULT is among the columns, rows that have one pass, and a row gets one if a condition cannot read it.
+        If FAULT is among the columns, faulty rows pass, and a row that a condition cannot read gets a fault.
         """
         if self.where is None and rule is None:
             return frame.select([column.alias(name) for name, column in columns.items()]), None

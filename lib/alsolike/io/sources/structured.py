@@ -31,7 +31,7 @@ _UNKNOWN_TO_SPARK = re.compile(r"time(32|64)|halffloat|decimal256|extension")
 
 
 def parquet_footer(files: Files, path: str, size: int) -> pq.ParquetFile:
-    """It gives the schema, and no rows."""
+    """Reads only the footer, which has the schema."""
     end = files.part(path, max(0, size - 8), 8)
     length = min(size, 8 + int.from_bytes(end[:4], "little")) if end.endswith(b"PAR1") else len(end)
     return pq.ParquetFile(io.BytesIO(files.part(path, size - length, length)))

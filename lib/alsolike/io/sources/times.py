@@ -104,7 +104,7 @@ def _digits(column: Column) -> Column:
 
 
 def _check_no_dates(sample: list[int], remedy: str | None) -> None:
-    """As seconds, such numbers would all fall in 1970."""
+    """Refuses numbers that look like dates, such as 202401. As epoch seconds they would all fall in 1970."""
 
     def fits(pattern: str) -> bool:
         texts = (str(number).zfill(len(pattern) * (pattern[0] != "y")) for number in sample)
@@ -135,7 +135,7 @@ def _epoch_to_micros(number: Column) -> Column:
 
 
 def _detect_pattern(frame: DataFrame, text: Column, example: str, remedy: str) -> str:
-    """The one pattern that reads all the dates of the whole column that any can."""
+    """The only known pattern that parses every parseable date in the column. Raises if there is not exactly one."""
     days = frame.select(F.regexp_replace(text, r",?\s+\d+:\d\d.*", "").alias("day"))
     days = days.where(~F.col("day").rlike(r"^(\d{4}-|[\d.]{11})")).distinct()
     parsed = [F.try_to_timestamp("day", F.lit(date)) for date in _DATES]

@@ -27,7 +27,7 @@ Unpacked = tuple[Path, str | None, str]
 
 
 def plain_files(folder: Folder, found: list[DataFile], form: str | None, member: str | None) -> list[DataFile]:
-    """Each as CSV, Parquet, JSON Lines or Delta. `form` overrides what the names say of the first three."""
+    """Each file as CSV, Parquet, JSON Lines or Delta. `form` overrides the file names, except for Delta."""
     for packing in ("zip", "workbook"):
         found = _unpacked(folder, found, [file.format == packing for file in found], member)
     known = {file.format for file in found} - {None}
@@ -45,7 +45,7 @@ def plain_files(folder: Folder, found: list[DataFile], form: str | None, member:
 
 
 def _unpacked(folder: Folder, found: list[DataFile], chosen: list[bool], member: str | None) -> list[DataFile]:
-    """Each chosen file becomes a scratch folder, below folders named as its own are, which may be columns."""
+    """Unpacks each chosen file to a scratch folder. Its parent folders' names are kept, as they may be columns."""
     if not any(chosen):
         return found
     scratch = Path(tempfile.mkdtemp(prefix="unpacked-", dir=SparkFiles.getRootDirectory()))
@@ -116,7 +116,7 @@ def _cell_text(cell: object) -> str:
 
 
 def _lines_of(local: Path, file: DataFile, encoding: str) -> Unpacked:
-    """Of any number of JSON arrays or objects, one after another."""
+    """Converts a sequence of JSON arrays or objects to JSON Lines."""
     text, decoder, end = local.read_text(encoding).removeprefix("\ufeff"), json.JSONDecoder(strict=False), 0
     with (path := local.with_name("rows.jsonl")).open("w") as lines:
         while start := re.compile(r"\S").search(text, end):

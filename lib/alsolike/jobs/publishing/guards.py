@@ -27,7 +27,7 @@ _REMEDY = "Nothing was published. Check the source, or pass --force if this is r
 
 
 def check_source(job: Job, prepared: Prepared, goal: Goal, table: str | None = None) -> None:
-    """Against that table, or else the lists or the carousels, whichever were published last."""
+    """Compares the source with the one behind `table`: by default the lists or carousels, whichever are newer."""
     source, limits = prepared.source, job.config.guards
     before = _to_be_replaced(job, prepared, table or job.last_published)
     if days := source.loaded_twice(before.source if before else None):
@@ -63,7 +63,7 @@ def check_tables(job: Job, prepared: Prepared, rows: dict[str, int]) -> None:
 
 
 def check_lists(job: Job, prepared: Prepared, table: str, name: str, now: ListStats, limited: bool = False) -> None:
-    """`name` is the table's, or a carousel's. The lists of a `limited` refresh are no sample of the others."""
+    """`name` is the table's, or a carousel's. A `limited` refresh covers some users, who may not be typical."""
     published = _to_be_replaced(job, prepared, table)
     if not published or not (before := published.lists.get(name)):
         return
@@ -103,7 +103,7 @@ def collapse(now: ListStats, before: ListStats, share: float, limited: bool = Fa
 
 
 def may_be_backfill(job: Job, prepared: Prepared, table: str) -> bool:
-    """Whether the log's `as_of` was asked for, so that a table of a later one stays."""
+    """Whether the log's `as_of` was given explicitly, in which case a table with a later `as_of` is kept."""
     before = job.published(table)
     return prepared.as_of_given and not (before and before.is_ahead_by_mistake(prepared.log.summary.as_of))
 
@@ -114,7 +114,7 @@ def is_backfill(job: Job, prepared: Prepared, table: str) -> bool:
 
 
 def _to_be_replaced(job: Job, prepared: Prepared, table: str) -> Publication | None:
-    """What this log would replace. A backfill replaces nothing."""
+    """The publication that this log would replace. A backfill replaces nothing."""
     return None if is_backfill(job, prepared, table) else job.published(table)
 
 
@@ -135,7 +135,7 @@ def _check_tables(rows: dict[str, int], before: Publication, config: JobConfig) 
 
 
 def _check_end(job: Job, prepared: Prepared, before: Publication) -> None:
-    """An earlier end is no loss if only a row or two have gone, such as a return or a stray time."""
+    """Refuses a source that ends earlier than before, unless only a row or two went, such as an outlier time."""
     source = prepared.source
     if before.source:
         until = source.as_of if prepared.as_of_given else clock.now() + DAY
@@ -157,7 +157,7 @@ def _check_days(job: Job, prepared: Prepared, goal: Goal, before: Publication) -
     if not prepared.as_of_given:
         until, published = source.newest + 1, before.source.newest + 1 if before.source else published
         if until < published:
-            return  # these days have been judged
+            return  # an earlier run checked these days
     if until == published and before.source and source.events >= before.source.events:
         return  # a rerun on a source that has lost nothing since
     new_days = max(1, round((until - published) / DAY)) if until > published else 7
@@ -184,7 +184,7 @@ def _check_growth(job: Job, source: SourceStats, before: Publication) -> None:
     config = job.config
     if config.guards.events and before.config == config.config_hash:
         since = before.unchanged[0]
-        # A log that had long ended when it was published is somebody's experiment, until it is run day after day.
+        # A log that had long ended when it was published is taken for an experiment, until it is run daily.
         is_scheduled = since - source.newest < _LIVE or len(before.unchanged) >= _HISTORIC_DAYS
         if is_scheduled and is_overdue(source, range(since, clock.now()), config):
             raise InputError(

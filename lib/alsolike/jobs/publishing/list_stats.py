@@ -30,14 +30,14 @@ _EXACT_ITEMS = 4096
 class ListStats:
     lists: int
     items: int
-    """Distinct ones. Above a few thousand it is an estimate."""
+    """The number of distinct items. Above a few thousand it is an estimate."""
     rows: dict[str, int]
-    """By source, the model first."""
+    """Row counts by `source`, the main model first."""
     k: int
     settings: str | None = None
     """A hash of what the config asked for; None for a table that was counted afterwards."""
     eligible: int | None = None
-    """The items that the rules allow."""
+    """How many items the rules allow."""
 
     @staticmethod
     def of(
@@ -57,7 +57,7 @@ class ListStats:
 
     @staticmethod
     def of_table(rows: DataFrame, name: Column, item: str) -> "dict[str, ListStats]":
-        """By the column `name`. Which source is the model is not known."""
+        """Counts a published table, grouped by `name`. Which `source` is the main model is not known."""
         counts = F.count("*"), F.count_if(F.col(RANK) == 1), F.count_distinct(item), F.max(RANK)
         found = rows.select(name.alias("name"), SOURCE, RANK, item).rollup("name", SOURCE).agg(*counts).collect()
         return {
@@ -78,7 +78,7 @@ class ListStats:
         return 1 - (self.rows.get(model, 0) + self.rows.get(PINNED, 0)) / self.total
 
     def is_comparable(self, before: "ListStats") -> bool:
-        """Whether both were asked for in the same way, as far as that can be told."""
+        """Whether both were made with the same settings, as far as that can be told."""
         if before.settings is None:
             return before.k <= self.k and self.model in before.rows
         return before.settings == self.settings
@@ -88,7 +88,7 @@ class ListStats:
 
 
 def settings_hash(config: Config, *own: Any) -> str:
-    """Of the keys that shape all lists, and of those of some. Where the sources are does not count."""
+    """A hash of the settings that shape all lists, and of `own`. The sources' paths are left out."""
     shared = config.model_dump(mode="json", include={"k", *GoalSettings.model_fields}, exclude={"rules": {"exclude"}})
     tables: list[Any] = [source is not None for source in (config.items, config.users, config.rules.exclude)]
     tables += [config.items.where] if config.items and config.items.where else []

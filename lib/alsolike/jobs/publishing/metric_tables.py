@@ -16,7 +16,7 @@ def check_metric_tables(job: Job) -> None:
 def write_results(
     job: Job, method: str, goal: Goal, results: dict[int, Measurements], more: Mapping[int, list[Metric]] = {}
 ) -> None:
-    """Both by `as_of`. Each table changes in one commit, which replaces earlier rows of the same evaluation."""
+    """`results` and `more` are by `as_of`. Each table gets one commit, which replaces the same evaluation's rows."""
     metrics = {as_of: [*part.metrics, *more.get(as_of, ())] for as_of, part in results.items()}
     labels = labels_of(method, goal)
     write_rows(job, "metrics", labels, metrics)

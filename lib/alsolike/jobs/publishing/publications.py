@@ -33,7 +33,7 @@ class Publication:
     inputs: str | None = None
     """A hash of the config's sources."""
     lists: dict[str, ListStats] = field(default_factory=dict)
-    """Of `recommendations`, or of each carousel."""
+    """The counts of `recommendations`, or of each carousel."""
     config: str | None = None
     """A hash of the whole config."""
     unchanged: list[int] = field(default_factory=list)
@@ -46,7 +46,7 @@ class Publication:
     """A hash of each side table's `where`, if it has one."""
 
     def is_ahead_by_mistake(self, as_of: int) -> bool:
-        """Whether only stray times, which were taken for the log's end, put it after that time."""
+        """Whether it is later than `as_of` only because outlier times were taken for the log's end."""
         source = self.source
         return bool(source and source.newest < as_of and source.newest < source.last == self.as_of - 1)
 
@@ -73,7 +73,7 @@ def read_publication(table: Table) -> Publication | None:
 
 
 def infer_publication(table: Table, workspace: Workspace) -> Publication | None:
-    """For a table without a record: what its rows tell, and the log that was prepared for it, if that is left."""
+    """Rebuilds a missing record from the table's rows, and from its prepared log if that is still stored."""
     if (rows := table.read()) is None or (as_of := table.as_of()) is None:
         return None
     name, run, lists = table.path.rpartition("/")[2], table.note().get("run", ""), {}
@@ -87,7 +87,7 @@ def infer_publication(table: Table, workspace: Workspace) -> Publication | None:
 
 
 def write_publication(table: Table, new: Publication, before: Publication | None, keep: timedelta) -> None:
-    """Before the table's commit. An earlier record stays for as long as its version: `keep` from the next."""
+    """Call it before the table's commit. Like its table version, a record stays for `keep` after it is replaced."""
     files, folder, expired = Files(table.spark), _folder(table), new_run_id(clock.now() - clock.micros(keep))
     for name, successor in pairwise(sorted(files.changed_at(f"{escape_glob(folder)}/*"))):
         if successor < expired and not (before and name == f"{before.run}.json"):

@@ -37,14 +37,14 @@ _HISTORY_LENGTH = 10
 
 @dataclass(frozen=True)
 class Output:
-    """Tables that are published together. The first speaks for all."""
+    """Tables that are published together. The first one's `as_of` decides whether all are replaced."""
 
     tables: Tables
     lists: dict[str, ListStats] = field(default_factory=dict)
 
 
 def id_types(job: Job, prepared: Prepared) -> IdTypes:
-    """What the config asks for, else what is published, else what the log has. Checks that the tables are ours."""
+    """The id types from the config, else the published tables, else the log. Checks that the tables are ours."""
     names, config = prepared.id_types.names(), job.config
     for name in [
         "popular",
@@ -122,7 +122,7 @@ def _publication(job: Job, prepared: Prepared, name: str, lists: dict[str, ListS
     new = replace(new, filters=config.filters)
     if before is None:
         return new
-    # --force, which passes a stalled source, starts the count again.
+    # --force accepts a stalled source, and restarts the count of unchanged days.
     if before.config == new.config and before.source and not source.has_grown(before.source) and config.guards.events:
         another_day = now - before.unchanged[-1] > DAY // 2
         new = replace(new, unchanged=[*before.unchanged[:_HISTORY_LENGTH], *[now] * another_day])

@@ -83,8 +83,8 @@ def daily_events(
 ) -> list[tuple[Calendar, Array]]:
     """All events, and those of these kinds, on the log's whole days: int64[days], the latest first.
 
-    Each are counted by `calendar` or, if most of their times are only dates, by `dates`. They go back as far as is
-    needed to judge so many `nights`.
+    Each series is counted by `calendar` or, if most of its times are only dates, by `dates`. It goes back far enough
+    to check that many `nights`.
     """
     idle = max(0, (calendar.until - 1 - log.summary.newest) // DAY)
     days = range(min((calendar.until - log.summary.oldest) // DAY + 2, idle + nights + _LONGEST_YEAR + 14 * _WEEKS) + 1)
@@ -138,14 +138,14 @@ def shortfall(events: Array, new_days: int, calendar: Calendar, share: float) ->
 
 
 def _share_of_usual(events: Array, day: int) -> float:
-    """The day's share of the median of the weeks before, or 1 where that tells nothing."""
+    """The day's events over the median of that weekday in earlier weeks, or 1 if that median is too small."""
     earlier = events[day + 7 : day + 7 * _WEEKS + 1 : 7]
     usual = float(np.median(earlier)) if len(earlier) else 0
     return events[day] / usual if usual >= _FEWEST_EVENTS else 1
 
 
 def _longest_silence(events: Array) -> int:
-    """In days, for a sparse log. A busy one's silences are closed days, which are known by their weekday."""
+    """The gap in days to tolerate in a sparse log. A busy log's gaps are closed days, known by their weekday."""
     if np.median(events) >= _FEWEST_EVENTS:
         return 0
     return 2 * int(np.diff(np.flatnonzero(np.r_[1, events, 1])).max() - 1)
