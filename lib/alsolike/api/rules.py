@@ -24,13 +24,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def with_matches(data: "Dataset", goal: Goal) -> Goal:
-    """The conditions are put to `items` as it is now, so a refresh sees today's stock."""
+def with_matching_items(data: "Dataset", goal: Goal) -> Goal:
+    """Evaluates the rules' SQL conditions on the current `items`, so a refresh sees today's stock."""
     config, matches = data.config, dict(goal.matches)
-    rule_sections = [config.rules, *(carousel.rules for carousel in config.related.values())]
-    for condition in dict.fromkeys(
-        condition for rule_settings in rule_sections for condition in rule_settings.conditions
-    ):
+    sections = [config.rules, *(carousel.rules for carousel in config.related.values())]
+    for condition in dict.fromkeys(condition for rules in sections for condition in rules.conditions):
         if config.items is None and condition in matches:
             continue
         if config.items is None:
@@ -42,8 +40,8 @@ def with_matches(data: "Dataset", goal: Goal) -> Goal:
     return replace(goal, matches=matches)
 
 
-def announce_rules(data: "Dataset") -> None:
-    """Says what the rules leave out, and refuses those that cannot work."""
+def log_and_check_rules(data: "Dataset") -> None:
+    """Logs how many items each rule removes, and refuses rules that cannot work."""
     log, goal, left = data.log, data.goal_with_rules, data.log.known_items
     for reason, passing in eligibility(log, goal).items():
         if barred := int(np.count_nonzero(left & ~passing)):
@@ -55,10 +53,11 @@ def announce_rules(data: "Dataset") -> None:
     named = [*goal.rule_settings.pin, *(item for boost in goal.rule_settings.boost for item in boost.items or ())]
     if named and (unknown := [item for item, number in zip(named, numbers_of(named, log), strict=True) if number < 0]):
         logger.warning("The rules name items that are not in the log: %s. Quote ids with leading zeros.", unknown[:10])
-    _ = data.rules  # it refuses a quota or diversity that cannot work
+    if goal.rule_settings.at_most or goal.rule_settings.diversity:
+        _ = data.rules  # validates these two; skipped otherwise, as it may cost a pass over the log
 
 
-def excluding(data: "Dataset") -> Log:
+def log_with_exclusions(data: "Dataset") -> Log:
     if (source := data.config.rules.exclude) is None:
         return data.log
     pairs = source.read_ids(data.spark, {USER: "rules.exclude.user", ITEM: "rules.exclude.item"})

@@ -1,4 +1,4 @@
-"""check: refuse all that `run` would refuse before training, and describe the log. It writes nothing under `output`."""
+"""check: make the checks that `run` makes before training, and describe the log. It writes nothing under `output`."""
 
 import logging
 from collections.abc import Iterator
@@ -37,14 +37,14 @@ def check(job: Job) -> None:
         "horizon": format_duration(goal.horizon),
     }
     print_table("The log", [{"fact": fact, "value": value} for fact, value in facts.items()])
-    types = run.cleared(job, data).types.names()
+    types = run.preflight(job, data).types.names()
     print(
         f"The config and the data are fit to run. User ids will be of type {types['user']}, item ids {types['item']}."
     )
 
 
 def _files(job: Job) -> Iterator[dict[str, object]]:
-    """Each source's rows before `where`, by file. Of many files, the first and the last, unless --verbose."""
+    """Each source's rows before `where`, by file. A long list is cut to its start and end, unless --verbose."""
     config = job.config
     sources = [("events", source) for source in config.events]
     for key, source in [*sources, ("items", config.items), ("users", config.users), ("exclude", config.rules.exclude)]:

@@ -18,7 +18,13 @@ from alsolike.io.delta.locks import writing
 from alsolike.io.delta.tables import Table
 from alsolike.io.files import Files
 from alsolike.io.tracking import Tracker
-from alsolike.jobs.publishing.publications import RECOMMENDATIONS, RELATED_TABLE, Publication, counted, recorded
+from alsolike.jobs.publishing.publications import (
+    RECOMMENDATIONS,
+    RELATED_TABLE,
+    Publication,
+    infer_publication,
+    read_publication,
+)
 from alsolike.spark.session import open_session, session_settings
 
 logger = logging.getLogger(__name__)
@@ -46,9 +52,11 @@ class Job:
         return Table.under(self.spark, self.config.output, name, self.config.catalog)
 
     def published(self, name: str) -> Publication | None:
-        """That table, as this job first found it."""
+        """The record of a published table, as it was when this job first looked."""
         if name not in self._published:
-            self._published[name] = recorded(self.table(name)) or counted(self.table(name), self.workspace)
+            self._published[name] = read_publication(self.table(name)) or infer_publication(
+                self.table(name), self.workspace
+            )
         return self._published[name]
 
     @cached_property
@@ -59,33 +67,34 @@ class Job:
         return RELATED_TABLE if self.table(RECOMMENDATIONS).read() is None else RECOMMENDATIONS
 
     def _newest_record(self) -> tuple[str, Publication] | None:
-        records = ((name, found) for name in (RECOMMENDATIONS, RELATED_TABLE) if (found := recorded(self.table(name))))
+        records = (
+            (name, found) for name in (RECOMMENDATIONS, RELATED_TABLE) if (found := read_publication(self.table(name)))
+        )
         return max(records, key=lambda named: named[1].run, default=None)
 
     def current_artifacts(self, kind: ArtifactKind) -> list[Artifact]:
-        """Without those of a later `as_of` that the published tables have since gone back on."""
+        """The complete artifacts, except those superseded by a later run that published an earlier `as_of`."""
         artifacts = self.workspace.artifacts(kind)
         newest = self._newest_record() if artifacts else None
         return [artifact for artifact in artifacts if not (newest and newest[1].supersedes(artifact))]
 
     def artifacts_as_of(self, kind: ArtifactKind, as_of: int) -> list[Artifact]:
-        """A night that was rolled back is found only if no other has that `as_of`."""
-        found = (
-            [artifact for artifact in self.workspace.artifacts(kind, undone) if artifact.as_of == as_of]
-            for undone in (False, True)
-        )
-        return next(filter(None, found), [])
+        """Rolled-back artifacts are returned only if no others have that `as_of`."""
+        for rolled_back in (False, True):
+            if found := [each for each in self.workspace.artifacts(kind, rolled_back) if each.as_of == as_of]:
+                return found
+        return []
 
     def clean_up(self, kind: ArtifactKind, after: timedelta) -> None:
         self.workspace.clean_up(kind, after, lambda: self.current_artifacts(kind))
 
     def writing(self) -> AbstractContextManager[None]:
-        """Inside, no other job changes the tables."""
+        """Takes the lock on `output`, so that no other job changes the tables."""
         return writing(Files(self.spark), self.config.output)
 
 
 @contextmanager
-def started(name: str, config: JobConfig, as_of: int | None, verbose: bool = False) -> Iterator[Job]:
+def start_job(name: str, config: JobConfig, as_of: int | None, verbose: bool = False) -> Iterator[Job]:
     config.conceal_secrets()
     conceal(settings := session_settings(config.spark, verbose, config.reads_catalog))
     run, succeeded = new_run_id(), False

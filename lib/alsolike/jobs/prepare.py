@@ -26,7 +26,7 @@ def prepare(job: Job) -> None:
 
 
 def store(job: Job, prepared: Prepared, passed_over: bool = False) -> None:
-    """With `passed_over`, later jobs take it only if they ask for its `as_of`."""
+    """With `passed_over`, as for a backfill, later jobs use this log only if they ask for its `as_of`."""
     log = prepared.log
     with job.tracker.stage("store_log", f"Storing the log as of {clock.show(log.summary.as_of)}"):
         artifact = job.workspace.begin("logs", job.run, log.summary.as_of)
@@ -46,11 +46,7 @@ def load(job: Job) -> Dataset:
     if not artifacts:
         when = "" if job.as_of is None else f" for {clock.show(job.as_of)}"
         raise InputError(f"No log has been prepared{when} under {job.config.output}. Run `alsolike prepare` first.")
-    wanted = (
-        artifact
-        for artifact in reversed(artifacts)
-        if job.as_of is not None or not artifact.manifest().get("passed_over")
-    )
+    wanted = (each for each in reversed(artifacts) if job.as_of is not None or not each.manifest().get("passed_over"))
     manifest = (artifact := next(wanted, artifacts[-1])).manifest()
     is_given = job.as_of is not None or (manifest.get("as_of_given", False) and not manifest.get("passed_over"))
     if manifest["inputs"] != job.config.inputs_hash:

@@ -1,10 +1,10 @@
-"""ratings: compare predictors of explicit ratings, and predict those of given pairs."""
+"""ratings: compare predictors of explicit ratings, and predict the ratings of given pairs."""
 
 from dataclasses import replace
 
 from alsolike import clock
 from alsolike.api.dataset import Dataset
-from alsolike.api.ratings import IMPLIED_CHOICES, PREDICTED, compared, open_pairs, rating_labels
+from alsolike.api.ratings import IMPLIED_CHOICES, PREDICTED, compare_predictors, open_pairs, rating_labels
 from alsolike.dataset.columns import ITEM, USER, VALUE
 from alsolike.dataset.faults import NO_VALUE
 from alsolike.dataset.ratings import NoRatings, rating_range
@@ -29,7 +29,7 @@ def ratings(job: Job) -> None:
     data, scale = _read(job)
     if pairs:
         guards.check_source(job, data.prepared, data.goal, PREDICTED)
-    found = compared(data, scale, pairs)
+    found = compare_predictors(data, scale, pairs)
     _show(job, found.outcome)
     write_rows(job, "metrics", rating_labels(job.config), {found.outcome.as_of: found.outcome.errors.metrics()})
     if found.predicted is not None:
@@ -58,7 +58,7 @@ def _why_no_ratings(job: Job, error: InputError) -> str:
 
 
 def _output_types(job: Job, types: IdTypes) -> IdTypes:
-    """What the config asks for, else what is published, else the pairs' own."""
+    """The id types from the config, else from the published table, else from the pairs."""
     if (published := job.table(PREDICTED).read()) is not None:
         types = IdTypes(published.schema[USER].dataType, published.schema[ITEM].dataType)
     return IdTypes.named(types.names() | job.config.id_types.model_dump(exclude_none=True))

@@ -22,7 +22,7 @@ from alsolike.io.artifacts import FORMAT, check_format
 from alsolike.io.delta import catalog, history, vacuum
 from alsolike.io.delta.commits import Committer
 from alsolike.io.delta.history import Commit, Note
-from alsolike.io.files import Files, literal
+from alsolike.io.files import Files, escape_glob
 from alsolike.io.sources.id_columns import as_id_text
 from alsolike.spark.session import overriding
 
@@ -63,13 +63,13 @@ class Table:
         found = self._files.walk(self.path) if self._files.exists(self.path) else ()
         return any(not re.search("/[_.]", file.path.removeprefix(self.path)) for file in found)
 
-    def query(self, question: Callable[[DataFrame], DataFrame]) -> list[Row]:
-        """The answer from the current rows. It is empty if there is no table, or if files of it are lost."""
+    def query(self, select: Callable[[DataFrame], DataFrame]) -> list[Row]:
+        """Collects `select` of the current rows. It is empty if there is no table, or if some of its files are lost."""
         if (rows := self.read()) is None:
             return []
-        if (answer := _unless_lost(question(rows))) is None:
+        if (result := _collect_unless_lost(select(rows))) is None:
             logger.warning("Files of %s are missing or damaged. The next publishing replaces them.", self.path)
-        return answer or []
+        return result or []
 
     def as_of(self) -> int | None:
         """When it was last replaced as a whole. Some users' rows may have been refreshed since."""
@@ -83,7 +83,7 @@ class Table:
         return history.commits(self.spark, self._files, self.path)
 
     def note(self) -> Note:
-        """Of our commit whose rows it holds. Empty if there is none, or if that has expired from Delta's log."""
+        """The note of our commit that wrote the current rows. Empty if there is none, or if it has expired."""
         return history.note_at(self.commits())
 
     def is_copy(self) -> bool:
@@ -92,7 +92,7 @@ class Table:
         return bool(commits) and commits[-1].version == 0 and not any(commit.note for commit in commits)
 
     def as_written_by(self, run: str, as_of: int) -> DataFrame | None:
-        """The current version, fixed, if it holds that run's rows. Commits by other programs do not count."""
+        """The current version, pinned, if it holds that run's rows. Commits by other programs do not count."""
         newest = history.newest_version(self._files, self.path)
         if newest is None or self.span() != (as_of, as_of) or self.note().get("run") != run:
             return None
@@ -103,9 +103,9 @@ class Table:
             return self.spark.read.load(self.path, "delta", versionAsOf=number)
 
     def note_of(self, version: int) -> Note | None:
-        """None unless that version can still be read. If our commit has expired, the run is unknown."""
+        """That version's note, or None if it can no longer be read. If our commit has expired, the run is unknown."""
         try:
-            span = _unless_lost(_span(self.version(version)))
+            span = _collect_unless_lost(_span(self.version(version)))
         except AnalysisException:
             return None
         if not span or span[0][0] is None:
@@ -113,11 +113,11 @@ class Table:
         return history.note_at(self.commits(), version) or {"run": "", "as_of": span[0][0], "before": None}
 
     def replace(self, rows: DataFrame, as_of: int, run: str) -> int:
-        """The whole table. Rows that have no `as_of` get this one. Returns the new version."""
-        return self.rewrite(rows if AS_OF in rows.columns else stamped(rows, as_of), {"run": run, "as_of": as_of})
+        """Replaces the whole table. Rows that have no `as_of` get this one. Returns the new version."""
+        return self.rewrite(rows if AS_OF in rows.columns else with_as_of(rows, as_of), {"run": run, "as_of": as_of})
 
     def rewrite(self, rows: DataFrame, note: Note) -> int:
-        """The whole table, from rows that have their `as_of`. What others have set up on it stays."""
+        """Replaces the whole table by rows that have an `as_of`. Others' partitioning and properties are kept."""
         rows, old = rows.withMetadata(AS_OF, {_MARK: FORMAT}), self.read()
         if old is None:
             return self._registered(self._committer.write(rows, note, {}, []))
@@ -136,7 +136,7 @@ class Table:
         return self._registered(version)
 
     def replace_where(self, rows: DataFrame, among: Mapping[str, Collection[Any]], run: str) -> int:
-        """Only the rows whose columns have these values. `as_of` is in microseconds. Returns the new version."""
+        """Replaces the rows whose columns have these values. `as_of` is in microseconds. Returns the new version."""
         old_rows = " AND ".join(
             f"{column} IN ({', '.join(_sql_literal(column, value) for value in values)})"
             for column, values in among.items()
@@ -170,8 +170,8 @@ class Table:
         self._committer.purge(note)
 
     def delete_versions(self, after: timedelta) -> bool:
-        """Those that were replaced longer ago, and the files of dead writes. Returns whether any file went."""
-        if not (found := vacuum.unneeded(self.spark, self._files, self.path, after)) or self.is_copy():
+        """Deletes versions replaced more than `after` ago, and failed writes' files. Returns whether any file went."""
+        if not (found := vacuum.expired_files(self.spark, self._files, self.path, after)) or self.is_copy():
             return False
         vacuum.vacuum(self.spark, self._files, self.path, found, after)
         return not all(self._files.exists(file.path) for file in found)
@@ -191,9 +191,9 @@ class Table:
 
 
 def our_tables(spark: SparkSession, output: str) -> dict[str, DataFrame]:
-    """The rows of all under `output` that have alsolike's mark, by name, whatever the config says today."""
+    """Every table under `output` that has alsolike's mark, by name, whatever the config says today."""
     files, found = Files(spark), {}
-    for log in sorted(files.glob(f"{literal(files.absolute(output))}/*/_delta_log")):
+    for log in sorted(files.glob(f"{escape_glob(files.absolute(output))}/*/_delta_log")):
         try:
             if (rows := Table(spark, log.rpartition("/")[0]).read()) is not None:
                 found[log.split("/")[-2]] = rows
@@ -202,7 +202,7 @@ def our_tables(spark: SparkSession, output: str) -> dict[str, DataFrame]:
     return found
 
 
-def stamped(rows: DataFrame, as_of: int) -> DataFrame:
+def with_as_of(rows: DataFrame, as_of: int) -> DataFrame:
     return rows.select("*", _stamp(F.lit(as_of)))
 
 
@@ -219,7 +219,7 @@ def _span(rows: DataFrame) -> DataFrame:
     return rows.coalesce(1).select(F.min(F.unix_micros(AS_OF)), F.max(F.unix_micros(AS_OF)))
 
 
-def _unless_lost(rows: DataFrame) -> list[Row] | None:
+def _collect_unless_lost(rows: DataFrame) -> list[Row] | None:
     try:
         return rows.collect()
     except Exception as error:

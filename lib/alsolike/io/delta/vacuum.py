@@ -1,6 +1,6 @@
 """Deleting what a Delta table no longer needs.
 
-Plain VACUUM deletes all that the table does not name: people's own files, and those of a write that is about to commit.
+Plain VACUUM deletes every file that the table does not list: people's own, and those of a write about to commit.
 So it is only ever shown the files that are in Delta's log, or an inventory of those that are safe to delete.
 """
 
@@ -20,10 +20,10 @@ from pyspark.sql import SparkSession
 from alsolike import clock
 from alsolike.errors import InputError
 from alsolike.io.delta.history import log_files
-from alsolike.io.files import File, Files, literal
+from alsolike.io.files import File, Files, escape_glob
 from alsolike.spark.session import overriding
 
-EVER = 2**62
+END_OF_TIME = 2**62
 OLD_VERSIONS = {"spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false"}
 """Delta refuses versions that its own retention may have deleted. Ours is `keep.versions`."""
 
@@ -45,8 +45,8 @@ _SETTINGS = {
 
 
 def moment_before(age: timedelta) -> int:
-    """No age means everything, even if the file system's clock is ahead of ours."""
-    return clock.now() - clock.micros(age) if age else EVER
+    """An age of zero covers every file, even if the file system's clock is ahead of ours."""
+    return clock.now() - clock.micros(age) if age else END_OF_TIME
 
 
 def in_sql(table: str) -> str:
@@ -55,13 +55,13 @@ def in_sql(table: str) -> str:
 
 
 def data_files(files: Files, table: str) -> list[File]:
-    """All in the table's folder that Delta may have written."""
+    """The files in the table's folder that Delta may have written."""
     found = (file for entry in _entries(files, table) for file in files.walk(entry))
     return [file for file in found if _is_data(_name(file.path))]
 
 
-def unneeded(spark: SparkSession, files: Files, table: str, after: timedelta) -> list[File]:
-    """Those data files that are older than `after` and had left the table by then. If none is old, no job runs."""
+def expired_files(spark: SparkSession, files: Files, table: str, after: timedelta) -> list[File]:
+    """The data files older than `after` that had left the table by then. If none is that old, no Spark job runs."""
     before = moment_before(after)
     if not (old := [file for file in data_files(files, table) if file.changed_at < before]):
         return []
@@ -76,7 +76,7 @@ def unneeded(spark: SparkSession, files: Files, table: str, after: timedelta) ->
 def vacuum(
     spark: SparkSession, files: Files, table: str, found: list[File], after: timedelta, writes_ended: bool = False
 ) -> None:
-    """Of those found, the files that left the table longer ago than `after`, and those of dead writes.
+    """Deletes the files in `found` that left the table more than `after` ago, or belong to failed writes.
 
     A file that the log does not know may be part of a write that will yet commit, unless it is a day old.
     """
@@ -84,7 +84,7 @@ def vacuum(
     hours = 0 if _last_change(files, table) < moment_before(after) else math.ceil(after / timedelta(hours=1))
     dead = moment_before(timedelta(0) if writes_ended else LONGEST_WRITE)
     prefix = int(properties(spark, table).get("delta.randomPrefixLength", 2)) if _has_folders(found, table) else 2
-    safe = {file.path for file in found if file.changed_at < dead and is_deltas(files, table, file.path, prefix)}
+    safe = {file.path for file in found if file.changed_at < dead and is_delta_file(files, table, file.path, prefix)}
     with overriding(spark, _SETTINGS):
         if others := [file.path for file in found if file.path not in safe]:
             try:
@@ -98,7 +98,7 @@ def vacuum(
                 spark.sql(f"VACUUM {in_sql(table)} {inventory} RETAIN {hours} HOURS")
 
 
-def is_deltas(files: Files, table: str, path: str, prefix_length: int = 2) -> bool:
+def is_delta_file(files: Files, table: str, path: str, prefix_length: int = 2) -> bool:
     """Whether it is named and placed as Delta would. Spark names its exports likewise, but marks their folders."""
     folder, _, name = path.removeprefix(f"{table}/").rpartition("/")
     places = rf"(_change_data/)?(([^/]+=[^/]*/)*|[A-Za-z0-9]{{2}}/|[A-Za-z0-9]{{{prefix_length}}}/)"
@@ -123,7 +123,7 @@ def expire_log(files: Files, table: str, earlier: list[File], checkpoint: int) -
 
 
 def _known(spark: SparkSession, table: str, paths: list[str]) -> set[str]:
-    """Those that the table holds or lately held: all but what a VACUUM would take for stray files."""
+    """The paths that the table holds or recently held: those that VACUUM would not treat as untracked."""
     stray = set()
     for start in range(0, len(paths), _MOST_LISTED):
         with _inventory(spark, paths[start : start + _MOST_LISTED]) as inventory:
@@ -145,7 +145,7 @@ def _inventory(spark: SparkSession, paths: list[str]) -> Iterator[str]:
 
 
 def _entries(files: Files, table: str) -> list[str]:
-    return [path for path in files.glob(f"{literal(table)}/*") if _name(path) != "_delta_log"]
+    return [path for path in files.glob(f"{escape_glob(table)}/*") if _name(path) != "_delta_log"]
 
 
 def _is_data(name: str) -> bool:

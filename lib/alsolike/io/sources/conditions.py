@@ -42,16 +42,16 @@ _SAMPLE_ROWS = 1000
 @dataclass(frozen=True)
 class Condition:
     passes: Column
-    """On the frame with `columns`."""
+    """The condition itself, valid once `columns` are added to the frame."""
     columns: dict[str, Column]
     faults: list[Column]
-    """Why it cannot read a row."""
+    """For each row, the reasons why the condition cannot be evaluated on it."""
     rows: int
 
 
 @dataclass(frozen=True)
-class Typing:
-    """How the columns of one frame are read."""
+class ColumnTyping:
+    """Casts a frame's columns to the types that a condition compares them with."""
 
     frame: DataFrame
     decimal: Mark | None
@@ -121,43 +121,43 @@ class Typing:
         return None
 
     def _mostly(self, name: str, pattern: str) -> bool:
-        """Whether most of the column's first values with a digit start so."""
+        """Whether the pattern matches the start of most sampled values that contain a digit."""
         if name not in self._samples:
             texts = self.frame.select(F.trim(quoted(name).cast("string")).alias("text"))
             self._samples[name] = [row[0] for row in texts.where(F.col("text").rlike("[1-9]")).take(_SAMPLE_ROWS)]
         return 2 * sum(bool(re.match(pattern, text)) for text in self._samples[name]) > len(self._samples[name])
 
     def _numbers(self, uses: set[tuple[str, Operand]]) -> tuple[int, dict[str, Column], list[Column]]:
-        """The number of rows, the text columns that hold numbers as such, and the faults of other values in those.
+        """The row count, the text columns that hold numbers cast to numbers, and faults for their other values.
 
-        A column that is compared with a number may hold a few others, or any if it is compared with text too.
+        A column compared with a number may hold a few non-numbers, or any amount if it is also compared with text.
         """
         named = sorted({name for name, use in uses if use in ("number", "other") and self._type(name) == StringType()})
 
-        def misfits(text: Column, number: Column) -> Column:
+        def unparsed(text: Column, number: Column) -> Column:
             unread = ~is_blank(text) & number.isNull()
             return F.struct(F.count_if(unread), F.min(F.when(unread, text)))
 
         def whole(text: Column) -> Column:
             return F.when(text.rlike(r"^\s*[+-]?[0-9]+\s*$"), text.try_cast("long"))
 
-        surveys = (
+        statistics = (
             F.struct(
-                misfits(text, whole(text)),
-                misfits(text, plain_number(text)),
+                unparsed(text, whole(text)),
+                unparsed(text, plain_number(text)),
                 F.count_if(is_unsettled(text)),
                 F.count_if(text.rlike("^0[0-9]")),
             )
             for text in map(quoted, named)
         )
-        rows, *found = self.frame.agg(F.count("*"), *surveys).collect()[0]
+        rows, *found = self.frame.agg(F.count("*"), *statistics).collect()[0]
         numbers, faults = {}, []
         for name, ((not_whole, _), (unread, example), unsettled, codes) in zip(named, found, strict=True):
             text = quoted(name)
             number = plain_number(text) if not_whole else whole(text)
             if unsettled or (not_whole and self.decimal == ","):
                 number = written_number(text, self.decimal or decimal_mark(self.frame, [text], f"the column {name!r}"))
-                unread, example = self.frame.agg(misfits(text, number)).collect()[0][0]
+                unread, example = self.frame.agg(unparsed(text, number)).collect()[0][0]
             if (name, "number") not in uses and (unread or codes):
                 continue
             numbers[name] = F.nanvl(number, F.lit(None)) if not_whole else number
@@ -169,7 +169,7 @@ class Typing:
                         f"text, such as {example!r}. To let those rows fail, write try_cast({name} AS DOUBLE)."
                     )
                 if unread:
-                    logger.info("%s values of %r are no numbers, such as %r", f"{unread:,}", name, example)
+                    logger.info("%s values of %r are not numbers, such as %r", f"{unread:,}", name, example)
         return rows, numbers, faults
 
     def _type(self, name: str) -> DataType:

@@ -1,4 +1,4 @@
-"""CSV and its kin. Spark reads every column as text, so that no id is changed."""
+"""CSV and other delimited text. Spark reads every column as text, so that no id is changed."""
 
 import csv
 import re
@@ -46,7 +46,7 @@ class _Start:
 def read_delimited(
     folder: Folder, members: Sequence[DataFile], names: list[str] | None, minding: Collection[str]
 ) -> Frames:
-    """`names` stand in for a header. Rows that need TORN or GARBLED to be minded have that as their fault."""
+    """`names` stand in for a header. Unless TORN or GARBLED is in `minding`, affected rows get it as their fault."""
     if "encoding" in folder.options:
         folder.spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # or Spark knows only Latin-1 and Unicode
 
@@ -69,7 +69,7 @@ def _start_of(folder: Folder, file: DataFile, names: list[str] | None) -> _Start
     header, rows = (None, lines) if above is None else (lines[above], lines[above + 1 :])
 
     def fit(separator: str) -> tuple[int, ...]:
-        """Whether it sets those names apart, and how many rows it gives as many fields."""
+        """Scores a separator: the wanted names that it splits out, then the rows with the header's width."""
         cells = names if header is None and names else _cells(header or "", separator)
         agreeing = sum(len(_cells(row, separator)) == len(cells) > 1 for row in rows[:_ROWS_TO_COMPARE])
         occurs = separator in (header or rows[0])
@@ -87,7 +87,7 @@ def _start_of(folder: Folder, file: DataFile, names: list[str] | None) -> _Start
 
 
 def _check_last_row(last: str, rows: list[str], separator: str, names: list[str], folder: Folder) -> None:
-    """Refuses a line without a line end that is the start of a row like the others, and so no total or note."""
+    """Refuses a truncated file: its last line is unterminated and looks like the start of a row, not a total."""
 
     def is_whole(row: str) -> bool:
         cells = _cells(row, separator)
@@ -190,7 +190,7 @@ def _fault_of_quotes(fields: list[Column], separator: str, split: bool, by_line:
 
 
 def _is_data(fields: list[Column], headings: list[list[str]]) -> Column:
-    """Not for empty rows, titles and headers. Spark cannot skip lines, and files that were joined repeat theirs."""
+    """False for empty rows, titles and headers. Spark cannot skip lines, and concatenated files repeat headers."""
     first = F.coalesce(*fields)
     firsts = [next(filter(None, cells), "") for cells in headings]
     joined = F.regexp_replace(F.concat_ws("", *fields), r"[\s\ufeff]", "")
@@ -200,7 +200,7 @@ def _is_data(fields: list[Column], headings: list[list[str]]) -> Column:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Columns of one name are numbered, so that none of them is taken without being asked for."""
+    """Duplicate column names are numbered, so that none of them is taken without being asked for."""
     names = [name or f"_c{number}" for number, name in enumerate(names)]
     lower = [name.lower() for name in names]
     counts = Counter(lower)

@@ -22,7 +22,7 @@ KEYS = {USER: "user", ITEM: "item", TIME: "time", KIND: "event", VALUE: "value",
 
 _SAMPLE_ROWS = 100
 _LEAST_UNREADABLE = 0.1
-"""Of the rows that the smallest file's size suggests, below which no pass is spent on looking for such a file."""
+"""We look for a wholly unreadable file only if the unreadable rows exceed this share of the smallest file's rows."""
 _NAMED_LIKE_A_TIME = re.compile(
     r"time|date|datum|fecha|epoch|created|(?<![a-z])(t|ts|dt|at|when|day|week|month|year)(?![a-z])", re.IGNORECASE
 )
@@ -48,7 +48,7 @@ class EventSource(Source):
     basket: str | None = None
     """The column of basket or order ids. Defaults to `basket`, if there is one."""
     lookback: Duration | None = None
-    """Events older than this, counted from `as_of`, only keep seen and disliked items out of the lists."""
+    """Events more than this long before `as_of` are not trained on. They still filter out seen and disliked items."""
 
     @property
     def named_columns(self) -> list[str]:
@@ -91,8 +91,8 @@ class EventSource(Source):
                     names[column] = found
             elif (name := getattr(self, key)) is not None:
                 names[column] = require_column(frame, name, f"events.{key}", self.place)
-        unsaid = TIME not in names and "time" not in self.model_fields_set
-        if unsaid and (likely := time_columns(frame, names.values())):
+        is_unset = TIME not in names and "time" not in self.model_fields_set
+        if is_unset and (likely := time_columns(frame, names.values())):
             raise InputError(
                 f"{self.place} has no column {TIME!r}, but {likely[0]!r} may hold its times. "
                 "Set `events.time` to the column of times, or to null if the log has none."
@@ -135,10 +135,10 @@ class EventSource(Source):
         return {TIME: F.lit(UNDATED).cast("long")} | converted
 
     def _numbers(
-        self, frame: DataFrame, texts: dict[str, Column], with_care: bool
+        self, frame: DataFrame, texts: dict[str, Column], detect_mark: bool
     ) -> tuple[dict[str, Column], list[Column]]:
-        """Blanks become null, and other text that is no number becomes NaN. Also the faults of a hasty reading."""
-        mark = self.decimal or (decimal_mark(frame, list(texts.values()), self.place) if with_care else None)
+        """Blanks become null, and other non-numbers NaN. Also returns faults for values that need a decimal mark."""
+        mark = self.decimal or (decimal_mark(frame, list(texts.values()), self.place) if detect_mark else None)
         numbers, faults = {}, []
         for name, text in texts.items():
             number = written_number(text, mark) if mark else plain_number(text)
@@ -149,22 +149,24 @@ class EventSource(Source):
 
 
 def is_dated(events: DataFrame) -> bool:
-    """Of a frame that `EventSource.read` gave."""
+    """Whether a frame from `EventSource.read` has real times."""
     return bool(events.schema[TIME].metadata["dated"])
 
 
 def value_column(events: DataFrame) -> str | None:
-    """The source's own name for the values of such a frame."""
+    """The source's own name for the value column of a frame from `EventSource.read`."""
     return events.schema[TIME].metadata["value_column"] or None
 
 
 def time_columns(frame: DataFrame, taken: Collection[str]) -> list[str]:
     """The other columns that may hold times, likeliest first: by their type, their first values and their name."""
     types = {name: frame.schema[name].dataType for name in own_columns(frame) if name not in taken}
-    timely = {name for name, found in types.items() if isinstance(found, TimestampType | TimestampNTZType | DateType)}
+    like_times = {
+        name for name, found in types.items() if isinstance(found, TimestampType | TimestampNTZType | DateType)
+    }
     if plain := [name for name, found in types.items() if isinstance(found, StringType | NumericType)]:
         sample = frame.select(*map(quoted, plain)).take(_SAMPLE_ROWS)
         values = {name: [str(row[name]) for row in sample if row[name] is not None] for name in plain}
-        timely |= {name for name in plain if look_like_times(values[name])}
-    signs = {name: (name in timely, bool(_NAMED_LIKE_A_TIME.search(name))) for name in types}
+        like_times |= {name for name in plain if look_like_times(values[name])}
+    signs = {name: (name in like_times, bool(_NAMED_LIKE_A_TIME.search(name))) for name in types}
     return sorted((name for name in types if any(signs[name])), key=signs.__getitem__, reverse=True)

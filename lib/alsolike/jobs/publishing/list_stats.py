@@ -30,34 +30,34 @@ _EXACT_ITEMS = 4096
 class ListStats:
     lists: int
     items: int
-    """Distinct ones. Above a few thousand it is an estimate."""
+    """The number of distinct items. Above a few thousand it is an estimate."""
     rows: dict[str, int]
-    """By source, the model first."""
+    """Row counts by `source`, the main model first."""
     k: int
     settings: str | None = None
     """A hash of what the config asked for; None for a table that was counted afterwards."""
     eligible: int | None = None
-    """The items that the rules allow."""
+    """How many items the rules allow."""
 
     @staticmethod
     def of(
         lists: Shards[UserLists], item_count: int, k: int, settings: str, eligible: int | None = None
     ) -> "ListStats":
         """Logs the rows by source, and refuses scores that are not finite."""
-        tallies = lists.map(_tally).collect()
+        counts = lists.map(_count_rows).collect()
         rows: Counter[str] = Counter()
-        for by_source, _, _ in tallies:
+        for by_source, _, _ in counts:
             rows.update(by_source)
         by_name = ", ".join(f"{count:,} from {name}" for name, count in rows.items() if count)
         logger.info("%s rows: %s", f"{rows.total():,}", by_name)
         # Items are numbered by hash, so the lowest numbers are a sample.
-        lowest = np.unique(np.concatenate([np.empty(0), *(tally[2] for tally in tallies)]))[:_EXACT_ITEMS]
+        lowest = np.unique(np.concatenate([np.empty(0), *(part[2] for part in counts)]))[:_EXACT_ITEMS]
         items = len(lowest) if len(lowest) < _EXACT_ITEMS else round(_EXACT_ITEMS * item_count / (lowest[-1] + 1))
-        return ListStats(sum(tally[1] for tally in tallies), items, dict(rows), k, settings, eligible)
+        return ListStats(sum(part[1] for part in counts), items, dict(rows), k, settings, eligible)
 
     @staticmethod
     def of_table(rows: DataFrame, name: Column, item: str) -> "dict[str, ListStats]":
-        """By the column `name`. Which source is the model is not known."""
+        """Counts a published table, grouped by `name`. Which `source` is the main model is not known."""
         counts = F.count("*"), F.count_if(F.col(RANK) == 1), F.count_distinct(item), F.max(RANK)
         found = rows.select(name.alias("name"), SOURCE, RANK, item).rollup("name", SOURCE).agg(*counts).collect()
         return {
@@ -78,7 +78,7 @@ class ListStats:
         return 1 - (self.rows.get(model, 0) + self.rows.get(PINNED, 0)) / self.total
 
     def is_comparable(self, before: "ListStats") -> bool:
-        """Whether both were asked for in the same way, as far as that can be told."""
+        """Whether both were made with the same settings, as far as that can be told."""
         if before.settings is None:
             return before.k <= self.k and self.model in before.rows
         return before.settings == self.settings
@@ -88,14 +88,14 @@ class ListStats:
 
 
 def settings_hash(config: Config, *own: Any) -> str:
-    """Of the keys that shape all lists, and of those of some. Where the sources are does not count."""
+    """A hash of the settings that shape all lists, and of `own`. The sources' paths are left out."""
     shared = config.model_dump(mode="json", include={"k", *GoalSettings.model_fields}, exclude={"rules": {"exclude"}})
     tables: list[Any] = [source is not None for source in (config.items, config.users, config.rules.exclude)]
     tables += [config.items.where] if config.items and config.items.where else []
     return hashlib.sha256(json.dumps([shared, tables, own], sort_keys=True).encode()).hexdigest()
 
 
-def _tally(packed: UserLists) -> tuple[dict[str, int], int, Array]:
+def _count_rows(packed: UserLists) -> tuple[dict[str, int], int, Array]:
     if not np.isfinite(packed.scores).all():
         raise InputError("The model gave scores that are not finite. Check `confidence` and the `value` column.")
     listed = packed.items != NO_ITEM
