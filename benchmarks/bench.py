@@ -71,21 +71,21 @@ class Bench:
         return run
 
 
-def main(description: str | None, held_out: Mapping[str, Callable[[Bench], None]], warm_up: bool = True) -> None:
+def main(description: str | None, cases: Mapping[str, Callable[[Bench], None]], warm_up: bool = True) -> None:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(held_out)}; default: all")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(cases)}; default: all")
     parser.add_argument("--scale", type=float, default=1, help="a factor on events, users and items")
     parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"), help="for logs and outputs")
     parser.add_argument("--reuse-peers", action="store_true", help="take a peer's earlier run from the work folder")
     parser.add_argument("--peer-limit", type=float, default=float("inf"), help="stop a peer after this many seconds")
     parser.add_argument("--replay-python", default=sys.executable, help="a Python that has replay-rec[spark]")
     given = parser.parse_args()
-    if unknown := set(given.held_out) - set(held_out):
+    if unknown := set(given.cases) - set(cases):
         parser.error(f"unknown cases: {', '.join(unknown)}")
     bench = Bench(given.work.resolve(), given.scale, given.reuse_peers, given.peer_limit, given.replay_python)
     bench.work.mkdir(parents=True, exist_ok=True)
     if warm_up:
         bench.warm_up()
-    for name in given.held_out or held_out:
+    for name in given.cases or cases:
         print(name, flush=True)
-        held_out[name](bench)
+        cases[name](bench)

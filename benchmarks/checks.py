@@ -17,8 +17,8 @@ from alsolike.engine.transport import unwrap
 from alsolike.kernels.dot_products import row_norms
 from alsolike.kernels.sparse import row_numbers
 from alsolike.scoring.factors import Factors
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
+from alsolike.scoring.scorer_chain import ScorerChain
 
 PAIR = ["user_id", "item_id"]
 

@@ -21,8 +21,8 @@ from alsolike.kernels.sparse import row_numbers
 from alsolike.metrics.measures import measure
 from alsolike.metrics.sums import MetricSettings
 from alsolike.scoring.goal import Goal
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.scorer import Scorer
+from alsolike.scoring.scorer_chain import ScorerChain
 from ideas import log_of
 
 K = 20
@@ -37,28 +37,28 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 
 
 @dataclass(frozen=True)
-class Config:
+class Task:
     """Models are fitted before the log's last horizon, and judged on it."""
 
     log: Log
     goal: Goal
 
     @staticmethod
-    def grocery(folder: Path) -> "Config":
+    def grocery(folder: Path) -> "Task":
         events = pd.read_parquet(folder / "completejourney/transactions.parquet").query("quantity > 0")
         events = events[["household_id", "product_id", "transaction_timestamp"]].set_axis(_NAMES, axis=1)
         products = pd.read_parquet(folder / "completejourney/products.parquet")
-        return Config(log_of(events, "2017-12-11", products), Goal(["event"], False, timedelta(days=7)))
+        return Task(log_of(events, "2017-12-11", products), Goal(["event"], False, timedelta(days=7)))
 
     @staticmethod
-    def retail(folder: Path) -> "Config":
+    def retail(folder: Path) -> "Task":
         """Defaults were chosen on this one."""
         days = sorted((folder / "online-retail/by-day").glob("*.csv"))
         rows = pd.concat(pd.read_csv(day, dtype={"StockCode": str}) for day in days).query("Quantity > 0")
         rows = rows[rows.InvoiceDate < "2011-11-25"]
         titles = rows[["StockCode", "Description"]].dropna().drop_duplicates("StockCode")
         events = rows[["CustomerID", "StockCode", "InvoiceDate"]].set_axis(_NAMES, axis=1)
-        return Config(log_of(events, "2011-11-25", titles), Goal(["event"], False, timedelta(days=14)))
+        return Task(log_of(events, "2011-11-25", titles), Goal(["event"], False, timedelta(days=14)))
 
     @cached_property
     def fold(self) -> Fold:

@@ -24,7 +24,7 @@ from alsolike.cooccurrence.scopes import Scope
 from alsolike.dataset.block import Block
 from alsolike.dataset.log import Log
 from alsolike.embeddings.nearest import Index, IndexSearch
-from alsolike.embeddings.study import Study
+from alsolike.embeddings.pipeline import EmbeddingPipeline
 from alsolike.kernels.dot_products import unit
 from alsolike.kernels.hashing import draws
 from alsolike.kernels.sparse import CsrMatrix
@@ -34,7 +34,7 @@ from alsolike.models.prod2vec import MetaProd2Vec, Prod2Vec
 from alsolike.models.two_tower import TwoTower
 from alsolike.ranking.fallback_chain import ModelSettings
 from alsolike.scoring.pooled import KnownUsers, MeanOfItems, PooledFactors, with_column
-from embedding_tasks import Config, K, timed
+from embedding_tasks import K, Task, timed
 
 Lines = Iterator[dict[str, Any]]
 
@@ -42,7 +42,7 @@ SKIP_GRAM = Prod2Vec(epochs=5, partitions=1)
 WIDE = Prod2Vec(rank=128, window=40, negatives=20, exponent=-0.5, min_count=10, epochs=1, partitions=1)
 
 
-def warmed(task: Config, model: Any) -> Any:
+def warmed(task: Task, model: Any) -> Any:
     """With its kernels loaded."""
     model.model_copy(update={"epochs": 1}).fit(task.log.before(task.log.summary.oldest + 10**11), task.goal)
     return model
@@ -74,7 +74,7 @@ def with_gensim(sentences: list[list[str]], model: Prod2Vec, items: int, workers
     return vectors, seconds
 
 
-def gensim(task: Config, model: Prod2Vec = SKIP_GRAM) -> Lines:
+def gensim(task: Task, model: Prod2Vec = SKIP_GRAM) -> Lines:
     warmed(task, model)
     runs = {
         "ours": timed(lambda: model.embed(task.past, task.goal).items),
@@ -85,12 +85,12 @@ def gensim(task: Config, model: Prod2Vec = SKIP_GRAM) -> Lines:
         yield {"by": name, "seconds": seconds, "events/s": speed, "next-item recall": task.next_item_recall(vectors)}
 
 
-def wide(task: Config) -> Lines:
+def wide(task: Task) -> Lines:
     """MercadoLibre's settings, for one epoch."""
     return gensim(task, WIDE)
 
 
-def mllib(task: Config) -> Lines:
+def mllib(task: Task) -> Lines:
     """One epoch. It has only hierarchical softmax, and no subsampling."""
     import pyarrow as pa
     from pyspark.ml.feature import Word2Vec
@@ -104,7 +104,7 @@ def mllib(task: Config) -> Lines:
     yield {"by": "pyspark.ml", "seconds": seconds, "events/s": round(task.past.summary.events / seconds)}
 
 
-def partitions(task: Config) -> Lines:
+def partitions(task: Task) -> Lines:
     for count in (1, 2, 8):
         vectors = Prod2Vec(partitions=count).embed(task.past, task.goal).items
         yield {
@@ -114,7 +114,7 @@ def partitions(task: Config) -> Lines:
         }
 
 
-def lightfm(task: Config, loss: str = "warp", described: bool = False, epochs: int = 10, seed: int = 0) -> Lines:
+def lightfm(task: Task, loss: str = "warp", described: bool = False, epochs: int = 10, seed: int = 0) -> Lines:
     """Both get the same weights and features. Only LightFM's training is timed, and all of our fit."""
     from lightfm import LightFM
 
@@ -139,19 +139,19 @@ def lightfm(task: Config, loss: str = "warp", described: bool = False, epochs: i
     yield {"by": "LightFM", "seconds": theirs, "recall": task.recall(scorer)}
 
 
-def lightfm_features(task: Config) -> Lines:
+def lightfm_features(task: Task) -> Lines:
     return lightfm(task, described=True, epochs=5)
 
 
-def lightfm_bpr(task: Config) -> Lines:
+def lightfm_bpr(task: Task) -> Lines:
     return lightfm(task, "bpr")
 
 
-def lightfm_seeds(task: Config) -> Lines:
+def lightfm_seeds(task: Task) -> Lines:
     return ({"seed": seed} | line for seed in range(1, 5) for line in lightfm(task, seed=seed))
 
 
-def cold(task: Config) -> Lines:
+def cold(task: Task) -> Lines:
     """The carousels of a tenth of the items, whose events the models never see, against the same users' later items."""
     hidden, as_of = draws(task.log.catalogue.ids.hashes, 1) < 0.1, task.past.summary.as_of
     blocks = task.past.blocks.map(lambda block: block.where(~hidden[block.item]).without_idle_users())
@@ -176,7 +176,7 @@ def cold(task: Config) -> Lines:
         yield {"carousel": name, **recalls}
 
 
-def index(task: Config) -> Lines:
+def index(task: Task) -> Lines:
     vectors = unit(MetaProd2Vec(epochs=3).embed(task.past, task.goal).items)
     items = np.flatnonzero(vectors.any(axis=1))
     built, building = timed(lambda: IndexSearch().index(vectors, items))
@@ -185,14 +185,14 @@ def index(task: Config) -> Lines:
         yield {"items": len(items), "probes": each.probes, "recall": each.recall, "seconds": before + seconds}
 
 
-def imputing(task: Config) -> Lines:
+def imputing(task: Task) -> Lines:
     """The category from all but the product's type, which would give it away."""
     model = MetaProd2Vec(attributes=["manufacturer_id", "brand", "package_size", "department"])
-    for row in Study(model=model, impute=["product_category"]).run(task.past, task.goal).metrics:
+    for row in EmbeddingPipeline(model=model, impute=["product_category"]).run(task.past, task.goal).metrics:
         yield {"of": row.slice, "metric": row.metric, "value": row.value, "items": row.users}
 
 
-def models(task: Config) -> Lines:
+def models(task: Task) -> Lines:
     """With their defaults, beside those that `auto` has."""
     for settings in MODELS:
         model = ModelSettings(model=settings).model
@@ -200,7 +200,7 @@ def models(task: Config) -> Lines:
         yield {"model": settings, "seconds": seconds, "recall": task.recall(scorer)}
 
 
-def towers(task: Config) -> Lines:
+def towers(task: Task) -> Lines:
     """On a GPU if there is one. Run it again with CUDA_VISIBLE_DEVICES= for the CPU."""
     from torch import cuda
 
@@ -228,6 +228,6 @@ if __name__ == "__main__":
     loaded = cache(lambda load: load(Path(sys.argv[1])))
     with threadpool_limits(1):
         for case in sys.argv[2:] or CASES:
-            task = loaded(Config.retail if case == "towers" else Config.grocery)
+            task = loaded(Task.retail if case == "towers" else Task.grocery)
             table = tabulate(CASES[case](task), "keys", floatfmt=".4f", intfmt=",")
             print(f"\n{case}, on {task.past.summary.events:,} events\n{table}", flush=True)

@@ -118,5 +118,5 @@ def awkward(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    held_out = {launcher: lambda bench, launcher=launcher: launched(bench, launcher) for launcher in LAUNCHERS}
-    main(__doc__, held_out | {"python": python, "models": models, "shapes": awkward})
+    cases = {launcher: lambda bench, launcher=launcher: launched(bench, launcher) for launcher in LAUNCHERS}
+    main(__doc__, cases | {"python": python, "models": models, "shapes": awkward})

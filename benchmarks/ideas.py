@@ -5,6 +5,7 @@ FOLDER has ifdb, movietweetings, online-retail and completejourney as their publ
 
 import sys
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -26,7 +27,7 @@ from alsolike.evaluation.comparison import compare_models
 from alsolike.evaluation.folds import rolling
 from alsolike.metrics.measures import measure
 from alsolike.metrics.sums import MetricSettings
-from alsolike.ranking.fallback_chain import ModelSettings
+from alsolike.ranking.fallback_chain import ModelSettings, fit_models
 from alsolike.scoring.goal import Goal
 
 PLAIN = {"type": "cooccurrence", "window": "all", "similarity": "bm25", "history": 100_000}
@@ -84,8 +85,8 @@ def rekko(log: Log, goal: Goal) -> dict[str, float]:
         **IDEAS,
         "all three": {key: value for idea in IDEAS.values() for key, value in idea.items()},
     }
-    fits = {name: ModelSettings(model=PLAIN | idea).fit for name, idea in variants.items()} | {
-        "popular": ModelSettings(model="popular").fit
+    fits = {name: partial(fit_models, ModelSettings(model=PLAIN | idea)) for name, idea in variants.items()} | {
+        "popular": partial(fit_models, ModelSettings(model="popular"))
     }
     folds = [
         measure(compare_models(fold, fits, 20).held_out, MetricSettings([20]), fold.past.known_items)

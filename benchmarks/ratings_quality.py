@@ -65,7 +65,7 @@ log = read_log(
     EVENTS_PER_BLOCK,
 ).log
 log = Log(InMemory(log.blocks.collect()), log.catalogue, log.summary)
-exam, scale = RatingSplit(split="random").exam(log, ["event"]), rating_range(log, ["event"])
+exam, scale = RatingSplit(split="random").fold(log, ["event"]), rating_range(log, ["event"])
 (train,), (test,) = exam.known.users.row_blocks.collect(), exam.held_out.collect()
 both_known = exam.known.users.counts[row_numbers(test.rows.offsets)] * exam.known.item_counts[test.rows.columns] > 0
 print("MSE over all test ratings, and over those of a known user and item")

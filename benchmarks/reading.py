@@ -59,7 +59,7 @@ def compare(times: str, bench: Bench) -> None:
         schema = f"user_id string, item_id string, timestamp {TIME_TYPES[times]}"
         return {
             "spark": lambda: spark.read.options(**OPTIONS).csv(str(path), schema),
-            "ours": lambda: EventSource(path=str(path)).read(spark, "UTC", minding=())[0],
+            "ours": lambda: EventSource(path=str(path)).read(spark, "UTC", handled_faults=())[0],
         }
 
     small, whole = (readers(as_csv(bench.log("music", scale), times)) for scale in (0.04, 1))

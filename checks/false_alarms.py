@@ -22,7 +22,8 @@ from alsolike.dataset.packing import build_log
 from alsolike.dataset.source_stats import SourceStats
 from alsolike.dataset.timeline import DAY
 from alsolike.engine.shards import InMemory
-from alsolike.jobs.publishing.guards import collapse, is_overdue
+from alsolike.io.sources.inputs import read_log
+from alsolike.jobs.publishing.guards import is_overdue, list_degradation
 from alsolike.jobs.publishing.list_stats import ListStats
 from alsolike.jobs.publishing.volume import Calendar, daily_events, shortfall
 from alsolike.kernels.sparse import row_numbers
@@ -67,12 +68,12 @@ def verdicts(config, log, midnights):
     for previous, night in pairwise(midnights):
         past, noon = log.before(night), night - DAY // 2
         source = SourceStats.of(past)
-        held_out = ["healthy", "half of the last day", "a tenth of it"]
-        for case, refused in zip(held_out, volume(config, past, night, True), strict=False):
+        cases = ["healthy", "half of the last day", "a tenth of it"]
+        for case, refused in zip(cases, volume(config, past, night, True), strict=False):
             yield f"with --as-of, {case}", night, refused
         if grown := source.has_grown(before):
             since = night
-            for case, refused in zip(held_out, volume(config, past, night, False), strict=False):
+            for case, refused in zip(cases, volume(config, past, night, False), strict=False):
                 yield f"without --as-of, {case}", night, refused
             yield "the last day lost", night, bool(before.lost_from_the_end(source, night + DAY, True))
             yield "the last day loaded twice", night, bool(doubled_from(past, previous).loaded_twice(before))
@@ -91,12 +92,14 @@ def list_verdicts(config, log, nights):
         return night, ListStats.of(lists, past.item_count, config.k, "")
 
     for (_, before), (night, now) in pairwise(map(stats, nights)):
-        yield "lists, healthy", night, bool(collapse(now, before, config.guards.lists))
+        yield "lists, healthy", night, bool(list_degradation(now, before, config.guards.lists))
 
 
 if __name__ == "__main__":
     config = load_config(Path(sys.argv[1]))
-    prepared = config.read(spark := start_spark(config.spark), None, config.limits.events_per_block)
+    prepared = read_log(
+        config, spark := start_spark(config.spark), None, config.limits.events_per_block, config.ignored_kinds
+    )
     log = replace(prepared.log, blocks=InMemory(prepared.log.blocks.collect()))
     spark.stop()
     print(f"{log.summary.events:,} events, of which {log.summary.strays:,} are strays. Dropped: {prepared.dropped}")

@@ -13,9 +13,9 @@ from alsolike.config.sections import Evaluation, RatingSettings, UserRuleSetting
 from alsolike.cooccurrence.scopes import Scope
 from alsolike.dataset.confidence import Confidence, Release
 from alsolike.dataset.limits import Limits
-from alsolike.embeddings.adjusting import Adjusting
+from alsolike.embeddings.cosine_filter import CosineFilter
 from alsolike.embeddings.groups import Grouping
-from alsolike.embeddings.likeness import Likeness
+from alsolike.embeddings.retrofitting import Retrofitting
 from alsolike.evaluation.comparison import Backtest
 from alsolike.evaluation.report import Reporting
 from alsolike.evaluation.tuning import Tuning
@@ -30,14 +30,14 @@ from alsolike.models.base import MODELS, Model
 from alsolike.models.cooccurrence import Cross, Mask
 from alsolike.models.mf import Offsets
 from alsolike.models.space import Range
-from alsolike.ranking.learning import Learning
+from alsolike.ranking.learning import SecondStageSettings
 from alsolike.ranking.rankers import Ranker
 from alsolike.ratings.baselines import Constant
 from alsolike.ratings.factorised import WithOffsets
 from alsolike.ratings.knn import Knn
 from alsolike.ratings.predictor import Predictor
 from alsolike.scoring.rule_settings import Boost, Diversity
-from alsolike.settings import Settings, format_duration, meanings
+from alsolike.settings import Settings, field_docs, format_duration
 
 INTRODUCTION = """\
 # Config reference
@@ -65,7 +65,7 @@ SECTIONS = [
     ("`rules.exclude`, a source", Exclusions, Source),
     ("Each of `related`", Carousel, Settings),
     ("A carousel's `judge`", Scope, Settings),
-    ("A carousel's `ranker`", Learning, Settings),
+    ("A carousel's `ranker`", SecondStageSettings, Settings),
     ("`evaluation`", Evaluation, Settings),
     ("Each of `evaluation.lists`, a source", ListSource, Source),
     ("Each of `evaluation.slices`", Slicing, Settings),
@@ -73,9 +73,9 @@ SECTIONS = [
     ("`vectors`", VectorSettings, Settings),
     ("Each of `vectors.own`, a source", OwnVectors, Source),
     ("`vectors.pairs`, a source", ItemPairs, Source),
-    ("`vectors.adjust`", Adjusting, Settings),
+    ("`vectors.adjust`", Retrofitting, Settings),
     ("`vectors.groups`", Grouping, Settings),
-    ("A carousel's `alike`", Likeness, Settings),
+    ("A carousel's `alike`", CosineFilter, Settings),
     ("`backtest`", Backtest, Settings),
     ("`tune`", Tuning, Settings),
     ("A range in `tune.space`", Range, Settings),
@@ -120,7 +120,7 @@ def lines() -> Iterator[str]:
             for name, field in sorted(fields.items(), key=lambda named: not named[1].is_required()):
                 most = "".join(f" At most {rule.le:,.0f}." for rule in field.metadata if hasattr(rule, "le"))
                 default = "required" if field.is_required() else shown(field.default)
-                yield f"| `{name}` | {default} | {meanings(section)[name]}{most} |"
+                yield f"| `{name}` | {default} | {field_docs(section)[name]}{most} |"
             yield ""
 
 

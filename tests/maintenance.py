@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from delta import DeltaTable
 
 from alsolike.io.delta.vacuum import in_sql
-from alsolike.spark.session import overriding
+from alsolike.spark.session import spark_conf_overrides
 from helpers import random_events, write_events
 
 FIRST, SECOND, THIRD = (("--as-of", f"1970-01-{day}") for day in (20, 25, 29))
@@ -30,7 +30,7 @@ def write_named_events(project, **config):
 
 def sql(spark, folder, statement):
     """TABLE_ stands for the table."""
-    with overriding(spark, {}):
+    with spark_conf_overrides(spark, {}):
         return spark.sql(statement.replace("TABLE_", in_sql(str(folder)))).collect()
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 from alsolike.dataset.ratings import rating_range
 from alsolike.engine.shards import InMemory
 from alsolike.ratings.comparison import RatingComparison
-from alsolike.ratings.pairs import answers, questions
+from alsolike.ratings.pairs import predict_pairs, rating_queries
 from helpers import DAY, goal_of
 
 
@@ -33,8 +33,8 @@ def predict(log, predictor, pairs, goal=None):
     """{(user, item): rating}, with ids as text."""
     goal, (predictor,) = goal or goal_of(log), RatingComparison(predictors=[predictor]).predictors
     table = pa.table(list(map(list, zip(*pairs, strict=True))), ["user_id", "item_id"])
-    asked = questions(log, goal, InMemory([table[: len(table) // 2], table[len(table) // 2 :]]))
-    parts = answers(log, goal, asked, predictor, rating_range(log, goal.targets)).collect()
+    asked = rating_queries(log, goal, InMemory([table[: len(table) // 2], table[len(table) // 2 :]]))
+    parts = predict_pairs(log, goal, asked, predictor, rating_range(log, goal.targets)).collect()
     rows = [row for part in parts for batch in part.batches(pa.string(), pa.string()) for row in batch.to_pylist()]
     found = {(row["user_id"], row["item_id"]): row["rating"] for row in rows}
     assert len(found) == len(rows)

@@ -60,7 +60,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(list(by_lower_case.values())[:40])}."
 
 
-def conceal(*settings: Mapping[str, object]) -> None:
+def register_secrets(*settings: Mapping[str, object]) -> None:
     """From now on `redacted` also masks the values of those settings whose names suggest a credential."""
     values = (str(value) for part in settings for name, value in part.items() if re.search(_SECRET_NAME, name))
     _secrets.update(value for value in values if len(value) >= _SHORTEST_SECRET)

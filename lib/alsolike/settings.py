@@ -35,7 +35,7 @@ class Settings(BaseModel):
 
 
 @cache
-def meanings(section: type[Settings]) -> dict[str, str]:
+def field_docs(section: type[Settings]) -> dict[str, str]:
     """The docstring of each field. pydantic would read them at import, which takes a third of a second."""
     found: dict[str, str] = {}
     for owner in reversed(section.__mro__):

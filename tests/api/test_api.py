@@ -237,7 +237,7 @@ def test_a_refresh_with_a_few_events_adds_them_to_the_models_log(session, tmp_pa
     assert not {"37", "39"} & {*lists["100"]}
     assert not {*lists["1"]} & {before["1"][0], *(str(item) for user, item, _ in old if user == 1)}
     assert refreshed.popular(5).collect() == fitted.popular(5).collect()
-    assert refreshed._log.summary.events == len(old) + len(few) - len(own) - (len(own) - len({*own}))
+    assert refreshed.log.summary.events == len(old) + len(few) - len(own) - (len(own) - len({*own}))
 
 
 def test_implicit_als_takes_a_negative_rating_as_pyspark_ml_does(session):
@@ -302,3 +302,10 @@ def test_als_starts_from_a_previous_model(spark):
     first = data.fit("als", rank=4, iterations=1, warm_start=True)
     assert lists(data.fit("als", rank=4, iterations=1, previous=first)) == lists(first)
     assert lists(data.fit("als", rank=4, iterations=1, warm_start=True, previous=first)) != lists(first)
+
+
+def test_a_refreshed_model_keeps_its_k(spark):
+    events = spark.createDataFrame(random_events(0).drop_columns("timestamp"))
+    fitted = alsolike.read(events, repeats=True, k=3).fit("popular")
+    for newer in (events, events.limit(5)):
+        assert alsolike.read(newer, repeats=True).refresh(fitted).popular().count() == 3

@@ -31,9 +31,9 @@ def test_rows_are_dropped_under_their_first_fault():
         ],
         "value",
     )
-    log, (fates,) = build_log([Events(InMemory([table]))], as_of=5 * DAY)
+    log, (outcomes,) = build_log([Events(InMemory([table]))], as_of=5 * DAY)
     assert histories(log) == {"a": ["x", "y"]}
-    assert fates == {
+    assert outcomes == {
         "kept": 2,
         "no user id": 2,
         "no item id": 1,

@@ -44,9 +44,9 @@ def cut_offs(log):
 @pytest.mark.parametrize("as_of", [None, 1000 * DAY])
 @pytest.mark.parametrize("days", [[790], [200], [790] * 5, [380], [370, 391, 402], [430, 800], list(range(735, 775))])
 def test_mistyped_years_are_counted_and_change_nothing(days, as_of):
-    log, (fates,) = build_log([Events(InMemory([with_rows(days)]))], as_of)
+    log, (outcomes,) = build_log([Events(InMemory([with_rows(days)]))], as_of)
     clean = log_of(CLEAN, as_of=as_of)
-    assert fates == {KEPT: len(CLEAN), MISTYPED: len(days)}
+    assert outcomes == {KEPT: len(CLEAN), MISTYPED: len(days)}
     assert log.summary.as_of == clean.summary.as_of
     assert recommend(log, "popular", 5) == recommend(clean, "popular", 5)
 

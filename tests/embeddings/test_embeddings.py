@@ -5,15 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsolike.api.vectors import Vectors, published_space
+from alsolike.api.vectors import published_space
 from alsolike.carousels.lists import carousel_lists
 from alsolike.carousels.presets import Carousel
-from alsolike.embeddings.adjusting import towards_counts
+from alsolike.config.sections import VectorSettings
 from alsolike.embeddings.groups import agreement
 from alsolike.embeddings.imputing import Attribute
-from alsolike.embeddings.intrinsic import between_any, within_products
+from alsolike.embeddings.intrinsic import random_pair_cosine, within_products
 from alsolike.embeddings.nearest import IndexSearch
-from alsolike.embeddings.study import Study
+from alsolike.embeddings.pipeline import EmbeddingPipeline
+from alsolike.embeddings.retrofitting import towards_counts
 from alsolike.errors import InputError
 from alsolike.kernels.dot_products import unit
 from alsolike.kernels.heaps import Ranked
@@ -50,7 +51,7 @@ def listings(noise, **settings):
     log = log_of(events_table([(0, 0, 0)]), catalogue={"item_id": list(range(900)), **columns})
     items = np.array(log.catalogue.ids.text.to_pylist(), int)
     own = random_vectors(0, 300, 24)[items // 3] + noise * random_vectors(1, 900, 24)
-    return items, Study(weight=0, held_out=0.3, **settings).run(log, goal_of(log), [(own, 1)])
+    return items, EmbeddingPipeline(weight=0, held_out=0.3, **settings).run(log, goal_of(log), [(own, 1)])
 
 
 @given(seeds, st.integers(1, 12))
@@ -74,7 +75,7 @@ def test_the_index_finds_what_exact_search_does_or_gives_way_to_it():
 
 @pytest.mark.parametrize("model", [MODEL, {"type": "als", "rank": 2}], ids=["learnt tokens", "means of items"])
 def test_an_item_minus_bag_plus_wallet_is_a_wallet(model):
-    space = Study(model=model).run(log := tasteful_log(), goal_of(log)).space
+    space = EmbeddingPipeline(model=model).run(log := tasteful_log(), goal_of(log)).space
     assert {int(item) % 2 for item, _ in space.search(["2"], k=5)} == {0}
     assert {int(item) % 2 for item, _ in space.search(["2"], ["Wallet"], ["bag"], k=5)} == {1}
     assert {int(item) % 2 for item, _ in space.search(plus=["category=wallet"], k=5)} == {1}
@@ -86,7 +87,9 @@ def test_an_item_minus_bag_plus_wallet_is_a_wallet(model):
 def test_a_merged_cosine_is_the_weighted_mean_of_its_parts():
     log, pair = tasteful_log(), [pa.array(["2"]), pa.array(["4"])]
     own = random_vectors(0, log.item_count, 7)
-    learnt, merged = (Study(model=MODEL).run(log, goal_of(log), more).space for more in ([], [(5 * own, 3)]))
+    learnt, merged = (
+        EmbeddingPipeline(model=MODEL).run(log, goal_of(log), more).space for more in ([], [(5 * own, 3)])
+    )
     first, second = own[numbers_of(["2", "4"], log)]
     assert merged.similarity(*pair) == pytest.approx((learnt.similarity(*pair) + 3 * first @ second) / 4, abs=1e-5)
 
@@ -110,7 +113,7 @@ def test_adjusting_to_products_never_flatters_the_figures():
 def test_items_bought_after_one_another_move_together():
     rows = [(user, item, item) for user in range(20) for item in ((0, 1) if user else (2, 3))]
     log, pairs = log_of(events_table(rows)), [pa.array([0, 2]), pa.array([1, 3])]
-    study = Study(weight=0, adjust={"purchases": 5, "full_count": 20})
+    study = EmbeddingPipeline(weight=0, adjust={"purchases": 5, "full_count": 20})
     often, once = study.run(log, goal_of(log), [(np.eye(4, dtype=np.float32), 1)]).space.similarity(*pairs)
     assert (often > 0.6, once) == (True, 0)
 
@@ -152,7 +155,7 @@ def test_intrinsic_metrics_and_agreement(seed):
     cosines, others = vectors @ vectors.T, ~np.eye(12, dtype=bool)
     same, grouped = ((keys[:, None] == keys) & others for keys in (products, groups))
     evaluated, found = same.any(axis=1), within_products(vectors, products)
-    assert between_any(vectors)["cosine_at_random"][0] == pytest.approx(cosines[others].mean(), abs=1e-5)
+    assert random_pair_cosine(vectors)["cosine_at_random"][0] == pytest.approx(cosines[others].mean(), abs=1e-5)
     mean = ((cosines * same).sum(axis=1)[evaluated] / same.sum(axis=1)[evaluated]).mean()
     assert found["cosine_within_product"][0] == pytest.approx(mean, abs=1e-5)
     assert found["cosine_to_product"][0] == pytest.approx(
@@ -164,7 +167,7 @@ def test_intrinsic_metrics_and_agreement(seed):
 @pytest.mark.parametrize("bounds", [{"at_least": 0.8}, {"at_most": 0.7}])
 def test_a_carousel_keeps_its_order_and_only_what_passes(bounds):
     log = tasteful_log()
-    goal, space = goal_of(log), Study(model=MODEL).run(log, goal_of(log)).space
+    goal, space = goal_of(log), EmbeddingPipeline(model=MODEL).run(log, goal_of(log)).space
 
     def lists(k, **more):
         plan = Carousel(preset="similar", **more).plan("similar", log, goal, k)
@@ -188,7 +191,7 @@ def test_a_carousel_keeps_its_order_and_only_what_passes(bounds):
 )
 def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
-        Vectors(**settings)
+        VectorSettings(**settings)
 
 
 def test_the_job_and_the_search(project, spark):

@@ -59,7 +59,7 @@ STORED = {"vectors": np.arange(40, dtype=np.float32), "ids": pa.array(["a", "b"]
 
 def test_a_stored_value_with_any_byte_changed_or_cut_off_is_refused():
     whole, random = (
-        np.frombuffer(bytearray().join(codec.encode(STORED, sealed=True)), np.uint8),
+        np.frombuffer(bytearray().join(codec.encode(STORED, checksummed=True)), np.uint8),
         np.random.default_rng(0),
     )
     assert repr(codec.decode(whole)["vectors"]) == repr(STORED["vectors"])

@@ -1,5 +1,6 @@
 import time
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError
 from alsolike.evaluation.comparison import compare_models
 from alsolike.evaluation.folds import Fold, Split
-from alsolike.ranking.fallback_chain import ModelSettings
+from alsolike.ranking.fallback_chain import ModelSettings, fit_models
 from helpers import DAY, MODELS_FOR_ANY_LOG, goal_of, histories, log_of, random_events
 
 
@@ -62,7 +63,7 @@ def test_changing_everything_from_the_cut_off_on_changes_no_list(model):
         future = random_events(future_seed, users=70, items=items).filter(pc.field("timestamp") >= 20 * DAY)
         log = log_of(pa.concat_tables([random_events(0).filter(pc.field("timestamp") < 20 * DAY), future]))
         fold = Fold.at(log, 20 * DAY, goal_of(log))
-        held_out = compare_models(fold, {"m": ModelSettings(model=model).fit}, 50).held_out
+        held_out = compare_models(fold, {"m": partial(fit_models, ModelSettings(model=model))}, 50).held_out
         return by_user(Fold(fold.past, held_out, fold.goal), lambda part: part.lists["m"])
 
     first, second = lists(1, 40), lists(2, 90)
@@ -71,7 +72,7 @@ def test_changing_everything_from_the_cut_off_on_changes_no_list(model):
 
 
 def test_a_model_over_its_budget_is_left_out():
-    fold, fit = folds(log_of(random_events(0)))[-1], ModelSettings(model="popular").fit
+    fold, fit = folds(log_of(random_events(0)))[-1], partial(fit_models, ModelSettings(model="popular"))
     result = compare_models(fold, {"slow": fit, "fine": fit}, 3, {"slow": 0, "fine": 999})
     assert list(result.seconds) == list(result.held_out.collect()[0].lists) == ["fine"]
 

@@ -1,6 +1,7 @@
 """A backtest sees what that night's run would have seen, and nothing later."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from alsolike.dataset.signals import Signals
 from alsolike.engine.shards import InMemory
 from alsolike.evaluation.comparison import compare_models
 from alsolike.evaluation.folds import Fold, Split
-from alsolike.ranking.fallback_chain import ModelSettings
+from alsolike.ranking.fallback_chain import ModelSettings, fit_models
 from alsolike.scoring.rule_settings import RuleSettings
 from alsolike.scoring.rules import Rules
 from as_on_spark import as_on_spark
@@ -101,8 +102,8 @@ def test_leaking_columns_of_users_are_found_and_not_used(shop):
     assert leaking_columns(log, [(WEEKS - 1) * 7 * DAY], 7 * DAY, ["event"]) == ["x", "y", "z"]
     fold = Fold.at(log, (WEEKS - 1) * 7 * DAY, goal_of(log))
     fits = {
-        "segments": ModelSettings(model={"type": "popular", "segment": "z"}).fit,
-        "plain": ModelSettings(model="popular").fit,
+        "segments": partial(fit_models, ModelSettings(model={"type": "popular", "segment": "z"})),
+        "plain": partial(fit_models, ModelSettings(model="popular")),
     }
     np.testing.assert_equal(*compare_models(fold, fits, 5).held_out.collect()[0].lists.values())
 
@@ -112,7 +113,11 @@ def test_such_columns_change_no_backtest(shop, model):
     def lists(columns):
         log = with_catalogue(shop, columns)
         fold = Fold.at(log, (WEEKS - 1) * 7 * DAY, goal_of(log))
-        return compare_models(fold, {"m": ModelSettings(model=model).fit}, 5).held_out.collect()[0].lists["m"]
+        return (
+            compare_models(fold, {"m": partial(fit_models, ModelSettings(model=model))}, 5)
+            .held_out.collect()[0]
+            .lists["m"]
+        )
 
     safe, leaky = snapshot(shop)
     np.testing.assert_equal(lists(safe | leaky), lists(safe))

@@ -83,8 +83,8 @@ def test_stored_names_are_declared_apart_from_pythons(tmp_path):
     def point(*attributes):
         return codec.stored("test_point", "x y")(make_dataclass("Point", attributes))
 
-    codec.write(point("x", "y")(1, 2), tmp_path / "value", sealed=True)
+    codec.write(point("x", "y")(1, 2), tmp_path / "value", checksummed=True)
     point("across", "up")
     assert vars(codec.read(tmp_path / "value")) == {"across": 1, "up": 2}
     with pytest.raises(TypeError, match="declares no stored names"):
-        codec.encode(Finding("any", 1), sealed=True)
+        codec.encode(Finding("any", 1), checksummed=True)

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from mlflow import MlflowClient
 
+from alsolike.api import tuning
 from alsolike.config.loading import load_config
-from alsolike.jobs import tune
 from helpers import DAY, events_table, mlflow_run, random_events, write_events
 
 CUT = "1970-01-21"
@@ -99,7 +99,7 @@ def test_evalrs_folds_make_one_set_of_rows(project):
 
 def test_tune_resumes_hides_the_last_window_and_writes_a_config(project, monkeypatch):
     write_events(project, random_events(4, users=150), model="als", tune={"trials": 4, "folds": 1})
-    score, seen = tune._score, []
+    score, seen = tuning._score, []
 
     def interrupted(config, folds):
         seen.append([fold.past.summary.as_of / DAY for fold in folds])
@@ -107,7 +107,7 @@ def test_tune_resumes_hides_the_last_window_and_writes_a_config(project, monkeyp
             raise RuntimeError("power cut")
         return score(config, folds)
 
-    monkeypatch.setattr(tune, "_score", interrupted)
+    monkeypatch.setattr(tuning, "_score", interrupted)
     assert "power cut" in project.refusal("tune", "--as-of", "1970-01-28", writes=True)
     printed = project.run("tune", "--as-of", "1970-01-28")
     assert (seen, "Resuming after 2 trials" in printed) == ([[13]] * 5, True)

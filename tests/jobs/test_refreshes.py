@@ -160,7 +160,7 @@ def test_erase_reaches_a_models_user_vectors_and_it_can_still_be_chosen(project)
     run = mlflow_run(project.run("run")).info.run_id
     others = {user: items for user, items in project.lists().items() if user != 57}
     project.run("erase", "--user", "57")
-    (model,) = project.output.glob("_alsolike/models/*/recommender*")
+    (model,) = project.output.glob("_alsolike/models/*/model*")
     hashes = (Ids.encode(pa.array([user]))[0].hashes.tobytes() for user in ("57", "58"))
     assert [user in model.read_bytes() for user in hashes] == [False, True]
     without = "--set", "events.where=user_id != 57", f"refresh.model=runs:/{run}"

@@ -22,7 +22,7 @@ from alsolike.jobs import report
 from alsolike.jobs.erase import without_vectors_of
 from alsolike.models.als import Als
 from alsolike.ranking.fallback_chain import ModelSettings, fit_models
-from alsolike.ranking.refreshing import recounted
+from alsolike.ranking.refreshing import with_counts_refitted
 from helpers import (
     as_text,
     events_table,
@@ -89,9 +89,9 @@ def test_a_refresh_counts_again_inside_two_stages():
     table = random_events(0, items=200)
     newer = log_of(pa.concat_tables([table, events_table([(user, 777, 31) for user in range(30)])]))
     stored, trained = fit(log_of(table), model).on(newer.catalogue.ids), fit(newer, model)
-    refreshed = recounted(stored, [{"type": "popular"}], newer, goal_of(newer))
+    refreshed = with_counts_refitted(stored, [{"type": "popular"}], newer, goal_of(newer))
     assert lists_of(refreshed, newer, 5) == lists_of(trained, newer, 5) != lists_of(stored, newer, 5)
-    assert lists_of(refreshed.for_newcomers, newer, 5) == lists_of(trained.for_newcomers, newer, 5)
+    assert lists_of(refreshed.for_cold_users, newer, 5) == lists_of(trained.for_cold_users, newer, 5)
 
 
 def test_erasing_reaches_the_vectors_that_models_hold_for_each_user():
@@ -160,13 +160,13 @@ def test_a_part_of_the_log_does_not_pass_for_all_of_it(project):
     assert "has 2 events, and the model was trained on 900" in project.refusal("recommend")
 
 
-def test_a_report_that_is_under_way_does_not_outlive_an_erasure(project, monkeypatch):
-    def erasing_first(job, evaluated):
-        job.workspace.begin_erasure()
-        return page_of(job, evaluated)
+def test_a_report_that_is_under_way_does_not_outlive_an_erasure(project, spark, monkeypatch):
+    def erasing_first(config, evaluated):
+        Workspace(spark, config.output).begin_erasure()
+        return build_report(config, evaluated)
 
-    page_of = report.page_of
-    monkeypatch.setattr(report, "page_of", erasing_first)
+    build_report = report.build_report
+    monkeypatch.setattr(report, "build_report", erasing_first)
     write_events(project, random_events(0), model="popular", evaluation={"fit_vectors": False})
     assert "erased while this job ran" in project.refusal("report", writes=True)
     assert not (project.output / "report.html").exists()

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from alsolike.kernels.dot_products import through_means, unit, weighted_means
 from alsolike.kernels.heaps import drain, empty_heaps
 from alsolike.kernels.lanes import table_of
-from alsolike.kernels.noise import Noise, draw
+from alsolike.kernels.noise import AliasSampler, draw
 from alsolike.kernels.pairwise import Bags, Pairwise, train_pairs
-from alsolike.kernels.skip_gram import Bench, Windows, logistic_step, train_windows
+from alsolike.kernels.skip_gram import StepBuffers, Windows, logistic_step, train_windows
 from alsolike.models.sgd import merged
 from helpers import sparse
 
@@ -24,20 +24,20 @@ def sigmoid(x):
 
 
 def even_noise(groups):
-    return Noise.of(np.ones(len(groups)), np.array(groups, np.int32))
+    return AliasSampler.of(np.ones(len(groups)), np.array(groups, np.int32))
 
 
 @given(st.lists(st.tuples(st.floats(1e-3, 1e3), st.integers(0, 3)), min_size=1, max_size=30))
 def test_alias_tables_hold_each_rows_share_of_its_group(rows):
     weights, groups = np.array([weight for weight, _ in rows]), np.array([group for _, group in rows], np.int32)
-    spans, slots = Noise.of(weights, groups)
+    spans, slots = AliasSampler.of(weights, groups)
     own = slots[:, 1] / 2**24
     held = np.bincount(slots[:, 0], own, len(rows)) + np.bincount(slots[:, 2], 1 - own, len(rows))
     assert held / spans[:, 1] == pytest.approx(weights / np.bincount(groups, weights)[groups], abs=1e-5)
 
 
 def test_draws_follow_the_weights_of_one_group():
-    noise, bits = Noise.of(np.array([1.0, 5, 3, 6]), np.array([0, 1, 0, 0], np.int32)), stream()
+    noise, bits = AliasSampler.of(np.array([1.0, 5, 3, 6]), np.array([0, 1, 0, 0], np.int32)), stream()
     drawn = np.bincount([draw(noise, 2, bits) for _ in range(10_000)])
     assert drawn / 10_000 == pytest.approx([0.1, 0, 0.3, 0.6], abs=0.015)
 
@@ -51,7 +51,7 @@ def test_a_logistic_step_is_three_matrix_products(seed, rank, pooled):
         6 + random.integers(6, size=4),
     )
     vectors = table_of(start)
-    bench = Bench.of(Windows(2, 3, pooled, 0.0), vectors.shape[1])
+    bench = StepBuffers.of(Windows(2, 3, pooled, 0.0), vectors.shape[1])
     bench.inputs[:5], bench.outputs[:], bench.weights[:5] = inputs, outputs, 1 if pooled else random.random(5)
     logistic_step(vectors, bench, 0, 5, 4, pooled, 0.1)
     left = start[inputs].mean(axis=0, keepdims=True) if pooled else start[inputs]
@@ -68,7 +68,7 @@ def test_windows_make_the_five_terms_of_meta_prod2vec(weight):
     """Items 0 and 1 have the tokens 2 and 3. With one-hot inputs, an output shows who predicted it and how hard."""
     vectors, windows = table_of(np.eye(8, 4)), Windows(1, 1, False, weight)
     bags, sequence = sparse(np.eye(2, 4, 2)), sparse(np.ones((1, 2)))
-    rates, bench = np.full(2, 2e-4), Bench.of(windows, vectors.shape[1])
+    rates, bench = np.full(2, 2e-4), StepBuffers.of(windows, vectors.shape[1])
     train_windows(vectors, sequence, bags, even_noise(range(4)), windows, rates, bench, stream())
     expected = [[0, 1, weight, weight], [1, 0, weight, weight], [weight, 0, 0, weight], [0, weight, weight, 0]]
     assert vectors[4:, :4] * 1e4 == pytest.approx(np.array(expected), abs=0.02)
@@ -81,7 +81,7 @@ def test_a_pairwise_step_is_adagrad_on_the_features(seed, warp):
     start[:2, 3] = 0
     weights = np.array([[0.5, 0.5, 0, 0, 0], [0, 0, 0.25, 0.75, 0], *[[0, 0, 0, 0, 1]] * 8])
     vectors, squares, zero = table_of(start), table_of(np.ones((5, 16))), np.zeros(1, np.int32)
-    noise = Noise.of(np.r_[1e-9, np.ones(8)], np.zeros(9, np.int32))
+    noise = AliasSampler.of(np.r_[1e-9, np.ones(8)], np.zeros(9, np.int32))
     bags, loss = Bags(sparse(weights[:1]), sparse(weights[1:])), Pairwise(warp, 10, 0.1, 0.0, 3)
     train_pairs(vectors, squares, zero, zero, np.full(1, 2, np.float32), sparse(np.eye(1)), bags, noise, loss, stream())
     user, liked, other = weights[:3] @ start

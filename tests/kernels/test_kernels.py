@@ -13,7 +13,7 @@ from alsolike.kernels.histories import count_repeats, latest_items, order_in_tim
 from alsolike.kernels.least_squares import eigenbasis, gram_of, improve
 from alsolike.kernels.lists import boosted_keys, top_from_common_list, top_from_own_lists
 from alsolike.kernels.neighbours import score_from_neighbours, top_from_neighbours
-from alsolike.kernels.similarity import attraction, log_likelihood_ratio
+from alsolike.kernels.similarity import log_likelihood_ratio, positive_llr
 from alsolike.kernels.sparse import CsrMatrix, group, look_up, offsets_of, row_numbers, sorted_sets
 from helpers import dense, sparse
 
@@ -112,7 +112,7 @@ def test_llr_has_mahouts_values(cells, expected):
 
 def test_items_that_avoid_each_other_are_not_similar():
     assert log_likelihood_ratio(1.0, 500.0, 500.0, 1000.0) > 1000
-    assert attraction(1.0, 500.0, 500.0, 1000.0) == 0
+    assert positive_llr(1.0, 500.0, 500.0, 1000.0) == 0
 
 
 @given(randoms, st.integers(1, 12))

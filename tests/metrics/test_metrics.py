@@ -183,7 +183,7 @@ def test_any_rising_rank_orders_a_list_and_unknown_items_keep_their_place(log):
 @pytest.mark.parametrize(
     ("rows", "slices", "message"),
     [
-        ([(1, 1, "x")], [], "None of the users"),
+        ([(1, 1, "x")], [], "No test user"),
         ([("warm", 1, 7)], [], "No item in the lists"),
         ([("warm", 1, "x")], ["user.contry"], "Did you mean 'country'"),
         ([("warm", 1, "x")], [{"item": "artist", "bins": [1]}], "not all numbers"),

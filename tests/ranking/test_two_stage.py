@@ -9,7 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from alsolike.carousels.evaluation import evaluate_carousel
-from alsolike.carousels.lists import lists_and_findings
+from alsolike.carousels.lists import lists_and_report
 from alsolike.carousels.presets import Carousel
 from alsolike.cli.demo import write_demo
 from alsolike.dataset.columns import UNDATED
@@ -176,7 +176,7 @@ def test_an_ensemble_learns_the_tastes_and_survives_storage(log):
     }
     recommender = fit(log, model, goal := goal_of(log, True))
     findings = recommender.sources["two_stage"].findings
-    assert findings.quality["rankers"] > 1.2 * findings.quality["popular"]
+    assert findings.ndcg["rankers"] > 1.2 * findings.ndcg["popular"]
     assert findings.recall["all sources"] == findings.recall["popular"] > 0.5
     assert sum(findings.importance.values()) == pytest.approx(1)
     loaded = stored(recommender)
@@ -190,7 +190,7 @@ def test_an_ensemble_learns_the_tastes_and_survives_storage(log):
 def test_autos_choice_as_a_config_gives_autos_lists(log):
     recommender = fit(log, "auto", goal := goal_of(log, True))
     scorer = recommender.sources["auto"]
-    assert scorer.findings.quality["blend"] > 1.2 * scorer.findings.quality["recent"]
+    assert scorer.findings.ndcg["blend"] > 1.2 * scorer.findings.ndcg["recent"]
     assert lists_of(fit(log, scorer.settings, goal), log, 10, goal) == lists_of(recommender, log, 10, goal)
 
 
@@ -206,7 +206,7 @@ def test_auto_takes_a_ranker_where_a_blend_cannot_see_the_pattern():
     recommender = fit(log, "auto", goal := goal_of(log))
     scorer = recommender.sources["auto"]
     assert scorer.second.rankers
-    assert "above_usual.price" in scorer.findings.leading(3)
+    assert "above_usual.price" in scorer.findings.top_features(3)
     assert lists_of(fit(log, scorer.settings, goal), log, 10, goal) == lists_of(recommender, log, 10, goal)
 
 
@@ -227,7 +227,7 @@ def test_auto_does_without_a_source_that_is_past_the_limit(log):
 def test_cold_users_get_the_popularity_that_auto_chose(log):
     recommender = fit(log, "auto", goal_of(log, True))
     assert recommender.sources["popular"] is recommender.sources["auto"].first.sources["recent"]
-    assert list(recommender.for_newcomers.sources) == ["popular_in_age", "popular"]
+    assert list(recommender.for_cold_users.sources) == ["popular_in_age", "popular"]
 
 
 def test_todays_columns_reach_no_source():
@@ -247,7 +247,7 @@ def test_floods_do_not_stop_the_backtest():
 def test_rankers_are_used_only_if_they_could_be_validated(users):
     log = log_of(random_events(0, users=users))
     scorer = fit(log, {"type": "two_stage", "rankers": FEW_TREES}, goal_of(log, True)).sources["two_stage"]
-    assert bool(scorer.second.rankers) == ("rankers" in scorer.findings.quality)
+    assert bool(scorer.second.rankers) == ("rankers" in scorer.findings.ndcg)
 
 
 def test_auto_needs_no_times():
@@ -268,7 +268,7 @@ def test_a_ranked_carousel_beats_a_sequence_whose_first_step_is_poor(log):
     past, goal, recalls = log.before(43 * DAY), goal_of(log, True), []
     for ranker in (None, {"rankers": FEW_TREES | {"negatives": "random"}, "windows": 3}):
         plan = Carousel(model="similar_price", fallback="cooccurrence", ranker=ranker).plan("c", past, goal, 4)
-        lists, findings = lists_and_findings(plan, past, goal)
+        lists, findings = lists_and_report(plan, past, goal)
         assert sum(findings.importance.values()) == pytest.approx(1 if ranker else 0)
         verdict = evaluate_carousel("c", lists, log.catalogue.ids, 4, plan.truth_scope, log, goal, 43 * DAY)
         recalls += [row.value for row in verdict.metrics if (row.metric, row.slice) == ("recall", "all")]

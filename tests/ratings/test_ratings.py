@@ -151,9 +151,9 @@ def test_the_split_by_time_trains_on_the_earliest_share(times, share):
     log, split = log_of(table, events_per_block=5), RatingSplit(train_share=share)
     if len(set(times)) == 1:
         with pytest.raises(InputError, match="split: random"):
-            split.exam(log, ["event"])
+            split.fold(log, ["event"])
         return
-    exam = split.exam(log, ["event"])
+    exam = split.fold(log, ["event"])
     assert exam.as_of == max(sorted(times)[int(share * len(times))], min(times) + 1)
     held_out = np.concatenate([row_block.rows.values for row_block in exam.held_out.collect()])
     assert sorted(held_out) == [number for number in numbers if times[number] >= exam.as_of]

@@ -10,7 +10,7 @@ from alsolike import clock
 from alsolike.api.evaluation import check_evaluation_settings, evaluate_fold
 from alsolike.api.related import carousel_plans
 from alsolike.carousels.evaluation import CarouselResult, evaluate_carousel
-from alsolike.carousels.lists import beside_baselines, lists_and_findings
+from alsolike.carousels.lists import evaluate_baselines, lists_and_report
 from alsolike.carousels.presets import CarouselPlan
 from alsolike.config.config import Config
 from alsolike.dataset.log import Log
@@ -23,9 +23,9 @@ from alsolike.evaluation.results import FoldResult, baseline_fits
 from alsolike.metrics.measures import Measurements, Metric, pooled
 from alsolike.metrics.verdicts import is_baseline
 from alsolike.ranking.fallback_chain import ModelSettings, check_models, fit_models
-from alsolike.ranking.reranking import findings_of
+from alsolike.ranking.reranking import training_report_of
 from alsolike.scoring.goal import Goal
-from alsolike.scoring.recommender import ScorerChain
+from alsolike.scoring.scorer_chain import ScorerChain
 
 if TYPE_CHECKING:
     from alsolike.api.dataset import Dataset
@@ -85,7 +85,7 @@ def evaluate_folds(data: "Dataset", settings: Backtest) -> Iterator[FoldResult]:
             evaluated = evaluate_fold(data, fold.past, fold.goal, result.held_out, fit_vectors=True)
             carousels = [_evaluate_carousel(plan, log, fold, importance) for plan in [*plans, *unranked]]
             for place, plan in enumerate(plans):
-                carousels[place] = beside_baselines(carousels[place], plan, fold.past, log.history, fold.goal)
+                carousels[place] = evaluate_baselines(carousels[place], plan, fold.past, log.history, fold.goal)
             evaluated = replace(evaluated, carousels=carousels, importance=importance)
         users = evaluated.measured.metrics[0].users
         times = [
@@ -102,7 +102,7 @@ def evaluate_last_fold(data: "Dataset") -> FoldResult:
     return evaluated
 
 
-def page_of(config: Config, evaluated: FoldResult) -> Report:
+def build_report(config: Config, evaluated: FoldResult) -> Report:
     k = config.ks[0]
     return Report(
         evaluated.past,
@@ -119,12 +119,12 @@ def page_of(config: Config, evaluated: FoldResult) -> Report:
 
 def _fit(log: Log, goal: Goal, chain: ModelSettings, importance: Importance) -> ScorerChain:
     recommender = fit_models(chain, log, goal)
-    importance[recommender.name] = findings_of(recommender).importance
+    importance[recommender.name] = training_report_of(recommender).importance
     return recommender
 
 
 def _evaluate_carousel(plan: CarouselPlan, log: Log, fold: Fold, importance: Importance) -> CarouselResult:
-    (lists, findings), as_of = lists_and_findings(plan, fold.past, fold.goal), fold.past.summary.as_of
+    (lists, findings), as_of = lists_and_report(plan, fold.past, fold.goal), fold.past.summary.as_of
     importance[f"related.{plan.name}"] = findings.importance
     return evaluate_carousel(
         plan.name, lists, log.catalogue.ids, plan.k, plan.truth_scope, log.history, fold.goal, as_of

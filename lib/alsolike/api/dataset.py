@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from alsolike import clock
-from alsolike.api.backtest import evaluate_last_fold, page_of, run_backtest
+from alsolike.api.backtest import build_report, evaluate_last_fold, run_backtest
 from alsolike.api.calls import Time, model_settings, parse_config, parse_time, plain_errors, updated_config
 from alsolike.api.evaluation import evaluate_tables
 from alsolike.api.fitted import Fitted
@@ -31,11 +31,11 @@ from alsolike.io.metric_frames import labels_of, metrics_frame
 from alsolike.io.run_record import RunRecord
 from alsolike.io.sources.events import EventSource
 from alsolike.io.sources.inputs import Prepared, read_log
-from alsolike.ranking.fitted_model import FittedModel, Origin
-from alsolike.ranking.refreshing import recounted, with_similarity
+from alsolike.ranking.fitted_model import FittedModel, RefreshSettings
+from alsolike.ranking.refreshing import with_counts_refitted, with_similarity
 from alsolike.scoring.goal import Goal, resolve_goal
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
+from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.settings import as_list
 
 
@@ -172,7 +172,7 @@ class Dataset:
     def report(self, models: Any = None, **keys: Any) -> str:
         """An HTML page on the log, the models in the last horizon, and some users. `keys` are those of `report`."""
         data = self._with_config(backtest={"models": models} if models else None, report=keys)
-        return page_of(data.config, evaluate_last_fold(data)).html(with_examples=True)
+        return build_report(data.config, evaluate_last_fold(data)).html(with_examples=True)
 
     @plain_errors()
     def vectors(self, model: Any = None, **keys: Any) -> Vectors:
@@ -216,14 +216,16 @@ class Dataset:
     ) -> FittedModel:
         """Bundles a recommender with this log's catalogue and rules. It must use this log's item index."""
         config, log, types = self.config, self.log, self.prepared.id_types.names()
-        origin = Origin.of(config, config.conventions.names, self.goal_with_rules, users)
+        origin = RefreshSettings.of(config, config.conventions.names, self.goal_with_rules, users)
         return FittedModel(models, types, config.k, recommender, log.catalogue, log.summary, self.rules, origin)
 
     def refresh_model(self, recommender: ScorerChain, models: list[dict[str, Any]]) -> FittedModel:
         """Like `fitted_model`, for a recommender that was fitted on an earlier log. Recounts popularity."""
         log, goal = self.log, self.goal_with_rules
         with self.record.stage("count", "Counting popularity in the newer log"):
-            recommender = with_similarity(recounted(recommender.on(log.catalogue.ids), models, log, goal), log, goal)
+            recommender = with_similarity(
+                with_counts_refitted(recommender.on(log.catalogue.ids), models, log, goal), log, goal
+            )
         return self.fitted_model(recommender, models)
 
     @cached_property
@@ -244,5 +246,5 @@ def record_input(record: RunRecord, prepared: Prepared) -> None:
         "input.users": summary.users,
         "input.items": int(prepared.log.known_items.sum()),
         **{f"input.dropped.{reason}": count for reason, count in prepared.dropped.items()},
-        **{f"input.kept.{found.reason}": found.count for found in prepared.oddities},
+        **{f"input.kept.{found.reason}": found.count for found in prepared.duplicates_and_returns},
     }

@@ -23,7 +23,7 @@ from alsolike.io.frames import IdTypes, long_form, popular_rows, with_scores
 from alsolike.io.model_artifact import read_model, write_model
 from alsolike.io.sources.columns import quoted, require_id_column
 from alsolike.ranking.fitted_model import FittedModel
-from alsolike.ranking.reranking import findings_of
+from alsolike.ranking.reranking import training_report_of
 from alsolike.scoring.user_lists import UserLists
 
 
@@ -47,8 +47,8 @@ class Fitted:
     @property
     def importance(self) -> dict[str, float]:
         """For `auto` and `two_stage`, each feature's share of the importance, largest first."""
-        findings = findings_of(self.model.recommender)
-        return findings.leading(len(findings.importance))
+        findings = training_report_of(self.model.recommender)
+        return findings.top_features(len(findings.importance))
 
     @property
     def signals(self) -> Signals:
@@ -76,7 +76,7 @@ class Fitted:
     @plain_errors()
     def popular(self, k: int | None = None) -> DataFrame:
         """segment, rank, item_id and score: the lists for users who are not in the log."""
-        popular = self.model.recommender.for_newcomers
+        popular = self.model.recommender.for_cold_users
         return popular_rows(self.spark, popular, self.model.rules, self.id_types, self._length(k))
 
     @plain_errors()

@@ -19,7 +19,7 @@ from alsolike.io.frames import IdTypes
 from alsolike.io.metric_frames import Labels
 from alsolike.io.sources.inputs import id_type
 from alsolike.ratings.comparison import RatingResults
-from alsolike.ratings.pairs import RATING, Pairs, Questions, answers, questions
+from alsolike.ratings.pairs import RATING, Pairs, RatingQueries, predict_pairs, rating_queries
 
 if TYPE_CHECKING:
     from alsolike.api.dataset import Dataset
@@ -44,7 +44,7 @@ def compare_predictors(
     settings, log, goal = data.config.ratings, data.log, data.goal
     if pairs:
         with data.record.stage("read_pairs", "Reading the pairs"):
-            asked = questions(log, goal, OnSpark.of_tables(pairs[0]))
+            asked = rating_queries(log, goal, OnSpark.of_tables(pairs[0]))
             _check_pairs(data, asked, pairs[1])
     with data.record.stage("compare", f"Comparing predictors of ratings from {scale[0]:g} to {scale[1]:g}"):
         outcome = settings.run(log, goal, scale)
@@ -54,7 +54,7 @@ def compare_predictors(
     data.record.tags["alsolike.predictor"] = label
     with data.record.stage("predict", f"Fitting {label} on all ratings"):
         predictor = next(predictor for predictor in settings.predictors if predictor.label == label)
-        rows = _predictions_frame(answers(log, goal, asked, predictor, scale), pairs[1])
+        rows = _predictions_frame(predict_pairs(log, goal, asked, predictor, scale), pairs[1])
     return RatingOutput(outcome, rows.withColumn("model", F.lit(label)))
 
 
@@ -71,10 +71,10 @@ def open_pairs(config: Config, spark: SparkSession) -> tuple[DataFrame, IdTypes]
     return pairs, IdTypes(id_type((pairs,), USER), id_type((pairs,), ITEM))
 
 
-def _check_pairs(data: "Dataset", asked: Shards[Questions], types: IdTypes) -> None:
+def _check_pairs(data: "Dataset", asked: Shards[RatingQueries], types: IdTypes) -> None:
     user_type, item_type = to_arrow_type(types.user), to_arrow_type(types.item)
 
-    def counts(part: Questions) -> list[int]:
+    def counts(part: RatingQueries) -> list[int]:
         part.pairs.users.typed(user_type)
         part.pairs.items.typed(item_type)
         return [len(part.pairs.user), *part.unknown, part.incomplete]

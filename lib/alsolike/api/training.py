@@ -13,8 +13,8 @@ from alsolike.models.als import Als
 from alsolike.ranking.auto import Auto
 from alsolike.ranking.fallback_chain import ModelSettings, fit_models
 from alsolike.ranking.fitted_model import FittedModel
-from alsolike.ranking.reranking import Findings, Reranking
-from alsolike.scoring.recommender import ScorerChain
+from alsolike.ranking.reranking import Reranking, TrainingReport
+from alsolike.scoring.scorer_chain import ScorerChain
 
 if TYPE_CHECKING:
     from alsolike.api.dataset import Dataset
@@ -48,9 +48,9 @@ def log_bot_events(data: "Dataset") -> None:
         )
 
 
-def track_importance(record: RunRecord, findings: Findings, prefix: str = "") -> None:
+def track_importance(record: RunRecord, findings: TrainingReport, prefix: str = "") -> None:
     if findings.importance:
-        leading, everything = findings.leading(_SHOWN_FEATURES), findings.leading(len(findings.importance))
+        leading, everything = findings.top_features(_SHOWN_FEATURES), findings.top_features(len(findings.importance))
         record.metrics |= {f"{prefix}importance.{name}": share for name, share in leading.items()}
         record.texts[re.sub(r"[^\w.-]", "_", f"{prefix}importance.json")] = json.dumps(everything, indent=1)
 
@@ -72,7 +72,7 @@ def _log_second_stage(record: RunRecord, scorer: Reranking, is_new_choice: bool)
     logger.info("Candidates come from %s, and are ordered by %s", ", ".join(scorer.first.sources), combiner)
     for name, title, values in [
         ("recall", "Recall of the candidates", findings.recall),
-        ("held_out_ndcg", "NDCG@10 of other users in later windows", findings.quality),
+        ("held_out_ndcg", "NDCG@10 of other users in later windows", findings.ndcg),
     ]:
         if values:
             logger.info("  %s: %s", title, ", ".join(f"{source} {value:.3f}" for source, value in values.items()))
@@ -83,6 +83,6 @@ def _log_second_stage(record: RunRecord, scorer: Reranking, is_new_choice: bool)
         caveat = ", so luck could explain it" if abs(own - theirs) <= margin else ""
         logger.info("  On %s items that is %s the strongest baseline, %s: %s%s", part, times, baseline, figures, caveat)
         record.metrics |= {f"held_out_ndcg.{part}.model": own, f"held_out_ndcg.{part}.baseline": theirs}
-    if findings.recall and not findings.quality and is_new_choice:
+    if findings.recall and not findings.ndcg and is_new_choice:
         logger.info("  The log has one window to learn from, so none is left to measure on")
     track_importance(record, findings)

@@ -26,7 +26,7 @@ from alsolike.metrics.verdicts import ranked
 from alsolike.models.space import Range
 from alsolike.ranking.fallback_chain import fit_models
 from alsolike.scoring.goal import Goal, check_kinds_occur
-from alsolike.scoring.recommender import ScorerChain
+from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.settings import overridden, validated
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from alsolike.dataset.columns import ITEM, RANK, RELATED, SCORE, USER
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
 from alsolike.dataset.matrix import Ranges
+from alsolike.embeddings.pipeline import EmbeddingResults
 from alsolike.embeddings.space import EmbeddingSpace
-from alsolike.embeddings.study import EmbeddingResults
 from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.errors import InputError
 from alsolike.evaluation.report import titles_of
@@ -43,7 +43,7 @@ _BYTES_PER_PART = 64 << 20
 class Vectors:
     tables: dict[str, DataFrame]
     """The tables that the job `vectors` writes, by name."""
-    _space: EmbeddingSpace = field(repr=False)
+    space: EmbeddingSpace = field(repr=False)
 
     @staticmethod
     def of(data: "Dataset") -> "Vectors":
@@ -57,7 +57,7 @@ class Vectors:
         self, items: Sequence[object] = (), plus: Sequence[str] = (), minus: Sequence[str] = (), k: int = 10
     ) -> list[tuple[str, float]]:
         """The other items nearest to the sum of these items and tokens: their ids as text, and their cosines."""
-        return self._space.search(list(map(str, as_list(items))), as_list(plus), as_list(minus), k)
+        return self.space.search(list(map(str, as_list(items))), as_list(plus), as_list(minus), k)
 
 
 def published_space(spark: SparkSession, output: str) -> EmbeddingSpace:

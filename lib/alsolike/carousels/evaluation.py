@@ -16,7 +16,7 @@ from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.pairs import Stretches, count_listed
+from alsolike.kernels.pairs import PairSlices, count_listed
 from alsolike.metrics.ground_truth import in_horizon
 from alsolike.metrics.measures import Metric
 from alsolike.metrics.verdicts import BASELINE
@@ -34,9 +34,9 @@ class CarouselTruth:
     scope: Scope
     triggers: Kinds
 
-    def pairs(self, block: Block, goal: Goal, as_of: int) -> Stretches:
+    def pairs(self, block: Block, goal: Goal, as_of: int) -> PairSlices:
         """The (trigger, target) pairs in the horizon after `as_of`."""
-        return self.scope.pairing(in_horizon(block, goal, as_of), self.triggers, goal.targets).stretches()
+        return self.scope.pairing(in_horizon(block, goal, as_of), self.triggers, goal.targets).pair_slices()
 
     def visits(self, block: Block, goal: Goal, as_of: int) -> Array:
         """The item of each trigger event in that horizon."""
@@ -67,7 +67,7 @@ class CarouselResult:
 
 @packable("carousel_traffic")
 class _Traffic(NamedTuple):
-    pairs: Stretches
+    pairs: PairSlices
     visits: Array
 
 

@@ -18,20 +18,20 @@ from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
 from alsolike.dataset.matrix import Ranges, RowBlock
 from alsolike.dataset.signals import Signals
-from alsolike.embeddings.likeness import Filtered
+from alsolike.embeddings.cosine_filter import Filtered
 from alsolike.engine.shards import Shards
 from alsolike.kernels.hashing import draws
-from alsolike.kernels.pairs import Stretches, count_listed
+from alsolike.kernels.pairs import PairSlices, count_listed
 from alsolike.models.neighbour_model import NeighbourModel
 from alsolike.ranking.first_stage import FeatureSchema, FirstStage
-from alsolike.ranking.learning import Learning, Learnt
-from alsolike.ranking.reranking import Findings, Reranking
+from alsolike.ranking.learning import SecondStageSettings, TrainedSecondStage
+from alsolike.ranking.reranking import Reranking, TrainingReport
 from alsolike.ranking.training_set import TrainingSet
 from alsolike.ranking.windows import TrainingWindow, random_rows, rules_for_learning, windows_of
 from alsolike.scoring.goal import Goal
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.scorer import Scorer
+from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.scoring.user_lists import UserLists
 
 logger = logging.getLogger(__name__)
@@ -41,10 +41,10 @@ RANKED = "ranked"
 
 def carousel_lists(plan: CarouselPlan, log: Log, goal: Goal) -> Shards[UserLists]:
     """In the result, `users` holds the trigger items."""
-    return lists_and_findings(plan, log, goal)[0]
+    return lists_and_report(plan, log, goal)[0]
 
 
-def lists_and_findings(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[UserLists], Findings]:
+def lists_and_report(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[UserLists], TrainingReport]:
     """The lists, and what was measured while the carousel's ranker was trained, if it has one."""
     # Keep the column `same` even if it leaks: without it the carousel would be empty.
     goal = replace(goal, rule_settings=plan.rule_settings, leaks=[name for name in goal.leaks if name != plan.same])
@@ -57,7 +57,7 @@ def lists_and_findings(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards
         FeatureSchema.of(log, goal, plan.ranker.without_leaks(log, goal).left_out(log, goal)) if plan.ranker else None
     )
     learnt = _learn(plan, plan.ranker, log, schema, in_tasks) if plan.ranker and schema else None
-    second, findings = (learnt.second, learnt.findings) if learnt else (None, Findings())
+    second, findings = (learnt.second, learnt.findings) if learnt else (None, TrainingReport())
     vectors = log.blocks.share(plan.alike.vectors(log, goal)) if plan.alike else None
 
     def lists_of(partition: ItemPartition) -> Iterator[UserLists]:
@@ -74,7 +74,9 @@ def lists_and_findings(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards
     return log.flat_apply(lists) if in_tasks else lists(log), findings
 
 
-def _learn(plan: CarouselPlan, learning: Learning, log: Log, schema: FeatureSchema, in_tasks: bool) -> Learnt:
+def _learn(
+    plan: CarouselPlan, learning: SecondStageSettings, log: Log, schema: FeatureSchema, in_tasks: bool
+) -> TrainedSecondStage:
     goal = schema.goal
     windows = windows_of(log, goal, learning.windows if learning.needs_labels else 0)
 
@@ -90,7 +92,9 @@ def _learn(plan: CarouselPlan, learning: Learning, log: Log, schema: FeatureSche
     learnt = learning.learn(TrainingSet.joined(parts))
     if learnt.findings.recall:
         recall = ", ".join(f"{name} {value:.3f}" for name, value in learnt.findings.recall.items())
-        logger.info("  Recall of the candidates: %s. Top features: %s", recall, ", ".join(learnt.findings.leading(5)))
+        logger.info(
+            "  Recall of the candidates: %s. Top features: %s", recall, ", ".join(learnt.findings.top_features(5))
+        )
     return learnt
 
 
@@ -127,7 +131,7 @@ class ItemPartition:
     sources: dict[str, Scorer]
     rules: Rules
     first: FirstStage | None
-    truth_pairs: list[Stretches]
+    truth_pairs: list[PairSlices]
 
 
 def _item_partitions(
@@ -136,16 +140,16 @@ def _item_partitions(
     goal: Goal,
     rules: Rules,
     schema: FeatureSchema | None,
-    truth_pairs: Shards[tuple[int, Stretches]] | None = None,
+    truth_pairs: Shards[tuple[int, PairSlices]] | None = None,
 ) -> Shards[ItemPartition]:
     ranges, newest, steps = Ranges.of_items(log), log.summary.newest, plan.steps
-    logs = {step.label: schema.as_seen_by(step, log) if schema else log for step in steps}
+    logs = {step.label: schema.log_for(step, log) if schema else log for step in steps}
     fitted = {step.label: step.fit(logs[step.label], goal) for step in steps if not isinstance(step, NeighbourModel)}
     messages: Shards[Any] = truth_pairs or ranges.each(log).map(lambda number: (number, None))
     weighers = {}
     for step in steps:
         if isinstance(step, NeighbourModel):
-            links = step.links(logs[step.label], goal)
+            links = step.neighbour_tables(logs[step.label], goal)
             weighers[step.label] = [link.weigher for link in links]
             for link_index, link in enumerate(links):
                 messages = messages.union(link.row_blocks.map(partial(_keyed_by_range, ranges, step.label, link_index)))
@@ -172,7 +176,7 @@ def _item_partitions(
         depths = {step.label: step.depth for step in steps}
         stage = first_stage_for_items(FirstStage(scorers, depths, *context)) if context else None
         scorers = {label: for_items(scorer) for label, scorer in scorers.items()}
-        truth = [part for part in received if type(part) is Stretches]
+        truth = [part for part in received if type(part) is PairSlices]
         return ItemPartition((first, end), ids, triggers, scorers, rules, stage, truth)
 
     return messages.exchange(ranges.size, lambda piece: [piece], partition)
@@ -184,7 +188,7 @@ def _keyed_by_range(
     return ranges.number_of(row_block.first), (label, link_index, row_block)
 
 
-def beside_baselines(result: CarouselResult, plan: CarouselPlan, past: Log, log: Log, goal: Goal) -> CarouselResult:
+def evaluate_baselines(result: CarouselResult, plan: CarouselPlan, past: Log, log: Log, goal: Goal) -> CarouselResult:
     """Adds the baselines' metrics to the result. `log` includes the horizon that followed `past`."""
     k, as_of, results = next((row.k for row in result.metrics), plan.k), past.summary.as_of, {}
     for label, baseline in plan.baselines.items():

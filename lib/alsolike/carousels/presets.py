@@ -12,13 +12,13 @@ from alsolike.cooccurrence.scopes import Scope
 from alsolike.dataset.columns import BASKET
 from alsolike.dataset.log import Log
 from alsolike.dataset.names import find_name, is_among, require_name
-from alsolike.embeddings.likeness import Likeness
+from alsolike.embeddings.cosine_filter import CosineFilter
 from alsolike.errors import InputError, suggest
 from alsolike.models.base import AnyModel, Model, check_labels
 from alsolike.models.cooccurrence import Cooccurrence, Cross, SomeKinds
 from alsolike.models.popular import Popular
 from alsolike.models.similar_attributes import SimilarAttributes
-from alsolike.ranking.learning import Learning
+from alsolike.ranking.learning import SecondStageSettings
 from alsolike.scoring.goal import Goal, check_kinds_count, check_kinds_occur
 from alsolike.scoring.rule_settings import RuleSettings
 from alsolike.settings import OneOrMore, Settings, as_list
@@ -52,9 +52,9 @@ class Carousel(Settings):
     """The column of `items` for the presets' fallback "popular in the category". Defaults to `category`, if present."""
     rules: RuleSettings = RuleSettings()
     """Overrides the top-level `rules`, key by key."""
-    alike: Likeness | None = None
+    alike: CosineFilter | None = None
     """Filters the related items by the cosine similarity of their vectors to the trigger's."""
-    ranker: Learning | None = None
+    ranker: SecondStageSettings | None = None
     """Set to `{}` to use the carousel's models as candidate models, and rank their items by purchase probability."""
     judge: Scope | None = None
     """The ground truth for Recall@k: which purchases count as following from a trigger. Defaults to the same user's
@@ -114,8 +114,8 @@ class CarouselPlan:
     same: str | None
     rule_settings: RuleSettings
     truth_scope: CarouselTruth
-    ranker: Learning | None
-    alike: Likeness | None = None
+    ranker: SecondStageSettings | None
+    alike: CosineFilter | None = None
 
     @property
     def baselines(self) -> "dict[str, CarouselPlan]":

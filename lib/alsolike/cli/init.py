@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from alsolike import clock
 from alsolike.config.job_config import JobConfig
 from alsolike.dataset.block import Block
-from alsolike.dataset.faults import TORN
+from alsolike.dataset.faults import MULTILINE_FIELD
 from alsolike.dataset.findings import RETURN
 from alsolike.dataset.log import Log
 from alsolike.dataset.names import folded
@@ -92,7 +92,7 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
     events, unused = _guess_columns(spark, config.events[0], given["events"])
     config = validated(JobConfig, given | {"events": events}, "--set")
     prepared = read_log(config, spark, None, config.limits.events_per_block, config.ignored_kinds)
-    log, returns = prepared.log, sum(found.count for found in prepared.oddities if found.reason == RETURN)
+    log, returns = prepared.log, sum(found.count for found in prepared.duplicates_and_returns if found.reason == RETURN)
     if log.summary.dated and log.summary.newest < _EARLIEST_LOG and "time" not in given["events"]:
         raise InputError(
             f"As times, the column {events['time']!r} ends at {clock.show(log.summary.newest)}. "
@@ -126,7 +126,7 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
 def _guess_columns(spark: SparkSession, source: EventSource, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The `events` section with a column for each key that seems to have one, and the columns that are left."""
     place = source.model_dump(include=set(Source.model_fields))
-    frame = _Unmapped(**place, named=source.named_columns).scan(spark, minding=[TORN])
+    frame = _Unmapped(**place, named=source.named_columns).scan(spark, handled_faults=[MULTILINE_FIELD])
     names = {key: given[key] for key in [*_USUAL_NAMES, "time"] if key in given}
     for key, usual in _USUAL_NAMES.items():
         if key not in names and (found := _first_among(frame, usual, list(names.values()))):

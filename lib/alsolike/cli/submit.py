@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from alsolike.cli.command import JOBS, OPTIONS, add_job_arguments, reporting_errors
-from alsolike.errors import conceal, redacted
+from alsolike.errors import redacted, register_secrets
 
 _SPARK_KEYS = {
     "--master": "spark.master",
@@ -56,8 +56,8 @@ def _submit(arguments: argparse.Namespace, spark_options: list[str]) -> None:
     config = load_config(arguments.conf, arguments.set)
     own = config.spark | {key: value for key, _, value in (setting.partition("=") for setting in arguments.settings)}
     own |= {key: value for key in _SPARK_KEYS.values() if (value := getattr(arguments, key))}
-    config.conceal_secrets()
-    conceal(own)
+    config.register_secrets()
+    register_secrets(own)
     if arguments.properties_file:
         spark_options += ["--properties-file", str(arguments.properties_file)]
     settings, conf = launch_settings(own, arguments.verbose, arguments.properties_file), str(arguments.conf)

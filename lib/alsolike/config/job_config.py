@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from alsolike.config.config import Config
-from alsolike.errors import conceal
+from alsolike.errors import register_secrets
 from alsolike.io.artifacts import Retention
 from alsolike.io.sources.attributes import UserSource
 from alsolike.io.sources.source import Source
@@ -107,5 +107,5 @@ class JobConfig(Config):
         found = {name: table.where for name, table in tables.items() if table and table.where}
         return {name: hashlib.sha256(where.encode()).hexdigest() for name, where in found.items()}
 
-    def conceal_secrets(self) -> None:
-        conceal(os.environ, self.spark, *(source.options for source in self.sources if source))
+    def register_secrets(self) -> None:
+        register_secrets(os.environ, self.spark, *(source.options for source in self.sources if source))

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from alsolike.embeddings.study import Study
+from alsolike.embeddings.pipeline import EmbeddingPipeline
 from alsolike.errors import suggest
 from alsolike.io.sources.side_tables import Exclusions, ItemPairs, ListSource, OwnVectors, PairSource, VectorSource
 from alsolike.io.sources.source import Source
@@ -50,7 +50,7 @@ class RatingSettings(RatingComparison):
         return self
 
 
-class VectorSettings(Study):
+class VectorSettings(EmbeddingPipeline):
     own: Annotated[list[OwnVectors], OneOrMore] = Field([], max_length=10)
     """Tables of your own item vectors, such as text or image embeddings, which are merged with the learnt ones."""
     similar: int = Field(20, ge=0, le=1000)

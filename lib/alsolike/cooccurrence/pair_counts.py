@@ -12,7 +12,7 @@ from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards
 from alsolike.kernels.heaps import drain, empty_heaps
 from alsolike.kernels.jit import Array, zeros_for_random_access
-from alsolike.kernels.pairs import Counting, Stretches, empty_tally, margins_of, trimmed
+from alsolike.kernels.pairs import Counting, PairSlices, empty_row_counts, margins_of, trimmed
 from alsolike.kernels.similarity import Margins, Similarity, best_pairs
 from alsolike.kernels.sparse import CsrMatrix, group, look_up, offsets_of, stack
 
@@ -22,13 +22,13 @@ packable("similarity")(Similarity)
 _MOST_PLACES_AT_ONCE = 1_000_000
 
 
-def scattered(stretches: Stretches, ranges: Ranges) -> Iterator[tuple[int, Stretches]]:
-    return ((number, trimmed(stretches.take(triggers))) for number, triggers in ranges.split(stretches.item))
+def scattered(pair_slices: PairSlices, ranges: Ranges) -> Iterator[tuple[int, PairSlices]]:
+    return ((number, trimmed(pair_slices.take(triggers))) for number, triggers in ranges.split(pair_slices.item))
 
 
-def by_trigger(parts: list[Stretches], first: int, end: int) -> tuple[Stretches, Array]:
+def by_trigger(parts: list[PairSlices], first: int, end: int) -> tuple[PairSlices, Array]:
     """Concatenates the parts and groups them by trigger item first..end-1. Also returns the groups' offsets."""
-    joined = Stretches(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    joined = PairSlices(*(np.concatenate(column) for column in zip(*parts, strict=True)))
     triggers = [len(part.item) for part in parts]
     shift = np.repeat(offsets_of(np.array([len(part.context) for part in parts]))[:-1], triggers)
     users = np.repeat(offsets_of(np.array([part.user.max(initial=0) + 1 for part in parts]))[:-1], triggers)
@@ -36,18 +36,18 @@ def by_trigger(parts: list[Stretches], first: int, end: int) -> tuple[Stretches,
     return _grouped(joined._replace(user=user, start=start, stop=stop), first, end)
 
 
-def _grouped(stretches: Stretches, first: int, end: int) -> tuple[Stretches, Array]:
+def _grouped(pair_slices: PairSlices, first: int, end: int) -> tuple[PairSlices, Array]:
     """Groups triggers by item, latest first, so that a cap keeps a user's newest pairs."""
-    offsets, order = group(stretches.item[::-1] - np.int32(first), end - first)
-    return stretches.take(len(order) - 1 - order), offsets
+    offsets, order = group(pair_slices.item[::-1] - np.int32(first), end - first)
+    return pair_slices.take(len(order) - 1 - order), offsets
 
 
-def pair_margins(log: Log, stretches: Callable[[Block], Stretches], counting: Counting) -> Margins:
+def pair_margins(log: Log, pair_slices: Callable[[Block], PairSlices], counting: Counting) -> Margins:
     """The row and column sums of the matrix of pairs."""
 
     def sums(block: Block) -> Array:
-        grouped, offsets = _grouped(stretches(block), 0, block.item_count)
-        return margins_of(grouped, offsets, counting, empty_tally(block.item_count))
+        grouped, offsets = _grouped(pair_slices(block), 0, block.item_count)
+        return margins_of(grouped, offsets, counting, empty_row_counts(block.item_count))
 
     triggers, results = log.by_item(sums).T
     return Margins(triggers.copy(), results.copy(), float(triggers.sum()))
@@ -72,16 +72,16 @@ def set_margins(log: Log, pairing: Callable[[Block], Pairing], weigh: Callable[[
 
 
 def most_similar(
-    log: Log, stretches: Callable[[Block], Stretches], counting: Counting, similarity: Similarity, depth: int
+    log: Log, pair_slices: Callable[[Block], PairSlices], counting: Counting, similarity: Similarity, depth: int
 ) -> Shards[RowBlock]:
     """Each item's `depth` strongest neighbours, best first, in one row block for each of `Ranges.of_items`."""
     ranges, shared, depth = Ranges.of_items(log), log.blocks.share(similarity), min(depth, log.item_count)
 
-    def merge(number: int, parts: list[Stretches]) -> RowBlock:
+    def merge(number: int, parts: list[PairSlices]) -> RowBlock:
         first, end = ranges.bounds(number)
         (grouped, offsets), rows_at_once = by_trigger(parts, first, end), max(1, _MOST_PLACES_AT_ONCE // depth)
         parts.clear()
-        found, buffers = [], empty_tally(len(scale := shared.value.result_scale))
+        found, buffers = [], empty_row_counts(len(scale := shared.value.result_scale))
         own = shared.value._replace(result_scale=zeros_for_random_access(len(scale), np.float32))
         own.result_scale[:] = scale
         for row in range(0, end - first, rows_at_once):
@@ -91,7 +91,7 @@ def most_similar(
             found.append(drain(heaps).rows())
         return RowBlock(first, stack(found))
 
-    return log.blocks.exchange(ranges.size, lambda block: scattered(stretches(block), ranges), merge)
+    return log.blocks.exchange(ranges.size, lambda block: scattered(pair_slices(block), ranges), merge)
 
 
 def per_event(entries: CsrMatrix, block: Block) -> Array:

@@ -12,13 +12,13 @@ from alsolike import clock
 from alsolike.dataset.block import Block
 from alsolike.dataset.columns import BASKET
 from alsolike.engine.codec import packable
-from alsolike.kernels.histories import distinct_events, latest_items, order_in_time, within_span, without_echoes
+from alsolike.kernels.histories import distinct_events, latest_items, order_in_time, within_span, without_back_and_forth
 from alsolike.kernels.jit import Array
-from alsolike.kernels.pairs import NO_MARKS, Stretches
+from alsolike.kernels.pairs import UNWEIGHTED, PairSlices
 from alsolike.kernels.sparse import CsrMatrix, look_up, offsets_of, row_numbers
 from alsolike.settings import Duration, Settings, format_duration, parse_duration
 
-packable("stretches")(Stretches)
+packable("pair_slices")(PairSlices)
 
 _WIDEST = 1000
 _VISIT = timedelta(minutes=30)
@@ -68,23 +68,23 @@ class Pairing:
         counts = look_up(totals, ones, self.block.item_count)
         return replace(self, shares=most / np.maximum(counts, most))
 
-    def stretches(self, weigh: Callable[[Block], tuple[Array, Array]] | None = None) -> Stretches:
+    def pair_slices(self, weigh: Callable[[Block], tuple[Array, Array]] | None = None) -> PairSlices:
         """`weigh` gives each event's weight as a trigger and as a result."""
         block, start, stop = self.block, self.start, self.stop
-        marks = context_marks = NO_MARKS
+        marks = context_weights = UNWEIGHTED
         if weigh or self.shares is not None:
             position = np.arange(len(block.item)) - self.units[row_numbers(self.units)]
             sides = weigh(block) if weigh else (np.ones(len(position)),) * 2
-            marks, context_marks = (np.column_stack([side, position]).astype(np.float32) for side in sides)
+            marks, context_weights = (np.column_stack([side, position]).astype(np.float32) for side in sides)
             marks[:, 0] *= 1 if self.shares is None else self.shares
-            context_marks = context_marks[self.is_result]
+            context_weights = context_weights[self.is_result]
         context = block.item
         if not self.is_result.all():
             results_before = offsets_of(self.is_result)
             context, start, stop = context[self.is_result], results_before[start], results_before[stop]
-        stretches = Stretches(context, context_marks, block.item, row_numbers(block.offsets), start, stop, marks)
+        pair_slices = PairSlices(context, context_weights, block.item, row_numbers(block.offsets), start, stop, marks)
         useful = self.is_trigger & (stop > start)
-        return stretches if useful.all() else stretches.take(np.flatnonzero(useful))
+        return pair_slices if useful.all() else pair_slices.take(np.flatnonzero(useful))
 
 
 class Scope(Settings):
@@ -115,7 +115,7 @@ class Scope(Settings):
             block = block.reordered(order_in_time(block.offsets, _baskets(block), block.time))
         elif self.collapse and not self.counts_sets:
             max_gap = min(_VISIT, self.window / 10) if isinstance(self.window, timedelta) else _VISIT
-            kept = without_echoes(self._units(block), block.item, block.kind, block.time, clock.micros(max_gap))
+            kept = without_back_and_forth(self._units(block), block.item, block.kind, block.time, clock.micros(max_gap))
             block = block.where(kept)
         units, forward = self._units(block), self.direction == "forward"
         unit, position = row_numbers(units), np.arange(len(block.item))

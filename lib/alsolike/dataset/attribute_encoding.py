@@ -78,7 +78,7 @@ def members(column: pa.Array) -> tuple[CsrMatrix, int]:
 
 @stored("reading", "column ngrams edges dated")
 @dataclass(frozen=True)
-class Reading:
+class ColumnTokeniser:
     """How one column becomes tokens: `column=value`, `column#bin`, or words and n-grams."""
 
     column: str
@@ -88,15 +88,15 @@ class Reading:
     """Whether the edges are times."""
 
     @staticmethod
-    def of(name: str, column: pa.Array, is_text: bool = False, ngrams: int = 1) -> "Reading":
+    def of(name: str, column: pa.Array, is_text: bool = False, ngrams: int = 1) -> "ColumnTokeniser":
         text, amounts = labels(column), numbers(column)
         distinct, values = pc.count_distinct(text).as_py(), times(column) if amounts is None else amounts
         if values is None or is_text:
             is_free = distinct > _FREE_TEXT_SHARE * (len(text) - text.null_count) and not _is_list(column.type)
-            return Reading(name, ngrams if is_text or is_free else 0)
-        if distinct <= _BINS or is_code(values) or not np.isfinite(values).any():
-            return Reading(name)
-        return Reading(name, 0, np.nanquantile(values, np.arange(1, _BINS) / _BINS), amounts is None)
+            return ColumnTokeniser(name, ngrams if is_text or is_free else 0)
+        if distinct <= _BINS or is_categorical(values) or not np.isfinite(values).any():
+            return ColumnTokeniser(name)
+        return ColumnTokeniser(name, 0, np.nanquantile(values, np.arange(1, _BINS) / _BINS), amounts is None)
 
     def tokens(self, column: pa.Array) -> Iterator[tuple[Array, pa.Array]]:
         """Yields arrays of (row, token). A row's tokens do not depend on the other rows."""
@@ -120,7 +120,7 @@ class Reading:
 
 def tokens(column: pa.Array) -> tuple[CsrMatrix, int]:
     """Like `members`, but ignoring case, with numbers binned by quantile and free text split into words."""
-    sets, names = named_sets(Reading.of("", column).tokens(column), len(column))
+    sets, names = named_sets(ColumnTokeniser.of("", column).tokens(column), len(column))
     return sets, len(names)
 
 
@@ -131,7 +131,7 @@ def named_sets(parts: Iterable[tuple[Array, pa.Array]], height: int) -> tuple[Cs
     return sorted_sets(np.concatenate(rows), found, height), names
 
 
-def side_by_side(parts: Sequence[tuple[CsrMatrix, int]], height: int) -> tuple[CsrMatrix, int]:
+def hstack(parts: Sequence[tuple[CsrMatrix, int]], height: int) -> tuple[CsrMatrix, int]:
     """Stacks several (matrix, width) horizontally. Returns the matrix and its width."""
     firsts = np.cumsum([0, *(width for _, width in parts)])
     rows = np.concatenate([np.empty(0, np.int32), *(row_numbers(part.offsets) for part, _ in parts)])
@@ -146,14 +146,14 @@ def unit_vectors(
     if attributes is None:
         raise InputError(f"`{key}` needs `items` in the config, with some columns of attributes.")
     columns = [column_of(attributes, name, "items", key) for name in names or attributes.column_names]
-    vectors, width = side_by_side([tokens(column) for column in columns], len(attributes))
+    vectors, width = hstack([tokens(column) for column in columns], len(attributes))
     items_with = np.bincount(vectors.columns[known[row_numbers(vectors.offsets)]], minlength=width)
     vectors = vectors.where(items_with[vectors.columns] > 1)
     weights, rows = np.log1p(known.sum() / items_with[vectors.columns]), row_numbers(vectors.offsets)
     return vectors._replace(values=(weights / np.sqrt(np.bincount(rows, weights**2))[rows]).astype(np.float32)), width
 
 
-def is_code(values: Array) -> bool:
+def is_categorical(values: Array) -> bool:
     """Whether the numbers are categories: hundreds of shared whole numbers, like sellers' ids but not ages or years."""
     known = values[np.isfinite(values)]
     distinct = len(np.unique(known))

@@ -52,7 +52,7 @@ class Block:
     signals: "Signals | None" = None
 
     @staticmethod
-    def of_newcomers(names: list[str], item_count: int) -> "Block":
+    def of_cold_users(names: list[str], item_count: int) -> "Block":
         """Users without events."""
         users, _ = Ids.encode(pa.array(names, pa.string()))
         item, time, kind = (np.empty(0, dtype) for dtype in (np.int32, np.int64, np.uint8))

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from alsolike import clock
 from alsolike.dataset.cleaning import Chunk, clean
-from alsolike.dataset.findings import Finding, added
+from alsolike.dataset.findings import Finding, merge_findings
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import ValueColumns
 from alsolike.dataset.timeline import DAY, Timeline
@@ -76,12 +76,12 @@ class Cleaned:
         return Timeline.merged(chunk["timeline"] for chunk in self.facts)
 
     @property
-    def fates(self) -> list[Counter[str]]:
+    def outcomes(self) -> list[Counter[str]]:
         """Each source's row counts by outcome: KEPT, or the reason for dropping them."""
-        fates: list[Counter[str]] = [Counter() for _ in self.sources]
+        outcomes: list[Counter[str]] = [Counter() for _ in self.sources]
         for chunk in self.facts:
-            fates[chunk["source"]] += Counter({KEPT: chunk["events"], **chunk["dropped"]})
-        return fates
+            outcomes[chunk["source"]] += Counter({KEPT: chunk["events"], **chunk["dropped"]})
+        return outcomes
 
     @property
     def value_columns(self) -> ValueColumns:
@@ -101,7 +101,7 @@ class Cleaned:
         return ids.text.filter(np.any(found, axis=0)).to_pylist() if found else []
 
     def dropped_from(self, source: int) -> list[Finding]:
-        return added(
+        return merge_findings(
             Finding(reason, count, chunk["examples"][reason])
             for chunk in self.facts
             if chunk["source"] == source

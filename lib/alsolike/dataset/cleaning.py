@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from alsolike import clock
 from alsolike.dataset.columns import BASKET, DEFAULT_KIND, FAULT, ITEM, KIND, PRICE, ROW, TIME, USER, VALUE, kind_name
 from alsolike.dataset.faults import NO_PRICE, NO_TIME, NO_VALUE, UNREADABLE
-from alsolike.dataset.findings import MOST_EXAMPLES, MOST_SET_ASIDE, shown
+from alsolike.dataset.findings import MOST_EXAMPLES, MOST_UNREADABLE_EXAMPLES, format_row
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.timeline import Timeline
 from alsolike.engine.codec import packable
@@ -103,7 +103,9 @@ def clean(events: pa.Table, source: int, before: int, now: int, ignored: Collect
     for reason, faulty in faults.items():
         if len(rows := np.flatnonzero(faulty & keep)):
             dropped[reason] = len(rows)
-            examples[reason] = _examples(events, rows[: MOST_SET_ASIDE if reason in UNREADABLE else MOST_EXAMPLES])
+            examples[reason] = _examples(
+                events, rows[: MOST_UNREADABLE_EXAMPLES if reason in UNREADABLE else MOST_EXAMPLES]
+            )
             keep &= ~faulty
     ids, columns = events.select([USER, ITEM]), {TIME: time, KIND: kind.astype(np.uint8), **extras}
     if dropped:
@@ -132,7 +134,7 @@ def _marked(events: pa.Table) -> dict[str, Array]:
 
 def _examples(events: pa.Table, rows: Array) -> list[str]:
     chosen = (events.slice(row, 1).to_pylist()[0] for row in rows.tolist())
-    return [shown(row.get(ROW) or row) for row in chosen]
+    return [format_row(row.get(ROW) or row) for row in chosen]
 
 
 def _missing(column: pa.ChunkedArray) -> Array:

@@ -40,5 +40,5 @@ ROW = "alsolike_row"
 """The original text of a row that cannot be read."""
 
 
-LISTING = "(which items are listed)"
+ITEM_MEMBERSHIP = "(which items are listed)"
 """In a list of leaking columns, means that which items have a row in `items` is itself a leak."""

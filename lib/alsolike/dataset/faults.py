@@ -22,8 +22,8 @@ UNREADABLE = {
 }
 """The faults that make a row unreadable, each with the advice to give if there are many."""
 
-TORN = "a line break in a quoted field"
-UNSETTLED = "a number that is not plain"
-GARBLED = "a character that may stand for bytes that are not UTF-8"
-MINDED = (TORN, UNSETTLED, GARBLED)
+MULTILINE_FIELD = "a line break in a quoted field"
+AMBIGUOUS_NUMBER = "a number that is not plain"
+BAD_ENCODING = "a character that may stand for bytes that are not UTF-8"
+SLOW_FAULTS = (MULTILINE_FIELD, AMBIGUOUS_NUMBER, BAD_ENCODING)
 """Faults that the fast first pass only detects. If it finds any, a slower pass reads those rows properly."""

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 MOST_UNREADABLE = 0.05
 """The largest share of a source's rows that may be unreadable."""
-MOST_SET_ASIDE = 1000
+MOST_UNREADABLE_EXAMPLES = 1000
 MOST_EXAMPLES = 3
 
 DUPLICATE = "a duplicate of another row"
@@ -38,12 +38,12 @@ class Finding:
     examples: list[str] = field(default_factory=list)
 
 
-def added(findings: Iterable[Finding]) -> list[Finding]:
+def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
     """One finding for each reason, with the counts summed."""
     sums: dict[str, Finding] = {}
     for found in findings:
         known = sums.get(found.reason, Finding(found.reason, 0))
-        examples = (known.examples + found.examples)[:MOST_SET_ASIDE]
+        examples = (known.examples + found.examples)[:MOST_UNREADABLE_EXAMPLES]
         sums[found.reason] = Finding(found.reason, known.count + found.count, examples)
     return list(sums.values())
 
@@ -67,7 +67,7 @@ def log_finding(verb: str, found: Finding) -> None:
         logger.info("    such as %r", example[:400])
 
 
-def shown(row: str | Mapping[str, Any]) -> str:
+def format_row(row: str | Mapping[str, Any]) -> str:
     """A row as an example for the user: its original text, or its standard columns."""
     if not isinstance(row, str):
         fields = {name: value for name, value in row.items() if name not in (BASKET, FAULT, ROW)}
@@ -79,7 +79,7 @@ def shown(row: str | Mapping[str, Any]) -> str:
     return row[:_LONGEST_EXAMPLE]
 
 
-def oddities(block: Block, items: Ids) -> list[Finding]:
+def duplicates_and_returns(block: Block, items: Ids) -> list[Finding]:
     """Duplicates and returns."""
     rows = {DUPLICATE: block.duplicates()}
     if VALUE in block.extras:
@@ -98,4 +98,4 @@ def _examples(block: Block, items: Ids, events: Array) -> list[str]:
             **{name: column[event] for name, column in block.extras.items()},
         }
 
-    return [shown(fields(event)) for event in events[:MOST_EXAMPLES]]
+    return [format_row(fields(event)) for event in events[:MOST_EXAMPLES]]

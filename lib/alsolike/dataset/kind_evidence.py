@@ -69,8 +69,8 @@ def _falls_short(found: Any, expected: Any) -> Any:
 
 
 def with_evidence(signals: Signals, log: Log) -> Signals:
-    """`signals` with the meanings of the kinds in `by_evidence` inferred from this log."""
-    if not (kinds := signals.by_evidence):
+    """`signals` with the meanings of the kinds in `inferred_kinds` inferred from this log."""
+    if not (kinds := signals.inferred_kinds):
         return signals
     targets = log.sum_by_item(lambda block: (block.item_sets(block.is_kind(signals.targets)).columns, None))
     # The floor gives an item without target events an expected count above 0.

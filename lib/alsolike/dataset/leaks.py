@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from alsolike.dataset.attribute_encoding import group_numbers
 from alsolike.dataset.block import Block
-from alsolike.dataset.columns import LISTING, VALUE
-from alsolike.dataset.hindsight import Activity
+from alsolike.dataset.columns import ITEM_MEMBERSHIP, VALUE
+from alsolike.dataset.leak_detection import Activity
 from alsolike.dataset.log import Log
 from alsolike.engine.blas import one_thread
 from alsolike.kernels.jit import Array
@@ -38,7 +38,7 @@ def leaking_columns(log: Log, cut_offs: Sequence[int], horizon: int, targets: li
 
     if listed is not None and cuts:
         for cut, totals in zip(cuts, log.by_item(of_items, _combined).transpose(1, 0, 2), strict=True):
-            found += cut.leaks(pa.table({LISTING: listed}), totals)
+            found += cut.leaks(pa.table({ITEM_MEMBERSHIP: listed}), totals)
             found += [] if table is None else cut.leaks(table, totals * listed[:, None])
     if log.summary.user_columns and cuts:
         found += log.blocks.flat_map(of_users).collect()
@@ -77,7 +77,7 @@ class _CutOff:
         activity = Activity(self.time, settled, np.column_stack(known), np.column_stack(outcomes))
         with one_thread():
             columns = zip(table.column_names, table.take(rows).columns, strict=True)
-            return [name for name, column in columns if activity.is_known_to(column.combine_chunks())]
+            return [name for name, column in columns if activity.is_leaked_by(column.combine_chunks())]
 
 
 def _combined(so_far: Array, part: Array) -> Array:

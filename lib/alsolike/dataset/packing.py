@@ -15,7 +15,7 @@ from alsolike.dataset.block import Block
 from alsolike.dataset.cleaned import Cleaned, Events
 from alsolike.dataset.cleaning import NO_EXTRA, TOO_LATE, Chunk, check_kinds
 from alsolike.dataset.columns import EXPIRY, ITEM, KIND, TIME, UNDATED, USER
-from alsolike.dataset.findings import Finding, added, oddities
+from alsolike.dataset.findings import Finding, duplicates_and_returns, merge_findings
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Catalogue, Log
 from alsolike.dataset.source_stats import DayCounts, SourceStats, day_counts
@@ -43,7 +43,7 @@ class Users:
 
 class Packed(NamedTuple):
     log: Log
-    oddities: list[Finding]
+    duplicates_and_returns: list[Finding]
     stats: SourceStats | None
     """None if `pack` was told not to apply the lookbacks."""
 
@@ -81,7 +81,7 @@ def build_log(
 ) -> tuple[Log, list[Counter[str]]]:
     """The log, and each source's row counts by outcome. `as_of` defaults to just after the newest event."""
     cleaned = Cleaned.of(sources, as_of)
-    return pack(cleaned, items, users, events_per_block).log, cleaned.fates
+    return pack(cleaned, items, users, events_per_block).log, cleaned.outcomes
 
 
 def _within_lookback(packed: Log) -> Log:
@@ -100,7 +100,7 @@ def pack(
     """With `uncut`, the lookbacks are left for the caller to apply at some earlier time."""
     chunks, facts, as_of = cleaned.chunks, cleaned.facts, cleaned.as_of
     if not (events := cleaned.events):
-        raise InputError(_why_empty(sum(cleaned.fates, Counter()), cleaned.now if as_of is None else as_of))
+        raise InputError(_why_empty(sum(cleaned.outcomes, Counter()), cleaned.now if as_of is None else as_of))
     end = cleaned.timeline.newest + 1 if as_of is None else as_of
     if as_of is None:
         last = int(cleaned.timeline.last[-1])
@@ -121,7 +121,7 @@ def pack(
         in_events, in_table = ([text for stats in block_stats for text in stats.examples[side]] for side in (0, 1))
         raise _unmatched("user", in_events, in_table)
     log = Log.survey(packed.map(itemgetter(0)), count, catalogue, as_of, cleaned.value_columns)
-    findings = added(finding for stats in block_stats for finding in stats.findings)
+    findings = merge_findings(finding for stats in block_stats for finding in stats.findings)
     if uncut:
         return Packed(log, findings, None)
     log, user_rows = _within_lookback(log), sum(stats.user_rows for stats in block_stats) if users else None
@@ -222,7 +222,7 @@ class _Packer:
         examples = users.text[:1].to_pylist(), listed.text[:3].to_pylist()
         current, listed_users = block.before(self.as_of), int(np.sum(users.find(listed) >= 0))
         block_stats = _BlockStats(
-            oddities(current, self.items.value), day_counts(current), len(listed), listed_users, examples
+            duplicates_and_returns(current, self.items.value), day_counts(current), len(listed), listed_users, examples
         )
         return block.without_idle_users(), block_stats
 

@@ -46,7 +46,7 @@ def possible_targets(settings: SignalSettings, log: Log) -> list[str]:
     return [kind for kind, meaning in meanings.items() if meaning in ("positive", None)] or kinds
 
 
-def settled_signals(
+def resolve_signals(
     settings: SignalSettings,
     log: Log,
     targets: list[str],
@@ -124,7 +124,7 @@ def _value_types(
 def _described(settings: SignalSettings, signals: Signals, log: Log) -> Iterator[str]:
     for kind in log.summary.kind_events:
         meaning = signals.meaning(kind)
-        if kind in signals.by_evidence:
+        if kind in signals.inferred_kinds:
             predicts = "predicts" if meaning == "positive" else "does not predict"
             yield f"{kind!r} {predicts} the target here, so it {_EFFECTS[meaning]}. `signals` can change that."
             if kind in signals.pushed:

@@ -43,7 +43,7 @@ class Signals:
     meanings: dict[str, Meaning] = field(default_factory=dict)
     """A kind that is not here has its name's usual meaning, or else is positive."""
     thresholds: dict[str, Thresholds] = field(default_factory=dict)
-    by_evidence: list[str] = field(default_factory=list)
+    inferred_kinds: list[str] = field(default_factory=list)
     """The kinds whose meaning was inferred from the log."""
     pushed: dict[str, Array] = field(default_factory=dict)
     """For each such kind that is positive, the items on which it almost never converts. There it is an impression."""

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from alsolike.dataset.attribute_encoding import Reading, named_sets
+from alsolike.dataset.attribute_encoding import ColumnTokeniser, named_sets
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.names import is_among, require_name
 from alsolike.engine.codec import stored
@@ -20,12 +20,12 @@ from alsolike.settings import OneOrMore, Settings
 @stored("vocabulary", "readings names")
 @dataclass(frozen=True)
 class Vocabulary:
-    readings: list[Reading]
+    tokenisers: list[ColumnTokeniser]
     names: Ids
 
     def bags(self, table: pa.Table | None, height: int) -> CsrMatrix:
         """Each row's tokens. A column that the table lacks gives none."""
-        sets, names = _tokenise(self.readings, table, height)
+        sets, names = _tokenise(self.tokenisers, table, height)
         return sets.renumbered(self.names.find(names))
 
 
@@ -50,15 +50,16 @@ class Metadata(Settings):
         if table is None:
             return Vocabulary([], _tokenise([], None, 0)[1])
         table = table.select(columns).filter(counted)
-        readings = [
-            Reading.of(name, table[name].combine_chunks(), is_among(name, self.text), self.ngrams) for name in columns
+        tokenisers = [
+            ColumnTokeniser.of(name, table[name].combine_chunks(), is_among(name, self.text), self.ngrams)
+            for name in columns
         ]
-        sets, names = _tokenise(readings, table, len(table))
+        sets, names = _tokenise(tokenisers, table, len(table))
         counts = np.bincount(sets.columns, minlength=len(names))
-        return Vocabulary(readings, names[np.flatnonzero(counts >= self.min_token_count)])
+        return Vocabulary(tokenisers, names[np.flatnonzero(counts >= self.min_token_count)])
 
 
-def _tokenise(readings: list[Reading], table: pa.Table | None, height: int) -> tuple[CsrMatrix, Ids]:
+def _tokenise(tokenisers: list[ColumnTokeniser], table: pa.Table | None, height: int) -> tuple[CsrMatrix, Ids]:
     columns = {} if table is None else dict(zip(table.column_names, table.columns, strict=True))
-    present = [reading for reading in readings if reading.column in columns]
+    present = [reading for reading in tokenisers if reading.column in columns]
     return named_sets((part for each in present for part in each.tokens(columns[each.column].combine_chunks())), height)

@@ -10,7 +10,7 @@ from alsolike.kernels.sparse import CsrMatrix
 Figures = dict[str, tuple[float, int]]
 
 
-def between_any(vectors: Array) -> Figures:
+def random_pair_cosine(vectors: Array) -> Figures:
     """The mean cosine of two random items, which the other metrics should exceed."""
     count, total = int(vectors.any(axis=1).sum()), vectors.sum(axis=0, dtype=np.float64)
     return {"cosine_at_random": (float(total @ total - count) / (count * (count - 1)), count)} if count > 1 else {}

@@ -26,7 +26,7 @@ def _has_vectors(model: Model) -> Model:
     return model
 
 
-class Learner(Settings):
+class EmbeddingSettings(Settings):
     model: Annotated[AnyModel, AfterValidator(_has_vectors)] | None = None
     """The model that learns the vectors. Defaults to `meta_prod2vec` if `items` has attributes, or else `prod2vec`."""
 

@@ -22,7 +22,7 @@ from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix
 
-MAGIC, SEALED = b"alsolike", b"alsolik2"
+MAGIC, CHECKSUMMED = b"alsolike", b"alsolik2"
 DAMAGED = "is cut short, damaged or not alsolike's. Run the job that wrote it again."
 _ALIGNMENT = 64
 _SMALLEST_MAPPED_FILE = 4 << 20  # each mapping holds a file descriptor
@@ -66,7 +66,7 @@ def _attributes(cls: Any) -> list[str]:
 stored("rows", "offsets columns values")(CsrMatrix)
 
 
-def encode(value: Any, sealed: bool = False) -> list[Any]:
+def encode(value: Any, checksummed: bool = False) -> list[Any]:
     """The value's bytes, as buffers to be joined or written in turn."""
     buffers: list[Any] = []
     size = 0
@@ -78,16 +78,16 @@ def encode(value: Any, sealed: bool = False) -> list[Any]:
         size += len(data) + padding
         return [start, start + len(data)]
 
-    header = json.dumps(_to_tree(value, place, sealed)).encode()
+    header = json.dumps(_to_tree(value, place, checksummed)).encode()
     header += b" " * (-(len(header) + 16) % _ALIGNMENT)
-    buffers = [SEALED if sealed else MAGIC, len(header).to_bytes(8, "little"), header, *buffers]
-    return [*buffers, _checksum(buffers)] if sealed else buffers
+    buffers = [CHECKSUMMED if checksummed else MAGIC, len(header).to_bytes(8, "little"), header, *buffers]
+    return [*buffers, _checksum(buffers)] if checksummed else buffers
 
 
 def decode(data: Array) -> Any:
     """From uint8[n]. Pass a writable array, or Numba compiles every kernel again for read-only ones."""
     magic, body = data[:8].tobytes(), 16 + int.from_bytes(data[8:16].tobytes(), "little")
-    if magic != MAGIC and (magic != SEALED or _checksum([data[:-4].data]) != data[-4:].tobytes()):
+    if magic != MAGIC and (magic != CHECKSUMMED or _checksum([data[:-4].data]) != data[-4:].tobytes()):
         raise InputError(f"A stored file {DAMAGED}")
     try:
         return _from_tree(json.loads(data[16:body].tobytes()), data[body:])
@@ -95,9 +95,9 @@ def decode(data: Array) -> Any:
         raise InputError(f"A stored file {DAMAGED}") from error
 
 
-def write(value: Any, path: Path, sealed: bool = False) -> None:
+def write(value: Any, path: Path, checksummed: bool = False) -> None:
     with path.open("wb") as file:
-        file.writelines(encode(value, sealed))
+        file.writelines(encode(value, checksummed))
 
 
 def read(path: Path) -> Any:

@@ -79,9 +79,9 @@ class OnSpark(Shards[T]):
     def share(self, value: U) -> Shared[U]:
         return SharedOnDisk(value) if is_local(self.spark) else SharedByBroadcast(self.spark, value)
 
-    def payloads(self, sealed: bool) -> DataFrame:
+    def payloads(self, checksummed: bool) -> DataFrame:
         """One self-contained binary row per value. Payloads that will be stored need a checksum."""
-        return self._wrapped(None, sealed)
+        return self._wrapped(None, checksummed)
 
     def to_frame(self, rows: Callable[[T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
         """Ordinary rows. The batches' columns are matched to the schema by position."""
@@ -119,8 +119,10 @@ class OnSpark(Shards[T]):
     def _scratch(self) -> Scratch | None:
         return Scratch() if is_local(self.spark) else None
 
-    def _wrapped(self, scratch: Scratch | None, sealed: bool = False) -> DataFrame:
-        return self._frame(lambda key, value: _payload_row(key, key, wrap(value, scratch, sealed)), _PAYLOAD_COLUMNS)
+    def _wrapped(self, scratch: Scratch | None, checksummed: bool = False) -> DataFrame:
+        return self._frame(
+            lambda key, value: _payload_row(key, key, wrap(value, scratch, checksummed)), _PAYLOAD_COLUMNS
+        )
 
     def _frame(self, batch_of: Callable[[int, T], pa.RecordBatch], schema: StructType | str) -> DataFrame:
         def mapped(frame: DataFrame, read: Read[T]) -> DataFrame:

@@ -41,9 +41,9 @@ class Scratch:
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
-def wrap(value: Any, scratch: Scratch | None, sealed: bool = False) -> bytes:
+def wrap(value: Any, scratch: Scratch | None, checksummed: bool = False) -> bytes:
     """A payload for Spark to carry: the encoded value or, if it is large and there is a scratch folder, a path."""
-    buffers = codec.encode(value, sealed)
+    buffers = codec.encode(value, checksummed)
     if scratch is None or sum(map(len, buffers)) <= _LARGEST_INLINE_BYTES:
         return b"".join(buffers)
     path = scratch.path / uuid.uuid4().hex

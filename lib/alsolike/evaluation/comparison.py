@@ -14,8 +14,8 @@ from alsolike.evaluation.folds import Fold, Split
 from alsolike.metrics.ground_truth import HeldOutUsers, with_recommender
 from alsolike.models.base import AnyModel
 from alsolike.scoring.goal import Goal
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
+from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.settings import Duration, OneOrMore
 
 logger = logging.getLogger(__name__)

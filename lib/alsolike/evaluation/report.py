@@ -16,11 +16,10 @@ from alsolike.carousels.evaluation import CarouselResult
 from alsolike.carousels.summary import CarouselSummary
 from alsolike.dataset.log import Catalogue, Log
 from alsolike.dataset.names import find_name, require_name
-from alsolike.evaluation.charts import log_charts, model_chart
 from alsolike.evaluation.profile import SHOWN_ITEMS, Profile
 from alsolike.metrics.ground_truth import PARTS
 from alsolike.metrics.measures import Measurements, Metric
-from alsolike.metrics.verdicts import by_model, contenders, ranked, verdict
+from alsolike.metrics.verdicts import by_model, models_to_show, ranked, verdict
 from alsolike.settings import Settings
 
 REPORT_MARK = b"<title>alsolike report"
@@ -44,7 +43,9 @@ class Report:
     importance: Mapping[str, Mapping[str, float]]
 
     def html(self, with_examples: bool) -> str:
-        shown, summary = contenders(self.measured, self.metric, self.k), self.past.summary
+        from alsolike.evaluation.charts import log_charts, model_chart  # matplotlib is slow to import
+
+        shown, summary = models_to_show(self.measured, self.metric, self.k), self.past.summary
         metrics = [row for row in self.measured.metrics if row.k == self.k and row.model in shown]
         order = ranked(metrics, self.metric, self.k)
         users = {row.slice: row.users for row in metrics if row.metric == self.metric}

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Annotated, Any
 
-import optuna
 from pydantic import Field
 
 from alsolike.errors import input_error_in
@@ -39,13 +38,13 @@ def search(
     settings: Tuning, space: SearchSpace, earlier: Sequence[Trial], score: Callable[[dict[str, Any]], float]
 ) -> Iterator[Trial]:
     """Yields the trials that follow `earlier`. The very first trial is the unchanged config."""
-    distributions = {name: _distribution(choices) for name, choices in space.items()}
+    from alsolike.evaluation.proposals import propose
+
     if trials := list(earlier):
         logger.info("Resuming after %d trials", len(trials))
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
     time_limit = (settings.time or timedelta.max).total_seconds()
     while len(trials) < settings.trials and sum(trial["seconds"] for trial in trials) < time_limit:
-        start, draws = time.perf_counter(), _propose(trials[1:], distributions, settings.seed) if trials else {}
+        start, draws = time.perf_counter(), propose(trials[1:], space, settings.seed) if trials else {}
         changes = {name: value_of(space[name], draw) for name, draw in draws.items()}
         try:
             value = score(changes)
@@ -56,24 +55,6 @@ def search(
             logger.warning("These settings cannot be used: %s", refusal)
         trials.append({"draws": draws, "changes": changes, "value": value, "seconds": time.perf_counter() - start})
         yield trials[-1]
-
-
-def _propose(trials: list[Trial], distributions: dict[str, Any], seed: int) -> dict[str, Any]:
-    """Depends only on the trials so far, so a resumed search continues as an uninterrupted one would."""
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed + len(trials)))
-    for trial in trials:
-        value = trial["value"] or 0.0  # steers the search away from settings that were refused
-        study.add_trial(optuna.create_trial(params=trial["draws"], distributions=distributions, value=value))
-    return dict(study.ask(distributions).params)
-
-
-def _distribution(choices: Range | list[object]) -> Any:
-    if not isinstance(choices, Range):
-        return optuna.distributions.CategoricalDistribution(range(len(choices)))
-    low, high = choices.numbers
-    if isinstance(low, int) and isinstance(high, int):
-        return optuna.distributions.IntDistribution(low, high, log=choices.log)
-    return optuna.distributions.FloatDistribution(low, high, log=choices.log)
 
 
 def value_of(choices: Range | list[object], draw: Any) -> Any:

@@ -126,7 +126,7 @@ class Artifact:
 
     def write_shards(self, name: str, shards: Shards[Any]) -> None:
         try:
-            payloads = on_spark(shards).payloads(sealed=True)
+            payloads = on_spark(shards).payloads(checksummed=True)
             payloads.write.options(**_ONE_PARTITION_A_FILE).parquet(f"{self.folder}/{name}")
         except Exception:
             with suppress(Exception):  # an erasure may have deleted the folder while tasks kept writing

@@ -157,7 +157,7 @@ class Files:
 
     def write_value(self, path: str, value: Any) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            codec.write(value, local := Path(scratch) / "value", sealed=True)
+            codec.write(value, local := Path(scratch) / "value", checksummed=True)
             self.upload(local, path)
 
     def read_value(self, path: str) -> Any:

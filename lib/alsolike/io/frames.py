@@ -29,8 +29,8 @@ from alsolike.engine.shards import Shards
 from alsolike.io.sources.id_columns import as_id_text
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.scoring.given_pairs import scored_pairs
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
+from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.scoring.segments import UserSegments
 from alsolike.scoring.user_lists import BECAUSE, UserLists
 
@@ -117,7 +117,7 @@ def popular_rows(spark: SparkSession, popular: ScorerChain, rules: Rules, types:
         if isinstance(scorer, UserSegments):
             names += scorer.names.text.to_pylist()
             sources[label] = replace(scorer, columns=None)
-    nobody, item_ids = Block.of_newcomers(names, len(popular.items)), popular.items.typed(to_arrow_type(types.item))
+    nobody, item_ids = Block.of_cold_users(names, len(popular.items)), popular.items.typed(to_arrow_type(types.item))
     parts = replace(popular, sources=sources).in_parts(nobody, rules, k)
     frame = spark.createDataFrame(pa.Table.from_batches([part.rows(item_ids, pa.string()) for part in parts]))
     return frame.select(F.col(USER).alias(SEGMENT), RANK, ITEM, SCORE).coalesce(1)

@@ -8,7 +8,7 @@ from typing import Any
 
 from alsolike.io.artifacts import Artifact
 from alsolike.ranking.fitted_model import FittedModel
-from alsolike.scoring.recommender import ScorerChain
+from alsolike.scoring.scorer_chain import ScorerChain
 
 
 def write_model(artifact: Artifact, model: FittedModel) -> dict[str, Any]:

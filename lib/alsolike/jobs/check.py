@@ -63,7 +63,7 @@ def _rows(prepared: Prepared) -> dict[str, int]:
         "read": prepared.rows_read,
         **{f"dropped: {reason}": count for reason, count in prepared.dropped.items()},
         "kept": prepared.log.summary.events,
-        **{f"kept: {found.reason}": found.count for found in prepared.oddities},
+        **{f"kept: {found.reason}": found.count for found in prepared.duplicates_and_returns},
     }
 
 

@@ -18,7 +18,7 @@ from alsolike.ranking.auto import Auto
 from alsolike.ranking.fallback_chain import ModelSettings, check_models
 from alsolike.ranking.reranking import Reranking
 from alsolike.scoring.goal import Goal, GoalSettings
-from alsolike.scoring.recommender import ScorerChain
+from alsolike.scoring.scorer_chain import ScorerChain
 
 logger = logging.getLogger(__name__)
 

@@ -20,11 +20,11 @@ from alsolike.io.model_artifact import read_model, read_recommender, replace_rec
 from alsolike.jobs.clean import delete_first_writes, delete_report
 from alsolike.jobs.job import Job
 from alsolike.jobs.traces import UserSearch, known_users, workspaces
-from alsolike.ranking.fitted_model import Origin
+from alsolike.ranking.fitted_model import RefreshSettings
 from alsolike.ranking.reranking import Reranking
 from alsolike.scoring.pooled import PooledFactors
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.scorer import Scorer
+from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.scoring.user_lists import UserLists
 
 logger = logging.getLogger(__name__)
@@ -179,7 +179,7 @@ def _recommender_without(users: Ids, recommender: ScorerChain) -> ScorerChain:
     return replace(recommender, sources=recommender.sources | without_vectors_of(users, recommender.sources))
 
 
-def _origin_without(users: Ids, origin: Origin) -> Origin:
+def _origin_without(users: Ids, origin: RefreshSettings) -> RefreshSettings:
     if origin.users is None:
         return origin
     return replace(origin, users=origin.users[np.flatnonzero(users.find(origin.users) < 0)])

@@ -11,7 +11,7 @@ from alsolike.api.dataset import Dataset
 from alsolike.api.evaluation import dataset_at_cutoff, evaluate_fold, open_lists, with_other_lists
 from alsolike.api.related import carousel_plans
 from alsolike.carousels.evaluation import evaluate_carousel
-from alsolike.carousels.lists import beside_baselines
+from alsolike.carousels.lists import evaluate_baselines
 from alsolike.dataset.columns import ITEM, RANK, USER
 from alsolike.dataset.log import Log
 from alsolike.engine.on_spark import OnSpark
@@ -80,7 +80,7 @@ def _with_carousels(job: Job, evaluated: FoldResult, log: Log) -> FoldResult:
             if plan := plans.get(stored["name"]):
                 lists = artifact.read_shards(f"lists-{number}")
                 result = evaluate_carousel(plan.name, lists, items, stored["k"], plan.truth_scope, log, goal, as_of)
-                results.append(beside_baselines(result, plan, evaluated.past, log, goal))
+                results.append(evaluate_baselines(result, plan, evaluated.past, log, goal))
                 importance[f"related.{plan.name}"] = stored.get("importance", {})
     return replace(evaluated, carousels=results, importance=importance)
 

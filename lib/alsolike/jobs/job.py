@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 from alsolike.api.dataset import Dataset
 from alsolike.config.job_config import JobConfig
 from alsolike.engine.checkpoints import FOLDER_SETTING
-from alsolike.errors import InputError, conceal
+from alsolike.errors import InputError, register_secrets
 from alsolike.io.artifacts import Artifact, ArtifactKind, Workspace, new_run_id
 from alsolike.io.delta.locks import writing
 from alsolike.io.delta.tables import Table
@@ -95,8 +95,8 @@ class Job:
 
 @contextmanager
 def start_job(name: str, config: JobConfig, as_of: int | None, verbose: bool = False) -> Iterator[Job]:
-    config.conceal_secrets()
-    conceal(settings := session_settings(config.spark, verbose, config.reads_catalog))
+    config.register_secrets()
+    register_secrets(settings := session_settings(config.spark, verbose, config.reads_catalog))
     run, succeeded = new_run_id(), False
     tracker = Tracker(config.mlflow, name, run, config.model_dump(mode="json"))
     try:

@@ -9,7 +9,7 @@ from alsolike.carousels.summary import CarouselSummary
 from alsolike.jobs.job import Job
 from alsolike.metrics.ground_truth import PARTS
 from alsolike.metrics.measures import Measurements
-from alsolike.metrics.verdicts import by_model, contenders, verdict
+from alsolike.metrics.verdicts import by_model, models_to_show, verdict
 
 _MAIN_SLICES = ("all", "warm", "cold", *PARTS)
 _PRINTED = ("ndcg", "map", "recall", "precision", "hit_rate", "mrr", "coverage", "seconds")
@@ -42,7 +42,7 @@ def show_metrics(job: Job, title: str, measured: Measurements) -> None:
     rows = [row for row in measured.metrics if row.slice in _MAIN_SLICES or row.metric == "mred"]
     job.tracker.metrics |= {f"{row.model}.{row.slice}.{row.metric}_at_{row.k}": row.value for row in rows}
     deciding = job.config.evaluation.metric, job.config.ks[0]
-    shown = contenders(measured, *deciding)
+    shown = models_to_show(measured, *deciding)
     for k in job.config.ks:
         lines = []
         for name in _MAIN_SLICES:

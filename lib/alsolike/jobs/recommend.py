@@ -19,7 +19,7 @@ from alsolike.jobs.publishing import guards
 from alsolike.jobs.publishing.list_stats import ListStats, settings_hash
 from alsolike.jobs.publishing.publications import RECOMMENDATIONS
 from alsolike.jobs.publishing.publish import Output, Tables, id_types, publish
-from alsolike.ranking.reranking import findings_of
+from alsolike.ranking.reranking import training_report_of
 from alsolike.scoring.user_lists import UserLists
 
 logger = logging.getLogger(__name__)
@@ -56,12 +56,12 @@ def make_lists(job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes) -> 
     log, recommender, rules = fitted.log, fitted.model.recommender, fitted.model.rules
     lists, stats = _score_users(job, fitted)
     guards.check_lists(job, prepared, RECOMMENDATIONS, RECOMMENDATIONS, stats)
-    popular = recommender.for_newcomers
+    popular = recommender.for_cold_users
     with job.tracker.stage("store_lists", "Storing the lists"):
         artifact = job.workspace.begin("lists", job.run, log.summary.as_of)
         artifact.write_shards("lists", lists)
         artifact.write_value("popular", (popular, rules))
-        facts = {"id_types": types.names(), "importance": findings_of(recommender).importance}
+        facts = {"id_types": types.names(), "importance": training_report_of(recommender).importance}
         artifact.complete({"model": recommender.name, "k": job.config.k, **facts})
     tables = _user_tables(job, lists, log, types)
     tables["popular"] = popular_rows(job.spark, popular, rules, types, job.config.k)

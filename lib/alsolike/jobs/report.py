@@ -2,7 +2,7 @@
 
 import logging
 
-from alsolike.api.backtest import evaluate_last_fold, page_of
+from alsolike.api.backtest import build_report, evaluate_last_fold
 from alsolike.errors import InputError
 from alsolike.evaluation.report import REPORT_MARK
 from alsolike.io.files import Files
@@ -21,7 +21,7 @@ def report(job: Job) -> None:
         evaluate.evaluate_stored(job, fit_vectors=True) if evaluate.has_lists(job) else evaluate_last_fold(job.read())
     )
     with job.tracker.stage("report", "Writing the report"):
-        page = page_of(config, evaluated)
+        page = build_report(config, evaluated)
         html = page.html(with_examples=True)
         with job.writing():
             job.workspace.check_no_erasure(job.run)

@@ -14,7 +14,7 @@ from alsolike.io.tracking import MODEL_CARD, MODEL_TAG, MlflowUnreachable
 from alsolike.jobs import choices, prepare
 from alsolike.jobs.job import Job
 from alsolike.ranking.fitted_model import FittedModel
-from alsolike.scoring.recommender import ScorerChain
+from alsolike.scoring.scorer_chain import ScorerChain
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,8 @@ def fit_and_store(job: Job, data: Dataset) -> FittedModel:
     model = replace(train_models(data, chain, earlier), models=config.described_models())
     choices.save_choice(job, chain, model.recommender, as_of)
     with job.tracker.stage("store_model", "Storing the model"):
-        artifact.complete(write_model(artifact, model))
+        # No list needs the attributes, and one such as a seller may name a user whom `erase` must remove.
+        artifact.complete(write_model(artifact, replace(model, catalogue=replace(model.catalogue, attributes=None))))
         if config.mlflow.register_as:
             card = {"folder": artifact.folder, **artifact.manifest()}
             job.tracker.texts[MODEL_CARD] = redacted(json.dumps(card, indent=1))

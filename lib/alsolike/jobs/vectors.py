@@ -5,7 +5,7 @@ import logging
 from alsolike.api.vectors import TOKEN_VECTORS, VECTOR_LABELS, VECTORS, make_vectors
 from alsolike.dataset.columns import ITEM
 from alsolike.dataset.log import Log
-from alsolike.embeddings.study import EmbeddingResults
+from alsolike.embeddings.pipeline import EmbeddingResults
 from alsolike.jobs.job import Job
 from alsolike.jobs.printing import print_table
 from alsolike.jobs.publishing import guards

@@ -93,9 +93,9 @@ def latent(lists: Array, truth: CsrMatrix, k: int, vectors: Array, norms: Array)
     listed, wanted, first, top, centre = sums[0], sums[1], sums[2], sums[3], sums[4]
     for user in range(len(lists)):
         head = lists[user, : min(k, _LATENT_DEPTH)]
-        to_find = truth.columns[truth.offsets[user] : truth.offsets[user + 1]]
+        truth_sizes = truth.columns[truth.offsets[user] : truth.offsets[user + 1]]
         count = _sum_of_directions(lists[user, :k], vectors, norms, False, listed)
-        wanted_count = _sum_of_directions(to_find, vectors, norms, False, wanted)
+        wanted_count = _sum_of_directions(truth_sizes, vectors, norms, False, wanted)
         first_count = _sum_of_directions(lists[user, :1], vectors, norms, False, first)
         top_count = _sum_of_directions(head, vectors, norms, False, top)
         _sum_of_directions(head, vectors, norms, True, centre)

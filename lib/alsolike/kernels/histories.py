@@ -96,7 +96,7 @@ def distinct_events(offsets: Array, item: Array, chosen: Array, items: int, last
 
 
 @kernel
-def without_echoes(offsets: Array, item: Array, kind: Array, time: Array, max_gap: int) -> Array:
+def without_back_and_forth(offsets: Array, item: Array, kind: Array, time: Array, max_gap: int) -> Array:
     """bool[events]: false where an event repeats one of the last two kept within `max_gap`, so A B A B becomes A B."""
     kept = np.ones(len(item), np.bool_)
     for user in range(len(offsets) - 1):

@@ -100,11 +100,11 @@ load: Any = intrinsic(_load)
 """load(table, row, first column)."""
 store: Any = intrinsic(_store)
 """store(table, row, first column, lanes)."""
-spread: Any = intrinsic(_spread)
+broadcast: Any = intrinsic(_spread)
 """One number in every lane."""
 add_product: Any = intrinsic(_add_product)
 """add_product(a, b, c) is a + b × c."""
-over_root: Any = intrinsic(_over_root)
+divide_by_sqrt: Any = intrinsic(_over_root)
 """over_root(a, b) is a / √b."""
 total: Any = intrinsic(_total)
 """The sum of the lanes."""
@@ -112,7 +112,7 @@ total: Any = intrinsic(_total)
 
 @kernel
 def dot(left: Array, left_row: int, right: Array, right_row: int) -> Any:
-    sums = spread(0)
+    sums = broadcast(0)
     for column in range(0, left.shape[1], LANES):
         sums = add_product(sums, load(left, left_row, column), load(right, right_row, column))
     return total(sums)

@@ -24,7 +24,7 @@ class Ridge(NamedTuple):
 
     fixed: Array
     per_entry: Array
-    stiffness: Array
+    preconditioner: Array
     """What a typical entry adds to the diagonal. Only the preconditioner uses it; infinity freezes a dimension."""
 
 
@@ -82,11 +82,13 @@ def improve(
 ) -> None:
     """Take up to `steps` steps from solutions[rows, rank], in place. fixed[columns, rank] has YᵀY = diag(spectrum)."""
     ridge = Ridge(spectrum, np.full(len(spectrum), regularisation, np.float64), np.zeros_like(spectrum))
-    descend(solutions, rows, fixed, ridge, False, steps)
+    conjugate_gradient(solutions, rows, fixed, ridge, False, steps)
 
 
 @simd_kernel
-def descend(solutions: Array, rows: CsrMatrix, fixed: Array, ridge: Ridge, explicit: bool, steps: int) -> None:
+def conjugate_gradient(
+    solutions: Array, rows: CsrMatrix, fixed: Array, ridge: Ridge, explicit: bool, steps: int
+) -> None:
     """Conjugate gradient steps on the implicit or the explicit system, in place. An empty row's solution is zero."""
     rank = fixed.shape[1]
     diagonal, inverse = np.empty(rank, np.float32), np.empty(rank, np.float32)
@@ -102,7 +104,7 @@ def descend(solutions: Array, rows: CsrMatrix, fixed: Array, ridge: Ridge, expli
             continue
         for d in range(rank):
             diagonal[d] = ridge.fixed[d] + np.float32(ridge.per_entry[d] * entries)
-            inverse[d] = np.float32(1) / (diagonal[d] + ridge.stiffness[d] * np.float32(entries))
+            inverse[d] = np.float32(1) / (diagonal[d] + ridge.preconditioner[d] * np.float32(entries))
             direction[d] = -solutions[row, d]
             residual[d] = diagonal[d] * direction[d]
         _add_entries(residual, direction, np.float32(1), rows, row, fixed, explicit)

@@ -12,7 +12,7 @@ _LOW = 0xFFFFFFFF
 _PROBABILITY_SCALE = 2**24
 
 
-class Noise(NamedTuple):
+class AliasSampler(NamedTuple):
     """Walker's alias tables, one per group of rows, for weighted sampling in constant time."""
 
     spans: Array
@@ -21,12 +21,12 @@ class Noise(NamedTuple):
     """int32[rows, 3]: a row, its probability × 2²⁴, and the alias that is drawn otherwise."""
 
     @staticmethod
-    def of(weights: Array, groups: Array) -> "Noise":
+    def of(weights: Array, groups: Array) -> "AliasSampler":
         """From positive weights[rows] and int32 groups[rows], numbered from 0."""
         offsets, order = group(groups, int(groups.max(initial=0)) + 1)
         sizes = np.diff(offsets)[groups]
         shares = weights * sizes / np.bincount(groups, weights)[groups]
-        return Noise(np.column_stack([offsets[groups], sizes]).astype(np.int32), _slots(shares, offsets, order))
+        return AliasSampler(np.column_stack([offsets[groups], sizes]).astype(np.int32), _slots(shares, offsets, order))
 
 
 @kernel
@@ -66,7 +66,7 @@ def below(stream: Array, end: int) -> Any:
 
 
 @kernel
-def draw(noise: Noise, like: int, stream: Array) -> Any:
+def draw(noise: AliasSampler, like: int, stream: Array) -> Any:
     """A random row from the same group as the row `like`."""
     bits = next_bits(stream)
     slot = noise.spans[like, 0] + ((bits & _LOW) * noise.spans[like, 1] >> 32)

@@ -11,27 +11,27 @@ from alsolike.kernels.jit import Array, kernel, prefetch, zeros_for_random_acces
 from alsolike.kernels.sparse import CsrMatrix
 
 UNCAPPED = 0
-NO_MARKS = np.empty((0, 2), np.float32)
+UNWEIGHTED = np.empty((0, 2), np.float32)
 _TRIGGERS_AHEAD = 6
 _PLACES_AHEAD = np.uint64(24)
 
 
-class Stretches(NamedTuple):
+class PairSlices(NamedTuple):
     """Trigger t is user[t]'s event on item[t], and pairs with the items context[start[t]:stop[t]].
 
-    `marks` and `context_marks` are float32[n, 2], each event's weight and position; or NO_MARKS if all pairs weigh 1.
+    `marks` and `context_weights` are float32[n, 2], each event's weight and position; or NO_MARKS if all pairs weigh 1.
     """
 
     context: Array
-    context_marks: Array
+    context_weights: Array
     item: Array
     user: Array
     start: Array
     stop: Array
     marks: Array
 
-    def take(self, triggers: Array) -> "Stretches":
-        return Stretches(*self[:2], *(column[triggers] if len(column) else column for column in self[2:]))
+    def take(self, triggers: Array) -> "PairSlices":
+        return PairSlices(*self[:2], *(column[triggers] if len(column) else column for column in self[2:]))
 
 
 class Counting(NamedTuple):
@@ -54,37 +54,37 @@ class RowCounts(NamedTuple):
     amount: Array
 
 
-def empty_tally(items: int) -> RowCounts:
+def empty_row_counts(items: int) -> RowCounts:
     counts, others, support = (zeros_for_random_access(items + 1, np.uint32) for _ in range(3))
     sums, used = zeros_for_random_access(items, np.float64), zeros_for_random_access(items, np.int64)
     return RowCounts(counts, sums, used, others, support, np.empty(items))
 
 
 @kernel
-def trimmed(stretches: Stretches) -> Stretches:
+def trimmed(pair_slices: PairSlices) -> PairSlices:
     """The same pairs, without the context that no trigger uses. Starts and stops must be non-decreasing."""
-    context, marks = np.empty(len(stretches.context), np.int32), np.empty_like(stretches.context_marks)
-    start, stop = np.empty(len(stretches.start), np.int64), np.empty(len(stretches.start), np.int64)
+    context, marks = np.empty(len(pair_slices.context), np.int32), np.empty_like(pair_slices.context_weights)
+    start, stop = np.empty(len(pair_slices.start), np.int64), np.empty(len(pair_slices.start), np.int64)
     size, copied_to = 0, 0
     for trigger in range(len(start)):
-        for position in range(max(copied_to, stretches.start[trigger]), stretches.stop[trigger]):
-            context[np.uint64(size)] = stretches.context[np.uint64(position)]
+        for position in range(max(copied_to, pair_slices.start[trigger]), pair_slices.stop[trigger]):
+            context[np.uint64(size)] = pair_slices.context[np.uint64(position)]
             if len(marks):
-                marks[size, 0] = stretches.context_marks[position, 0]
-                marks[size, 1] = stretches.context_marks[position, 1]
+                marks[size, 0] = pair_slices.context_weights[position, 0]
+                marks[size, 1] = pair_slices.context_weights[position, 1]
             size += 1
-        copied_to = stretches.stop[trigger]
-        start[trigger], stop[trigger] = size - (copied_to - stretches.start[trigger]), size
-    return Stretches(context[:size], marks[:size], stretches.item, stretches.user, start, stop, stretches.marks)
+        copied_to = pair_slices.stop[trigger]
+        start[trigger], stop[trigger] = size - (copied_to - pair_slices.start[trigger]), size
+    return PairSlices(context[:size], marks[:size], pair_slices.item, pair_slices.user, start, stop, pair_slices.marks)
 
 
 @kernel
-def count_row(stretches: Stretches, first: int, last: int, counting: Counting, buffers: RowCounts) -> Any:
+def count_row(pair_slices: PairSlices, first: int, last: int, counting: Counting, buffers: RowCounts) -> Any:
     """Count the pairs of triggers first..last-1, all of one item. List the paired items in `others`; return how many.
 
     One user counts at most `cap` times for a pair: used[item] counts up from a base that rises with each user.
     """
-    context, context_marks, _, users, starts, stops, marks = stretches
+    context, context_weights, _, users, starts, stops, marks = pair_slices
     counts, sums, used, others, _, _ = buffers
     size, base, cap, weighted = np.uint64(0), 0, counting.cap, len(marks) > 0
     last_place = np.uint64(len(context) - 1)
@@ -111,10 +111,10 @@ def count_row(stretches: Stretches, first: int, last: int, counting: Counting, b
                 used[item] = so_far + allowed
             counts[item] += allowed
             if weighted and allowed:
-                mine, theirs = float(marks[trigger, 0]), float(context_marks[position, 0])
+                mine, theirs = float(marks[trigger, 0]), float(context_weights[position, 0])
                 weight = mine * theirs if counting.multiply else min(mine, theirs)
                 if counting.per_position < 1:
-                    weight *= counting.per_position ** (abs(marks[trigger, 1] - context_marks[position, 1]) - 1)
+                    weight *= counting.per_position ** (abs(marks[trigger, 1] - context_weights[position, 1]) - 1)
                 sums[item] += weight
     return np.int64(size)
 
@@ -140,36 +140,40 @@ def gather(buffers: RowCounts, first: int, end: int, own: Any, weighted: bool, s
 
 
 @kernel
-def _whole_row(stretches: Stretches, first: int, last: int, counting: Counting, buffers: RowCounts) -> Any:
+def _whole_row(pair_slices: PairSlices, first: int, last: int, counting: Counting, buffers: RowCounts) -> Any:
     if first == last:
         return 0
-    size, weighted = count_row(stretches, first, last, counting, buffers), len(stretches.marks) > 0
-    return gather(buffers, 0, size, np.int64(stretches.item[first]), weighted, np.empty(0, np.float32), 0.0)
+    size, weighted = count_row(pair_slices, first, last, counting, buffers), len(pair_slices.marks) > 0
+    return gather(buffers, 0, size, np.int64(pair_slices.item[first]), weighted, np.empty(0, np.float32), 0.0)
 
 
 @kernel
-def margins_of(stretches: Stretches, offsets: Array, counting: Counting, buffers: RowCounts) -> Array:
+def margins_of(pair_slices: PairSlices, offsets: Array, counting: Counting, buffers: RowCounts) -> Array:
     """float64[items, 2]: the pair matrix's row and column sums. Triggers are grouped by item, at offsets[items + 1]."""
     sums, others, amount = np.zeros((len(offsets) - 1, 2)), buffers.others, buffers.amount
     for item in range(len(sums)):
         if offsets[item] < offsets[item + 1]:
-            for position in range(_whole_row(stretches, offsets[item], offsets[item + 1], counting, buffers)):
+            for position in range(_whole_row(pair_slices, offsets[item], offsets[item + 1], counting, buffers)):
                 sums[item, 0] += amount[position]
                 sums[others[position], 1] += amount[position]
     return sums
 
 
-def count_listed(stretches: Stretches, offsets: Array, listed: CsrMatrix, items: int) -> tuple[Array, Array]:
+def count_listed(pair_slices: PairSlices, offsets: Array, listed: CsrMatrix, items: int) -> tuple[Array, Array]:
     """The pair count at each entry of listed[n, items], and row totals. Triggers are grouped at offsets[n + 1]."""
-    return _count_listed(stretches, offsets, listed, empty_tally(items))
+    return _count_listed(pair_slices, offsets, listed, empty_row_counts(items))
 
 
 @kernel
-def _count_listed(stretches: Stretches, offsets: Array, listed: CsrMatrix, buffers: RowCounts) -> tuple[Array, Array]:
+def _count_listed(
+    pair_slices: PairSlices, offsets: Array, listed: CsrMatrix, buffers: RowCounts
+) -> tuple[Array, Array]:
     row = np.zeros(len(buffers.amount))
     found, totals = np.zeros(len(listed.columns)), np.zeros(len(offsets) - 1)
     for trigger in range(len(totals)):
-        paired = _whole_row(stretches, offsets[trigger], offsets[trigger + 1], Counting(UNCAPPED, False, 1.0), buffers)
+        paired = _whole_row(
+            pair_slices, offsets[trigger], offsets[trigger + 1], Counting(UNCAPPED, False, 1.0), buffers
+        )
         for position in range(paired):
             row[buffers.others[position]] = buffers.amount[position]
             totals[trigger] += buffers.amount[position]

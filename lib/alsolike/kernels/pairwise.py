@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel
-from alsolike.kernels.lanes import LANES, add_product, dot, fetch_row, index, load, over_root, spread, store
-from alsolike.kernels.noise import Noise, draw
+from alsolike.kernels.lanes import LANES, add_product, broadcast, divide_by_sqrt, dot, fetch_row, index, load, store
+from alsolike.kernels.noise import AliasSampler, draw
 from alsolike.kernels.sparse import CsrMatrix, contains
 
 _PAIRS_AHEAD, _NEGATIVES_AHEAD = 2, 8  # how early rows are fetched
@@ -31,14 +31,14 @@ class Bags(NamedTuple):
 @kernel
 def _pool(vectors: Array, bags: CsrMatrix, bag: int, sums: Array, row: int) -> None:
     for column in range(0, vectors.shape[1], LANES):
-        pooled = spread(0)
+        pooled = broadcast(0)
         for entry in range(bags.offsets[bag], bags.offsets[bag + 1]):
-            pooled = add_product(pooled, spread(bags.values[entry]), load(vectors, bags.columns[entry], column))
+            pooled = add_product(pooled, broadcast(bags.values[entry]), load(vectors, bags.columns[entry], column))
         store(sums, row, column, pooled)
 
 
 @kernel
-def _draw_into(queue: Array, bags: CsrMatrix, noise: Noise, stream: Array) -> None:
+def _draw_into(queue: Array, bags: CsrMatrix, noise: AliasSampler, stream: Array) -> None:
     """Fills queue[n, 2] with negatives and their first rows. Separate loops let the cache misses overlap."""
     for place in range(len(queue)):
         queue[place, 0] = draw(noise, index(0), stream)
@@ -59,13 +59,13 @@ def _adagrad_step(
     vectors: Array, squares: Array, bags: CsrMatrix, bag: int, sums: Array, along: int, size: Any, loss: Pairwise
 ) -> None:
     """One Adagrad step on the bag's rows, whose gradient is size × sums[along]."""
-    rate, shrink = spread(loss.rate), spread(-loss.regularisation)
+    rate, shrink = broadcast(loss.rate), broadcast(-loss.regularisation)
     for entry in range(bags.offsets[bag], bags.offsets[bag + 1]):
-        row, scale = bags.columns[entry], spread(size * bags.values[entry])
+        row, scale = bags.columns[entry], broadcast(size * bags.values[entry])
         for column in range(0, vectors.shape[1], LANES):
             vector, past = load(vectors, row, column), load(squares, row, column)
-            gradient = add_product(add_product(spread(0), shrink, vector), scale, load(sums, along, column))
-            store(vectors, row, column, add_product(vector, rate, over_root(gradient, past)))
+            gradient = add_product(add_product(broadcast(0), shrink, vector), scale, load(sums, along, column))
+            store(vectors, row, column, add_product(vector, rate, divide_by_sqrt(gradient, past)))
             store(squares, row, column, add_product(past, gradient, gradient))
 
 
@@ -78,7 +78,7 @@ def train_pairs(
     weights: Array,
     had: CsrMatrix,
     bags: Bags,
-    noise: Noise,
+    noise: AliasSampler,
     loss: Pairwise,
     stream: Array,
 ) -> None:
@@ -116,7 +116,7 @@ def train_pairs(
             size = np.log(max((candidates - 1) // draws, 1)) if loss.warp else 1 / (1 + np.exp(margin))
             size *= weights[pair]
             for column in range(0, vectors.shape[1], LANES):
-                gap = add_product(load(sums, _POSITIVE, column), spread(-1), load(sums, _NEGATIVE, column))
+                gap = add_product(load(sums, _POSITIVE, column), broadcast(-1), load(sums, _NEGATIVE, column))
                 store(sums, _POSITIVE, column, gap)
             sums[_POSITIVE, loss.bias] = 0
             _adagrad_step(vectors, squares, bags.users, user, sums, _POSITIVE, size, loss)

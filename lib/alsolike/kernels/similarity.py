@@ -6,7 +6,7 @@ import numpy as np
 
 from alsolike.kernels.heaps import EMPTY, key_score, rank_key, replace_worst
 from alsolike.kernels.jit import Array, kernel, prefetch
-from alsolike.kernels.pairs import Counting, RowCounts, Stretches, count_row, gather
+from alsolike.kernels.pairs import Counting, PairSlices, RowCounts, count_row, gather
 
 SCALED, PROBABILITY, JACCARD, LLR = range(4)
 NO_GROUPS = np.empty(0, np.int32)
@@ -57,7 +57,7 @@ def log_likelihood_ratio(both: float, first: float, second: float, total: float)
 
 
 @kernel
-def attraction(both: float, first: float, second: float, total: float) -> float:
+def positive_llr(both: float, first: float, second: float, total: float) -> float:
     """The LLR, but 0 for items that occur together less often than by chance, whose LLR is also high."""
     return log_likelihood_ratio(both, first, second, total) if both * total > first * second else 0.0
 
@@ -74,7 +74,7 @@ def _filter_pairs(buffers: RowCounts, paired: int, item: int, similarity: Simila
             continue
         llr = 1.0
         if similarity.least_llr >= 0:
-            llr = attraction(
+            llr = positive_llr(
                 support[position] if by_support else amount[position], triggers[item], results[other], total
             )
         if llr > 0 and llr >= similarity.least_llr:
@@ -106,7 +106,7 @@ def _offer(
             if both == 1 == seen and results[other] >= too_common:
                 continue
             if formula == LLR:
-                score = attraction(both, triggers[item], results[other], total)
+                score = positive_llr(both, triggers[item], results[other], total)
             else:
                 score = both / (triggers[item] + results[other] - both)
         score = float(np.float32(score * scale * (seen / (seen + shrinkage))))
@@ -135,7 +135,7 @@ def _estimate_threshold(buffers: RowCounts, size: int, weighted: bool, scale: Ar
 
 @kernel
 def best_pairs(
-    stretches: Stretches,
+    pair_slices: PairSlices,
     offsets: Array,
     first_item: int,
     counting: Counting,
@@ -148,9 +148,9 @@ def best_pairs(
     Triggers are grouped by item, at offsets[n + 1].
     """
     has_filters = similarity.min_support > 1 or similarity.least_llr >= 0 or len(similarity.groups) > 0
-    weighted, result_scale = len(stretches.marks) > 0, similarity.result_scale
+    weighted, result_scale = len(pair_slices.marks) > 0, similarity.result_scale
     for row in range(len(heaps)):
-        item, size = first_item + row, count_row(stretches, offsets[row], offsets[row + 1], counting, buffers)
+        item, size = first_item + row, count_row(pair_slices, offsets[row], offsets[row + 1], counting, buffers)
         scale = float(similarity.trigger_scale[item])
         if similarity.formula == SCALED and not has_filters:
             # Shrinkage would reorder the pairs that pass the threshold.
@@ -162,7 +162,7 @@ def best_pairs(
             paired = gather(buffers, 0, size, item, weighted, result_scale, least * (1 - 1e-6))
             _offer(buffers, paired, item, similarity, scale, heaps, row)
             if least > 0 and key_score(heaps[row, 0]) < np.float32(least * scale):  # the threshold was too high
-                heaps[row], size = EMPTY, count_row(stretches, offsets[row], offsets[row + 1], counting, buffers)
+                heaps[row], size = EMPTY, count_row(pair_slices, offsets[row], offsets[row + 1], counting, buffers)
             else:
                 continue
         paired = gather(buffers, 0, size, item, weighted, result_scale, 0.0)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel
-from alsolike.kernels.lanes import LANES, add_product, dot, fetch_row, index, load, spread, store, table_of
-from alsolike.kernels.noise import Noise, below, draw
+from alsolike.kernels.lanes import LANES, add_product, broadcast, dot, fetch_row, index, load, store, table_of
+from alsolike.kernels.noise import AliasSampler, below, draw
 from alsolike.kernels.sparse import CsrMatrix
 
 _BATCH = 16  # more inputs at once would make an output's summed step overshoot
@@ -28,7 +28,7 @@ class Windows(NamedTuple):
     """The weight of the terms with tokens."""
 
 
-class Bench(NamedTuple):
+class StepBuffers(NamedTuple):
     """Preallocated buffers for one step."""
 
     inputs: Array
@@ -38,24 +38,24 @@ class Bench(NamedTuple):
     gradients: Array
 
     @staticmethod
-    def of(windows: Windows, width: int) -> "Bench":
+    def of(windows: Windows, width: int) -> "StepBuffers":
         inputs, outputs = 4 * windows.width + 1, windows.negatives + 1
         rows, weights = np.zeros(inputs, np.int64), np.ones(inputs, np.float32)
         copies, gradients = table_of(np.zeros((_BATCH, width))), np.zeros((_BATCH, outputs), np.float32)
-        return Bench(rows, weights, np.zeros(outputs, np.int64), copies, gradients)
+        return StepBuffers(rows, weights, np.zeros(outputs, np.int64), copies, gradients)
 
 
 @kernel
 def logistic_step(
-    vectors: Array, buffers: Bench, first: int, end: int, outputs: int, pooled: bool, rate: float
+    vectors: Array, buffers: StepBuffers, first: int, end: int, outputs: int, pooled: bool, rate: float
 ) -> None:
     """One SGD step between the rows buffers.inputs[first:end] and buffers.outputs: one positive, then negatives."""
     inputs, weights, targets, copies, gradients = buffers
     bags, members = (1, end - first) if pooled else (end - first, 1)
-    share = spread(1 / members)
+    share = broadcast(1 / members)
     for bag in range(bags):
         for column in range(0, vectors.shape[1], LANES):
-            mean = spread(0)
+            mean = broadcast(0)
             for member in range(first + bag, first + bag + members):
                 mean = add_product(mean, share, load(vectors, inputs[member], column))
             store(copies, bag, column, mean)
@@ -71,23 +71,30 @@ def logistic_step(
             gradients[bag, output] = size * (np.float32(output == 0) - _SIGMOID[np.uint32(place)])
     for bag in range(bags):
         for column in range(0, vectors.shape[1], LANES):
-            move = spread(0)
+            move = broadcast(0)
             for output in range(outputs):
-                move = add_product(move, spread(gradients[bag, output]), load(vectors, targets[output], column))
+                move = add_product(move, broadcast(gradients[bag, output]), load(vectors, targets[output], column))
             for member in range(first + bag, first + bag + members):
                 row = inputs[member]
-                store(vectors, row, column, add_product(load(vectors, row, column), move, spread(1)))
+                store(vectors, row, column, add_product(load(vectors, row, column), move, broadcast(1)))
     for output in range(outputs):
         for column in range(0, vectors.shape[1], LANES):
             moved = load(vectors, targets[output], column)
             for bag in range(bags):
-                moved = add_product(moved, spread(gradients[bag, output]), load(copies, bag, column))
+                moved = add_product(moved, broadcast(gradients[bag, output]), load(copies, bag, column))
             store(vectors, targets[output], column, moved)
 
 
 @kernel
 def _predict(
-    vectors: Array, buffers: Bench, inputs: int, target: int, noise: Noise, pooled: bool, rate: float, stream: Array
+    vectors: Array,
+    buffers: StepBuffers,
+    inputs: int,
+    target: int,
+    noise: AliasSampler,
+    pooled: bool,
+    rate: float,
+    stream: Array,
 ) -> None:
     half, batch = len(vectors) // 2, max(inputs, 1) if pooled else _BATCH
     buffers.outputs[0] = half + target
@@ -112,10 +119,10 @@ def train_windows(
     vectors: Array,
     sequences: CsrMatrix,
     bags: CsrMatrix,
-    noise: Noise,
+    noise: AliasSampler,
     windows: Windows,
     rates: Array,
-    buffers: Bench,
+    buffers: StepBuffers,
     stream: Array,
 ) -> None:
     """One pass over sequences of rows, whose values are keep probabilities. The rate goes from rates[0] to rates[1].

@@ -13,8 +13,8 @@ from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, difference, row_numbers
 from alsolike.scoring.goal import Goal
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
+from alsolike.scoring.scorer_chain import ScorerChain
 
 PARTS = ("repeat", "new")
 

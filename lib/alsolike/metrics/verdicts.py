@@ -30,7 +30,7 @@ def by_model(metrics: Iterable[Metric], line: str = "metric") -> dict[str, dict[
     return table
 
 
-def contenders(measured: Measurements, metric: str, k: int) -> list[str]:
+def models_to_show(measured: Measurements, metric: str, k: int) -> list[str]:
     """The models to show, best first: the user's, `popular`, and the best baseline overall and on each part."""
     order = [row.model for row in ranked(measured.metrics, metric, k)]
     shown = {*_under_test(measured, order), "popular", f"popular{BASELINE}"}

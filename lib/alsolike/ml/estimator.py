@@ -23,7 +23,7 @@ from alsolike.io.sources.columns import quoted
 from alsolike.io.sources.events import EventSource
 from alsolike.ml.params import KeywordParams, declare, docs_of, docs_of_all, param
 from alsolike.models.base import MODELS
-from alsolike.settings import as_list, meanings
+from alsolike.settings import as_list, field_docs
 
 LIST_RANK = "list_rank"
 
@@ -168,7 +168,7 @@ def _with_param_names(message: str) -> str:
 
 declare(
     RecommenderModel,
-    docs_of(Config, ["target"]) | {name: meanings(EventSource)[_COLUMNS[name]] for name in ("eventCol", "ratingCol")},
+    docs_of(Config, ["target"]) | {name: field_docs(EventSource)[_COLUMNS[name]] for name in ("eventCol", "ratingCol")},
 )
 _event_docs = docs_of(EventSource, [*_COLUMNS.values(), "lookback", "time_format"])
 declare(Recommender, {name: _event_docs.pop(key) for name, key in _COLUMNS.items()} | _event_docs)

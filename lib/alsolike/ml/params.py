@@ -8,7 +8,7 @@ from typing import Any, Self
 from pyspark.ml.param import Param, Params
 
 from alsolike.errors import InputError, suggest
-from alsolike.settings import Settings, meanings
+from alsolike.settings import Settings, field_docs
 
 
 class KeywordParams(Params):
@@ -45,16 +45,16 @@ def declare(owner: type[Params], docs: Mapping[str, str]) -> None:
 
 
 def docs_of(section: type[Settings], names: Iterable[str]) -> dict[str, str]:
-    return {name: meanings(section)[name] for name in names}
+    return {name: field_docs(section)[name] for name in names}
 
 
 def docs_of_all(sections: Mapping[str, type[Settings]]) -> dict[str, str]:
     """For each key of any of the sections, one doc that gives its meaning in each."""
-    meanings: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    field_docs: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for label, section in sections.items():
         for name, doc in docs_of(section, section.model_fields).items():
-            meanings[name][doc].append(label)
+            field_docs[name][doc].append(label)
     return {
         name: " ".join(f"For {', '.join(labels)}: {doc}" for doc, labels in found.items())
-        for name, found in meanings.items()
+        for name, found in field_docs.items()
     }

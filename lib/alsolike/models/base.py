@@ -65,7 +65,7 @@ class Model(Settings, ABC):
     def check(self, log: Log, goal: Goal) -> None:
         """Raises InputError for settings that cannot work on this log. Runs before any model is fitted."""
         check_confidence(f"{self.label}.confidence", self.confidence, log)
-        weighted = (kind for kind in goal.signals.by_evidence if self.confidence.weights.get(kind))
+        weighted = (kind for kind in goal.signals.inferred_kinds if self.confidence.weights.get(kind))
         check_kinds_count(f"{self.label}.confidence.weights", weighted, goal)
 
     def check_size(self, log: Log, goal: Goal) -> None:

@@ -18,7 +18,7 @@ from alsolike.kernels import similarity as formulas
 from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import UNCAPPED, Counting
 from alsolike.kernels.similarity import Margins, Similarity
-from alsolike.models.neighbour_model import Link, NeighbourModel
+from alsolike.models.neighbour_model import NeighbourModel, NeighbourTable
 from alsolike.models.space import Range, SearchSpace
 from alsolike.scoring.goal import Goal, check_dated, check_kinds_count, check_kinds_occur
 from alsolike.settings import OneOrMore, Settings
@@ -100,7 +100,7 @@ class Cooccurrence(Scope, NeighbourModel):
         per_event = 2 * self.window if isinstance(self.window, int) else self.longest
         return np.tile(log.summary.item_events * per_event, max(1, len(self.cross)))
 
-    def links(self, log: Log, goal: Goal) -> list[Link]:
+    def neighbour_tables(self, log: Log, goal: Goal) -> list[NeighbourTable]:
         model, weigher = self._for_log(log), self.weigher(log, goal)
         kinds: list[tuple[Kinds, Kinds, float]] = [
             (cross.trigger, cross.result or goal.targets, cross.weight) for cross in self.cross
@@ -112,7 +112,7 @@ class Cooccurrence(Scope, NeighbourModel):
         keeps_window = log.summary.dated or "window" in self.model_fields_set
         return self if keeps_window else self.model_copy(update={"window": "all"})
 
-    def _link(self, log: Log, weigher: Weigher, triggers: Kinds, results: Kinds, weight: float) -> Link:
+    def _link(self, log: Log, weigher: Weigher, triggers: Kinds, results: Kinds, weight: float) -> NeighbourTable:
         half_life = None if self.pair_half_life is None else float(clock.micros(self.pair_half_life))
         ageing = Weigher({}, 1.0, "ignore", half_life)
         cap = UNCAPPED if self.window == "all" or self.per_user is None else self.per_user
@@ -134,7 +134,7 @@ class Cooccurrence(Scope, NeighbourModel):
                 margins = set_margins(log, pairing, ageing.events if decays else None)
             else:
                 margins = pair_margins(
-                    log, lambda block: pairing(block).stretches(by_age if decays else None), counting
+                    log, lambda block: pairing(block).pair_slices(by_age if decays else None), counting
                 )
         if power := _MARGIN_POWERS.get(self.similarity):
             scales = [np.maximum(side, 1e-15) ** power for side in margins[:2]]
@@ -149,9 +149,9 @@ class Cooccurrence(Scope, NeighbourModel):
 
         similarity = self._similarity(log, margins, scales[0] * weight, scales[1])
         row_blocks = most_similar(
-            log, lambda block: pairing(block).stretches(weigh(block)), counting, similarity, self.neighbours
+            log, lambda block: pairing(block).pair_slices(weigh(block)), counting, similarity, self.neighbours
         )
-        return Link(weigher.only(triggers), row_blocks)
+        return NeighbourTable(weigher.only(triggers), row_blocks)
 
     def _similarity(self, log: Log, margins: Margins, *scales: Array) -> Similarity:
         similarity = Similarity(

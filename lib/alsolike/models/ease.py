@@ -16,7 +16,7 @@ from alsolike.kernels.pairs import Counting
 from alsolike.kernels.ridge import regress_on_neighbours
 from alsolike.kernels.similarity import SCALED, Similarity
 from alsolike.kernels.sparse import CsrMatrix, offsets_of, positions_in, row_numbers, stack
-from alsolike.models.neighbour_model import Link, NeighbourModel
+from alsolike.models.neighbour_model import NeighbourModel, NeighbourTable
 from alsolike.models.space import Range, SearchSpace
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR
@@ -50,7 +50,7 @@ class Ease(NeighbourModel):
     def _counted(self) -> int:
         return _COUNTS_PER_NEIGHBOUR * self.neighbours
 
-    def links(self, log: Log, goal: Goal) -> list[Link]:
+    def neighbour_tables(self, log: Log, goal: Goal) -> list[NeighbourTable]:
         weigher, scope = self.weigher(log, goal), Scope(window="all", longest=self.longest)
 
         def pairing(block: Block) -> Pairing:
@@ -63,18 +63,18 @@ class Ease(NeighbourModel):
         scale = np.ones(len(users)) if exact else (users + self.regularisation) ** -0.5
         similarity = Similarity(SCALED, margins, np.ones(len(users), np.float32), scale.astype(np.float32))
         depth = int(np.count_nonzero(users)) + 1 if exact else self._counted
-        parts = most_similar(log, lambda block: pairing(block).stretches(), Counting(), similarity, depth).collect()
+        parts = most_similar(log, lambda block: pairing(block).pair_slices(), Counting(), similarity, depth).collect()
         gram = stack([part.rows for part in parts])
         del parts
         np.round(gram.values / similarity.result_scale[gram.columns], out=gram.values)
         if not exact:
-            return [Link(weigher, self._by_neighbours(log, gram, users))]
+            return [NeighbourTable(weigher, self._by_neighbours(log, gram, users))]
         table = log.blocks.share(self._closed_form(gram, users))
 
         def row_block(number: int) -> RowBlock:
             return RowBlock(ranges.bounds(number)[0], table.value.take(np.arange(*ranges.bounds(number))))
 
-        return [Link(weigher, ranges.each(log).map(row_block))]
+        return [NeighbourTable(weigher, ranges.each(log).map(row_block))]
 
     def _closed_form(self, gram: CsrMatrix, users: Array) -> CsrMatrix:
         """P = (XᵀX + λI)⁻¹ and Wij = -Pij / Pjj, cut to each row's largest weights of either sign."""

@@ -12,12 +12,12 @@ from alsolike.dataset.log import Log
 from alsolike.dataset.vocabulary import Vocabulary
 from alsolike.engine.codec import packable
 from alsolike.kernels.jit import Array
-from alsolike.kernels.noise import Noise
+from alsolike.kernels.noise import AliasSampler
 from alsolike.models.base import Model
 from alsolike.models.sgd import Trainer
 from alsolike.scoring.goal import Goal
 
-packable("noise")(Noise)
+packable("noise")(AliasSampler)
 
 _EVENTS_PER_PARTITION = 2_000_000
 _MOST_PARTITIONS = 8

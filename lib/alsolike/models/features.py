@@ -42,7 +42,7 @@ class FeatureSide:
 
 
 @dataclass(frozen=True)
-class Sides:
+class UserItemFeatures:
     users: FeatureSide
     items: FeatureSide
     user_hashes: Array
@@ -71,7 +71,7 @@ class FeatureModel(Metadata, EmbeddingModel):
         users, items = log.summary.users, log.item_count
         self.check_rows(f"{users:,} users and {items:,} items", users + items, goal)
 
-    def sides(self, log: Log, weigher: Weigher) -> Sides:
+    def sides(self, log: Log, weigher: Weigher) -> UserItemFeatures:
         counts, catalogue = log.sum_by_item(lambda block: (weigher.histories(block).columns, None)), log.catalogue
         active, columns = np.flatnonzero(counts), self._user_columns(log)
         vocabulary = self.vocabulary(catalogue.attributes, self.columns(catalogue.names, self.label), counts > 0)
@@ -86,7 +86,7 @@ class FeatureModel(Metadata, EmbeddingModel):
         ids, table = Ids.join(parts), pa.concat_tables(tables) if columns else None
         vocabulary = self.vocabulary(table, columns, np.ones(len(ids), bool))
         users = FeatureSide.of(ids, np.arange(len(ids) * self.user_ids), vocabulary, vocabulary.bags(table, len(ids)))
-        return Sides(users, items, ids.hashes, active, counts[active])
+        return UserItemFeatures(users, items, ids.hashes, active, counts[active])
 
     def _user_columns(self, log: Log) -> list[str]:
         names, key = log.summary.user_columns, f"{self.label}.user_attributes"

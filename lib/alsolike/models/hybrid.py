@@ -9,11 +9,11 @@ from alsolike.kernels.dot_products import weighted_sums
 from alsolike.kernels.hashing import hashed_vectors
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lanes import LANES
-from alsolike.kernels.noise import Noise
+from alsolike.kernels.noise import AliasSampler
 from alsolike.kernels.pairwise import Bags, Pairwise, train_pairs
 from alsolike.kernels.sparse import row_numbers
 from alsolike.models.embedding import Embedding, SgdModel
-from alsolike.models.features import FeatureModel, Sides, liked
+from alsolike.models.features import FeatureModel, UserItemFeatures, liked
 from alsolike.models.sgd import Round, partitioned
 from alsolike.models.space import Range, SearchSpace
 from alsolike.scoring.goal import Goal
@@ -60,7 +60,7 @@ class Hybrid(FeatureModel, SgdModel):
         queries = with_column(vectors[:, : self.rank], 1)
         return PooledFactors.among(vectors, queries, self.weigher(log, goal), MeanOfItems(self.history), stored)
 
-    def _learn(self, log: Log, goal: Goal) -> tuple[Sides, Array, Array]:
+    def _learn(self, log: Log, goal: Goal) -> tuple[UserItemFeatures, Array, Array]:
         """The features, the user features' vectors, and the item features' vectors with the bias as last column."""
         weigher = self.training_weigher(log, goal)
         sides = self.sides(log, weigher)
@@ -71,7 +71,7 @@ class Hybrid(FeatureModel, SgdModel):
         table = with_column(np.concatenate(starts) / (2 * self.rank), 0)
         if len(sides.active):
             items = sides.items.bags.take(sides.active)
-            noise = Noise.of(sides.counts**self.exponent, np.zeros(len(sides.active), np.int32))
+            noise = AliasSampler.of(sides.counts**self.exponent, np.zeros(len(sides.active), np.int32))
             common = (sides.users.bags, items._replace(columns=items.columns + np.int32(split)), noise)
             parts = partitioned(log, self.partition_count(log), lambda block: liked(block, weigher, active.value))
             # Adagrad's sums start from 1, in the padding too.

@@ -65,11 +65,11 @@ class Factorisation(Offsets):
     def step(self, ratings: RatingMatrix, offset: int, others: Array) -> RatingStep:
         """The least-squares step for users (`offset` is USER_OFFSET) or for items (ITEM_OFFSET)."""
         counts = ratings.item_counts if offset == USER_OFFSET else ratings.users.counts
-        stiffness = np.einsum("i,id,id->d", (counts / max(counts.sum(), 1)).astype(np.float32), others, others)
-        stiffness[ITEM_OFFSET if offset == USER_OFFSET else USER_OFFSET] = np.inf
+        preconditioner = np.einsum("i,id,id->d", (counts / max(counts.sum(), 1)).astype(np.float32), others, others)
+        preconditioner[ITEM_OFFSET if offset == USER_OFFSET else USER_OFFSET] = np.inf
         fixed = np.r_[self.user_regularisation, self.item_regularisation, [self.regularisation] * self.rank]
         per_rating = np.r_[np.zeros(OFFSETS), [self.regularisation_per_rating] * self.rank]
-        return RatingStep(ratings.mean, ratings.spread, Ridge(fixed.astype(np.float32), per_rating, stiffness))
+        return RatingStep(ratings.mean, ratings.spread, Ridge(fixed.astype(np.float32), per_rating, preconditioner))
 
     def _solve_side(
         self, side: RatingSide, step: RatingStep, others: Shared[Array], start: Shared[Array] | None

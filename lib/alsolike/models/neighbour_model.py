@@ -18,7 +18,7 @@ from alsolike.scoring.goal import Goal
 from alsolike.scoring.neighbours import BYTES_PER_NEIGHBOUR, Neighbours
 
 
-class Link(NamedTuple):
+class NeighbourTable(NamedTuple):
     """An item-to-item table, with one row block for each of `Ranges.of_items`, and the weights of trigger events."""
 
     weigher: Weigher
@@ -34,7 +34,7 @@ class NeighbourModel(Model):
     half_life_in_horizons = 8
 
     @abstractmethod
-    def links(self, log: Log, goal: Goal) -> list[Link]:
+    def neighbour_tables(self, log: Log, goal: Goal) -> list[NeighbourTable]:
         """The neighbour tables. They stay on the executors, so a carousel never needs a whole table in memory."""
 
     def check_size(self, log: Log, goal: Goal) -> None:
@@ -47,7 +47,7 @@ class NeighbourModel(Model):
         return (log.summary.item_events > 0) * self.neighbours
 
     def fit(self, log: Log, goal: Goal) -> Neighbours:
-        links = self.links(log, goal)
+        links = self.neighbour_tables(log, goal)
         return self.scorer(
             [link.weigher for link in links], [link.row_blocks.collect() for link in links], log.item_count
         )

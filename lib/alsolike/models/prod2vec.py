@@ -18,8 +18,8 @@ from alsolike.errors import InputError
 from alsolike.kernels.dot_products import unit, weighted_means
 from alsolike.kernels.hashing import hashed_vectors
 from alsolike.kernels.jit import Array
-from alsolike.kernels.noise import Noise
-from alsolike.kernels.skip_gram import Bench, Windows, train_windows
+from alsolike.kernels.noise import AliasSampler
+from alsolike.kernels.skip_gram import StepBuffers, Windows, train_windows
 from alsolike.kernels.sparse import CsrMatrix, positions_in, row_numbers
 from alsolike.models.embedding import Embedding, SgdModel
 from alsolike.models.sgd import Round, partitioned
@@ -120,7 +120,7 @@ class Prod2Vec(SgdModel):
         # A token is a target as often as it is drawn from its items' bags.
         drawn = (counts * chances / np.diff(own.offsets).clip(min=1))[row_numbers(own.offsets)]
         token_counts = np.bincount(own.columns, drawn, len(vocabulary.names))
-        noise = Noise.of(
+        noise = AliasSampler.of(
             np.r_[counts**self.exponent, token_counts**0.75],
             np.r_[groups[items] + 1, np.zeros(len(token_counts))].astype(np.int32),
         )
@@ -154,7 +154,7 @@ class Prod2Vec(SgdModel):
         first, end = round_.share(row_block.rows.height)
         sequences = row_block.rows._replace(offsets=offsets[first : end + 1])
         rates = self.learning_rate * (1 - (1 - _LAST_RATE) * round_.progress)
-        buffers = Bench.of(windows, tables[0].shape[1])
+        buffers = StepBuffers.of(windows, tables[0].shape[1])
         train_windows(tables[0], sequences, bags, noise, windows, rates, buffers, round_.stream(row_block))
 
 

@@ -8,10 +8,10 @@ from alsolike.cooccurrence.pair_counts import most_similar, per_event
 from alsolike.cooccurrence.scopes import Scope
 from alsolike.dataset.block import Block
 from alsolike.dataset.log import Log
-from alsolike.kernels.pairs import Counting, Stretches
+from alsolike.kernels.pairs import Counting, PairSlices
 from alsolike.kernels.similarity import SCALED, Margins, Similarity
 from alsolike.kernels.sparse import row_numbers
-from alsolike.models.neighbour_model import Link, NeighbourModel
+from alsolike.models.neighbour_model import NeighbourModel, NeighbourTable
 from alsolike.models.space import Range, SearchSpace
 from alsolike.scoring.goal import Goal
 
@@ -33,20 +33,24 @@ class Rp3Beta(NeighbourModel):
         "history": Range(low=3, high=300),
     }
 
-    def links(self, log: Log, goal: Goal) -> list[Link]:
+    def neighbour_tables(self, log: Log, goal: Goal) -> list[NeighbourTable]:
         weigher, scope = self.weigher(log, goal), Scope(window="all", longest=self.longest)
         undecayed = replace(weigher, half_life=None)
         users = np.maximum(log.sum_by_item(lambda block: (undecayed.histories(block, self.longest).columns, None)), 1)
 
-        def stretches(block: Block) -> Stretches:
+        def pair_slices(block: Block) -> PairSlices:
             had = undecayed.histories(block, self.longest)
             user = row_numbers(had.offsets)
             steps = had._replace(
                 values=((had.values / np.bincount(user, had.values)[user]) ** self.alpha).astype(np.float32)
             )
             pairing = scope.pairing(block.where(undecayed.events(block) > 0))
-            return pairing.stretches(lambda some: (np.ones(len(some.item)), per_event(steps, some)))
+            return pairing.pair_slices(lambda some: (np.ones(len(some.item)), per_event(steps, some)))
 
         of_trigger, of_result = ((users**-power).astype(np.float32) for power in (self.alpha, self.beta))
         similarity = Similarity(SCALED, Margins(users, users, 0.0), of_trigger, of_result)
-        return [Link(weigher, most_similar(log, stretches, Counting(multiply=True), similarity, self.neighbours))]
+        return [
+            NeighbourTable(
+                weigher, most_similar(log, pair_slices, Counting(multiply=True), similarity, self.neighbours)
+            )
+        ]

@@ -47,7 +47,7 @@ class Round(NamedTuple):
         return count * self.part // self.parts, count * (self.part + 1) // self.parts
 
 
-Descent = Callable[[list[Array], RowBlock, Any, Round], None]
+SgdStep = Callable[[list[Array], RowBlock, Any, Round], None]
 """A sampler and a loss. It updates the tables in place, from one partition and the data that all share."""
 
 
@@ -67,7 +67,7 @@ def partitioned(log: Log, count: int, rows: Callable[[Block], CsrMatrix]) -> Sha
     )
 
 
-def check_sound(vectors: Array, label: str) -> None:
+def check_not_diverged(vectors: Array, label: str) -> None:
     if not row_norms(vectors).max(initial=0) < _MAX_NORM:
         raise InputError(
             f"`{label}` diverged: its vectors exploded or are not finite. Nothing was published. "
@@ -81,10 +81,10 @@ def merged(changes: list[tuple[Array, Array]], height: int) -> Array:
     for rows, change in changes:
         sums[rows] += change
         squares[rows] += row_norms(change) ** 2
-    return reconciled(sums, squares)
+    return merged_update(sums, squares)
 
 
-def reconciled(sums: Array, squares: Array) -> Array:
+def merged_update(sums: Array, squares: Array) -> Array:
     """Merges the partitions' updates d, given Σd[rows, width] and Σ|d|²[rows].
 
     A row moves by Σd × Σ|d|² / |Σd|², and never by more than Σd. So updates that agree are averaged, as they repeat the
@@ -101,7 +101,7 @@ class Trainer:
     """Per epoch."""
     seed: int
 
-    def train(self, parts: Shards[RowBlock], tables: list[Array], common: Any, step: Descent) -> list[Array]:
+    def train(self, parts: Shards[RowBlock], tables: list[Array], common: Any, step: SgdStep) -> list[Array]:
         """Returns the trained tables. All have one shape; the first holds the vectors. `common` must be packable."""
         if parts.count == 1:
             shared = parts.share((tables, common))
@@ -112,20 +112,20 @@ class Trainer:
         for epoch in range(self.epochs):
             for part in range(self.merges):
                 self._round(parts, tables, shared_common, step, Round(epoch, self.epochs, part, self.merges, self.seed))
-                check_sound(tables[0], self.label)
+                check_not_diverged(tables[0], self.label)
             logger.info("%s epoch %d of %d", self.label, epoch + 1, self.epochs)
         return tables
 
     def _run_rounds(
-        self, start: list[Array], common: Any, row_block: RowBlock, step: Descent, rounds: list[Round]
+        self, start: list[Array], common: Any, row_block: RowBlock, step: SgdStep, rounds: list[Round]
     ) -> list[Array]:
         tables = [table_of(table) for table in start]
         for round_ in rounds:
             step(tables, row_block, common, round_)
-            check_sound(tables[0], self.label)
+            check_not_diverged(tables[0], self.label)
         return tables
 
-    def _round(self, parts: Shards[RowBlock], tables: list[Array], common: Any, step: Descent, round_: Round) -> None:
+    def _round(self, parts: Shards[RowBlock], tables: list[Array], common: Any, step: SgdStep, round_: Round) -> None:
         """Changes are merged on the executors, by ranges of rows, so the driver receives each table once."""
         shared, ranges = parts.share(tables), parts.count or 1
         edges = np.arange(ranges + 1) * len(tables[0]) // ranges

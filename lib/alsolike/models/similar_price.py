@@ -12,7 +12,7 @@ from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lists import strongest
 from alsolike.kernels.sparse import CsrMatrix, offsets_of, positions_in, stack
-from alsolike.models.neighbour_model import Link, NeighbourModel
+from alsolike.models.neighbour_model import NeighbourModel, NeighbourTable
 from alsolike.models.popular import recent_popularity
 from alsolike.scoring.goal import Goal
 
@@ -40,7 +40,7 @@ class SimilarPrice(NeighbourModel):
     def most_pairs(self, log: Log) -> Array:
         return log.known_items * self.neighbours
 
-    def links(self, log: Log, goal: Goal) -> list[Link]:
+    def neighbour_tables(self, log: Log, goal: Goal) -> list[NeighbourTable]:
         prices, groups = log_prices(log) / np.log1p(self.tolerance), np.zeros(log.item_count, np.int32)
         if self.same:
             groups = group_numbers(column_of(log.catalogue.attributes, self.same, "items", "same"))
@@ -58,7 +58,7 @@ class SimilarPrice(NeighbourModel):
             parts = np.array_split(np.arange(first, end), (end - first) * self.neighbours // 2_000_000 + 1)
             return RowBlock(first, stack([self._nearest(triggers, *shared.value) for triggers in parts]))
 
-        return [Link(self.weigher(log, goal), ranges.each(log).map(row_block))]
+        return [NeighbourTable(self.weigher(log, goal), ranges.each(log).map(row_block))]
 
     def _nearest(self, triggers: Array, order: Array, cells: Array, prices: Array, popularity: Array) -> CsrMatrix:
         """`order` has the priced items by cell, most popular first. `prices` are logarithms, in tolerances."""

@@ -12,7 +12,7 @@ from alsolike.dataset.matrix import RowBlock
 from alsolike.kernels.dot_products import row_norms
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, row_numbers
-from alsolike.models.sgd import reconciled
+from alsolike.models.sgd import merged_update
 from alsolike.settings import Settings
 
 RECALL_AT = 20
@@ -168,7 +168,7 @@ def _merge(tables: list[Any], starts: list[Any], layers: list[Any], processes: i
     for table, start in zip(tables, starts, strict=True):
         change = (table - start).cpu().numpy()
         squares = _summed(row_norms(change) ** 2)
-        table.copy_(start + start.new_tensor(reconciled(_summed(change), squares)))
+        table.copy_(start + start.new_tensor(merged_update(_summed(change), squares)))
     for weights in layers:
         weights.copy_(weights.new_tensor(_summed(weights.detach().cpu().numpy() / processes)))
 

@@ -10,8 +10,8 @@ from alsolike.errors import InputError
 from alsolike.kernels.dot_products import row_norms, unit
 from alsolike.kernels.sparse import moved
 from alsolike.models.embedding import Embedding
-from alsolike.models.features import FeatureModel, Sides
-from alsolike.models.sgd import check_sound, partitioned
+from alsolike.models.features import FeatureModel, UserItemFeatures
+from alsolike.models.sgd import check_not_diverged, partitioned
 from alsolike.models.space import Range, SearchSpace
 from alsolike.models.towers import RECALL_AT, Towers, Trained, TrainingSetup, train_towers
 from alsolike.scoring.goal import Goal
@@ -65,7 +65,7 @@ class TwoTower(Towers, FeatureModel):
         stored = KnownUsers(sides.user_hashes[known], users[known])
         return PooledFactors.among(items, queries, self.weigher(log, goal), mean, stored)
 
-    def _learn(self, log: Log, goal: Goal) -> tuple[Sides, Trained]:
+    def _learn(self, log: Log, goal: Goal) -> tuple[UserItemFeatures, Trained]:
         from alsolike.models.spark.torch_processes import in_processes
 
         weigher = self.training_weigher(log, goal)
@@ -77,6 +77,6 @@ class TwoTower(Towers, FeatureModel):
         logger.info("%s trained on %s", self.label, trained.device)
         for epoch, recall in enumerate(trained.recalls, 1):
             logger.info("%s epoch %d: Recall@%d of held-out items is %.4f", self.label, epoch, RECALL_AT, recall)
-        check_sound(trained.users, self.label)
-        check_sound(trained.items, self.label)
+        check_not_diverged(trained.users, self.label)
+        check_not_diverged(trained.items, self.label)
         return sides, trained

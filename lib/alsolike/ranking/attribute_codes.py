@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from alsolike.dataset.attribute_encoding import is_code, labels, numbers, times, tokens
+from alsolike.dataset.attribute_encoding import is_categorical, labels, numbers, times, tokens
 from alsolike.dataset.block import Block
 from alsolike.dataset.log import Log
 from alsolike.dataset.names import is_among
@@ -22,7 +22,7 @@ _MOST_COLUMNS = 12
 
 @stored("code", "form commonest")
 @dataclass(frozen=True)
-class Code:
+class ColumnEncoder:
     """How a column is encoded: as a number, as a time, or as its value's position among the most common values."""
 
     form: str
@@ -30,7 +30,7 @@ class Code:
     """Empty for times, and for numeric columns with many distinct values."""
 
     @staticmethod
-    def of(column: pa.Array) -> "Code | None":
+    def of(column: pa.Array) -> "ColumnEncoder | None":
         """None if the column would make no useful feature."""
         text = labels(column).drop_null()
         counts = pc.value_counts(text)
@@ -41,12 +41,12 @@ class Code:
         )
         commonest = ranked[:MOST_CATEGORIES]
         if (values := numbers(column)) is not None:
-            if not is_code(values):
-                return Code("number", commonest["value"].to_pylist() if len(counts) <= MOST_CATEGORIES else [])
+            if not is_categorical(values):
+                return ColumnEncoder("number", commonest["value"].to_pylist() if len(counts) <= MOST_CATEGORIES else [])
         elif times(column) is not None:
-            return Code("time", [])
+            return ColumnEncoder("time", [])
         covers_most = 2 * pc.sum(commonest["count"]).as_py() > len(text) and len(counts) < len(text) / 2
-        return Code("category", commonest["value"].to_pylist()) if covers_most else None
+        return ColumnEncoder("category", commonest["value"].to_pylist()) if covers_most else None
 
     def __call__(self, column: pa.Array) -> Array:
         """float64, with NaN for a missing value."""
@@ -59,26 +59,26 @@ class Code:
 
 @stored("attribute_codes", "items tokens users")
 @dataclass(frozen=True)
-class AttributeCodes:
+class AttributeFeatures:
     items: dict[str, tuple[str, Array]]
     """Each column's form, and float64[items]."""
     tokens: dict[str, tuple[CsrMatrix, int]]
-    users: dict[str, Code]
+    users: dict[str, ColumnEncoder]
 
     @staticmethod
-    def of(log: Log, left_out: Collection[str]) -> "AttributeCodes":
+    def of(log: Log, left_out: Collection[str]) -> "AttributeFeatures":
         def usable(table: pa.Table | None) -> dict[str, pa.Array]:
             names = [] if table is None else [name for name in table.column_names if not is_among(name, left_out)]
             return {name: table[name].combine_chunks() for name in names}  # type: ignore[index]
 
-        def user_codes(block: Block) -> dict[str, Code]:
-            codes = {name: Code.of(column) for name, column in usable(block.attributes).items()}
+        def user_codes(block: Block) -> dict[str, ColumnEncoder]:
+            codes = {name: ColumnEncoder.of(column) for name, column in usable(block.attributes).items()}
             return dict([(name, code) for name, code in codes.items() if code][:_MOST_COLUMNS])
 
         items: dict[str, tuple[str, Array]] = {}
         bags: dict[str, tuple[CsrMatrix, int]] = {}
         for name, column in usable(log.catalogue.attributes).items():
-            if len(items) < _MOST_COLUMNS and (code := Code.of(column)):
+            if len(items) < _MOST_COLUMNS and (code := ColumnEncoder.of(column)):
                 items[name] = code.form, code(column)
             if len(bags) < _MOST_COLUMNS:
                 rows, width = tokens(column)
@@ -87,9 +87,9 @@ class AttributeCodes:
                     bags[name] = rows, width
         # A block is a random sample of users.
         users = log.blocks.map(user_codes).collect()[0] if log.summary.user_columns else {}
-        return AttributeCodes(items, bags, users)
+        return AttributeFeatures(items, bags, users)
 
-    def renumbered(self, new_numbers: Array, item_count: int) -> "AttributeCodes":
+    def renumbered(self, new_numbers: Array, item_count: int) -> "AttributeFeatures":
         items = {
             name: (form, moved(values, new_numbers, item_count, np.nan)) for name, (form, values) in self.items.items()
         }

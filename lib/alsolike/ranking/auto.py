@@ -10,10 +10,10 @@ from alsolike.dataset.log import Log
 from alsolike.errors import InputError
 from alsolike.models.base import Model
 from alsolike.models.space import SearchSpace
-from alsolike.ranking.blend import fit_blend, spreads
+from alsolike.ranking.blend import blend_importance, fit_blend
 from alsolike.ranking.first_stage import FeatureSchema
 from alsolike.ranking.half_lives import best_half_lives
-from alsolike.ranking.learning import Labelling, Learning, has_enough_labels
+from alsolike.ranking.learning import LabelSettings, SecondStageSettings, has_enough_labels
 from alsolike.ranking.reranking import Reranking
 from alsolike.ranking.training_set import TrainingSet
 from alsolike.ranking.two_stage import TwoStage
@@ -31,7 +31,7 @@ _MIN_HITS_FOR_RANKER = 4000
 _FEWEST_WINDOWS = 2  # one to train on, and a later one to validate on
 
 
-class Auto(Labelling, Model):
+class Auto(LabelSettings, Model):
     """The default: a `two_stage` configured by backtesting. Its budget is counted in fits and users, not seconds."""
 
     type: Literal["auto"] = "auto"
@@ -68,7 +68,7 @@ class Auto(Labelling, Model):
             settings["weights"] = _UNDATED_WEIGHTS
         with_all_models = TwoStage.model_validate(settings | {"candidates": list(models.values())})
         if not has_enough_labels(training_set := with_all_models.training_set(log, schema)):
-            return with_all_models.finished(log, schema, with_all_models.learn(None))
+            return with_all_models.fit_scorer(log, schema, with_all_models.learn(None))
         weights = fit_blend(training_set)
         # Keep the lists by segment: they also serve cold users, who are not in the training set.
         if redundant := [name for name in _redundant_models(training_set, weights) if "segment" not in models[name]]:
@@ -76,9 +76,9 @@ class Auto(Labelling, Model):
             weights = fit_blend(training_set, weights)
         # With few hits, trees mostly learn noise, and even a clear win on held-out users is often luck.
         try_ranker = self.ranker and np.count_nonzero(training_set.gain) >= _MIN_HITS_FOR_RANKER
-        validation = Learning.model_validate(
+        validation = SecondStageSettings.model_validate(
             {"rankers": [_RANKER | {"trees": _VALIDATION_TREES}] if try_ranker else []}
-        ).trial(training_set, True)
+        ).run_validation(training_set, True)
         ranker_wins = validation.lead > 0
         settings |= {
             "candidates": [models[name] for name in training_set.listed],
@@ -86,7 +86,7 @@ class Auto(Labelling, Model):
             "rankers": [_RANKER] * ranker_wins,
         }
         chosen = TwoStage.model_validate(settings)
-        return chosen.finished(log, schema, validation.added_to(chosen.learn(training_set)))
+        return chosen.fit_scorer(log, schema, validation.added_to(chosen.learn(training_set)))
 
 
 def _candidate_models(log: Log, schema: FeatureSchema) -> dict[str, dict[str, Any]]:
@@ -132,7 +132,7 @@ def _candidate_models(log: Log, schema: FeatureSchema) -> dict[str, dict[str, An
 
 def _redundant_models(training_set: TrainingSet, weights: dict[str, float]) -> list[str]:
     """The candidate models, except the first, that add almost no hits and have almost no weight in the blend."""
-    importance = spreads(weights, training_set)
+    importance = blend_importance(weights, training_set)
     dropped: list[str] = []
     for name in reversed(list(training_set.listed)[1:]):
         others = np.any([rows for other, rows in training_set.listed.items() if other not in (name, *dropped)], axis=0)

@@ -16,8 +16,8 @@ from alsolike.models.base import Model
 from alsolike.models.buy_again import BuyAgain
 from alsolike.models.popular import Popular
 from alsolike.scoring.goal import Goal
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.scorer import ItemFilter, Scorer
+from alsolike.scoring.scorer_chain import ScorerChain
 
 
 @packable("unseen")

@@ -64,7 +64,7 @@ def blended(weights: Weights, column: Callable[[str], Array], rows: int) -> Arra
     return total
 
 
-def log_shares(scores: Array, offsets: Array, counted: Array | None = None) -> Array:
+def log_softmax(scores: Array, offsets: Array, counted: Array | None = None) -> Array:
     """Each row's log-softmax within its query. Only the `counted` rows are in the denominator."""
     query, masked = row_numbers(offsets), scores if counted is None else np.where(counted, scores, np.float32(-1e30))
     best = np.full(len(offsets) - 1, -1e30, scores.dtype)
@@ -84,7 +84,7 @@ def fit_blend(training_set: TrainingSet, guess: Weights | None = None) -> Weight
     query_gain, observed = training_set.per_query(training_set.gain), features.astype(np.float64) @ training_set.gain
 
     def loss(weights: Array) -> tuple[float, Array]:
-        shares = log_shares(weights.astype(np.float32) @ features, training_set.offsets)
+        shares = log_softmax(weights.astype(np.float32) @ features, training_set.offsets)
         penalty = _L2_PENALTY / 2 * np.square(weights - prior_weights).sum()
         return penalty - np.dot(training_set.gain, shares.astype(np.float64)), np.exp(shares)
 
@@ -105,7 +105,7 @@ def fit_blend(training_set: TrainingSet, guess: Weights | None = None) -> Weight
     return {name: round(float(weight), 3) for name, weight in zip(start, weights, strict=True)}
 
 
-def spreads(weights: Weights, training_set: TrainingSet) -> dict[str, float]:
+def blend_importance(weights: Weights, training_set: TrainingSet) -> dict[str, float]:
     """Each feature's importance in the blend: |weight| × its standard deviation, normalised to sum to 1."""
     sizes = {
         name: abs(weight) * float(np.nan_to_num(training_set.column(name)).std()) for name, weight in weights.items()

@@ -13,8 +13,8 @@ from alsolike.ranking.reranking import Reranking
 from alsolike.ranking.similarity import fit_similarity
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.lists import CommonList
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.scorer import Scorer
+from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.scoring.segments import UserSegments
 from alsolike.settings import OneOrMore, Settings
 

@@ -10,9 +10,9 @@ from alsolike.dataset.columns import PRICE
 from alsolike.kernels import aggregates
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, row_numbers
-from alsolike.ranking.attribute_codes import AttributeCodes, Code
+from alsolike.ranking.attribute_codes import AttributeFeatures, ColumnEncoder
 from alsolike.ranking.item_stats import FeatureExtractor, ItemStats
-from alsolike.scoring.scorer import Bound
+from alsolike.scoring.scorer import BoundScorer
 
 Column = Callable[[], Array]
 """A feature's values, computed lazily."""
@@ -24,7 +24,9 @@ _LEAST_SHARE = 0.02
 _PRIOR_ITEMS = 10.0
 
 
-def of_source(name: str, model: Bound, pairs: CsrMatrix, ranks: Array, depth: int) -> dict[str, Column]:
+def candidate_model_features(
+    name: str, model: BoundScorer, pairs: CsrMatrix, ranks: Array, depth: int
+) -> dict[str, Column]:
     scores = cache(partial(model.score, pairs))
 
     def share() -> Array:
@@ -38,8 +40,8 @@ def of_source(name: str, model: Bound, pairs: CsrMatrix, ranks: Array, depth: in
     return {f"score.{name}": scores, f"share.{name}": share, f"rank.{name}": rank_feature}
 
 
-def of_histories(
-    block: Block, pairs: CsrMatrix, extractor: FeatureExtractor, codes: AttributeCodes, stats: ItemStats
+def history_features(
+    block: Block, pairs: CsrMatrix, extractor: FeatureExtractor, codes: AttributeFeatures, stats: ItemStats
 ) -> dict[str, Column]:
     """The item features, the user features and the user-item features."""
     (had, facts, totals), user = extractor(block), row_numbers(pairs.offsets)
@@ -86,7 +88,7 @@ def _user_means(of_items: Array, history: CsrMatrix) -> Array:
     return np.divide(total, weight, out=np.full(history.height, np.nan), where=weight > 0)
 
 
-def _attribute(block: Block, name: str, code: Code) -> Array:
+def _attribute(block: Block, name: str, code: ColumnEncoder) -> Array:
     if block.attributes is None or name not in block.attributes.column_names:
         return np.full(len(block), np.nan)
     return code(block.attributes[name].combine_chunks())

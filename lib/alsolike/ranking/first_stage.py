@@ -12,11 +12,11 @@ from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, look_up, row_numbers, union
 from alsolike.models.base import Model
-from alsolike.ranking.attribute_codes import AttributeCodes
-from alsolike.ranking.features import Column, of_histories, of_source
+from alsolike.ranking.attribute_codes import AttributeFeatures
+from alsolike.ranking.features import Column, candidate_model_features, history_features
 from alsolike.ranking.item_stats import FeatureExtractor, ItemStats
 from alsolike.scoring.goal import Goal
-from alsolike.scoring.scorer import Bound, ItemFilter, Scorer
+from alsolike.scoring.scorer import BoundScorer, ItemFilter, Scorer
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,20 @@ class FeatureSchema:
 
     goal: Goal
     extractor: FeatureExtractor
-    codes: AttributeCodes
+    codes: AttributeFeatures
     left_out: list[str]
 
     @staticmethod
     def of(log: Log, goal: Goal, left_out: list[str]) -> "FeatureSchema":
-        return FeatureSchema(goal, FeatureExtractor.of(log, goal), AttributeCodes.of(log, left_out), left_out)
+        return FeatureSchema(goal, FeatureExtractor.of(log, goal), AttributeFeatures.of(log, left_out), left_out)
 
-    def as_seen_by(self, model: Model | None, log: Log) -> Log:
+    def log_for(self, model: Model | None, log: Log) -> Log:
         """The log with the leaking columns (`left_out`) emptied, except one by which the model groups items."""
         grouping = [model.grouped_by] if model and model.grouped_by else []
         return log.without_columns([name for name in self.left_out if not is_among(name, grouping)])
 
-    def context(self, past: Log) -> tuple[FeatureExtractor, AttributeCodes, ItemStats]:
-        return self.extractor, self.codes, ItemStats.of(self.as_seen_by(None, past), self.extractor, self.codes)
+    def context(self, past: Log) -> tuple[FeatureExtractor, AttributeFeatures, ItemStats]:
+        return self.extractor, self.codes, ItemStats.of(self.log_for(None, past), self.extractor, self.codes)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class FirstStage:
     sources: dict[str, Scorer]
     depths: dict[str, int]
     extractor: FeatureExtractor
-    codes: AttributeCodes
+    codes: AttributeFeatures
     stats: ItemStats
 
     def renumbered(self, new_numbers: Array, item_count: int) -> "FirstStage":
@@ -78,7 +78,7 @@ class FirstStage:
 
     def candidates(self, block: Block, allowed: ItemFilter, also: Sequence[CsrMatrix] = ()) -> Candidates:
         """The candidate models' items for each user, plus the entries of `also`."""
-        models, lists = {name: Bound.of(scorer, block) for name, scorer in self.sources.items()}, {}
+        models, lists = {name: BoundScorer.of(scorer, block) for name, scorer in self.sources.items()}, {}
         for name, model in models.items():
             listed = model.top(min(self.depths[name], block.item_count), allowed).rows()
             places = np.arange(len(listed.columns)) - listed.offsets[row_numbers(listed.offsets)] + 1
@@ -87,5 +87,7 @@ class FirstStage:
         ranks = {name: look_up(listed, pairs, block.item_count) for name, listed in lists.items()}
         features: dict[str, Column] = {}
         for name, model in models.items():
-            features |= of_source(name, model, pairs, ranks[name], self.depths[name])
-        return Candidates(pairs, ranks, features | of_histories(block, pairs, self.extractor, self.codes, self.stats))
+            features |= candidate_model_features(name, model, pairs, ranks[name], self.depths[name])
+        return Candidates(
+            pairs, ranks, features | history_features(block, pairs, self.extractor, self.codes, self.stats)
+        )

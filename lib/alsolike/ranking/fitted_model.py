@@ -7,13 +7,13 @@ from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Catalogue, Summary
 from alsolike.engine.codec import stored
 from alsolike.scoring.goal import Goal, GoalSettings
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
+from alsolike.scoring.scorer_chain import ScorerChain
 
 
 @stored("origin", "settings matches users names")
 @dataclass(frozen=True)
-class Origin:
+class RefreshSettings:
     """The settings with which the model's log was read, as far as a refresh from a partial log needs them."""
 
     settings: dict[str, Any] = field(default_factory=dict)
@@ -24,10 +24,12 @@ class Origin:
     """The events' columns for `user` and `item`."""
 
     @staticmethod
-    def of(config: GoalSettings, names: dict[str, list[str]], goal: Goal, users: Ids | None = None) -> "Origin":
+    def of(
+        config: GoalSettings, names: dict[str, list[str]], goal: Goal, users: Ids | None = None
+    ) -> "RefreshSettings":
         keys = set(GoalSettings.model_fields)
         settings = config.model_dump(mode="json", include=keys, exclude={"rules": {"exclude"}}, exclude_unset=True)
-        return Origin(settings | {"target": goal.targets}, goal.matches, users, names)
+        return RefreshSettings(settings | {"target": goal.targets}, goal.matches, users, names)
 
 
 @dataclass(frozen=True)
@@ -42,4 +44,4 @@ class FittedModel:
     summary: Summary
     """The summary of the log that it serves. The ages of events are counted from its `newest`."""
     rules: Rules
-    origin: Origin = field(default_factory=Origin)
+    origin: RefreshSettings = field(default_factory=RefreshSettings)

@@ -14,7 +14,7 @@ from alsolike.engine.codec import stored
 from alsolike.kernels import aggregates
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, moved, row_numbers
-from alsolike.ranking.attribute_codes import AttributeCodes
+from alsolike.ranking.attribute_codes import AttributeFeatures
 from alsolike.scoring.goal import Goal
 
 HALF_LIVES = (1 / 16, 1 / 4, 1, 4)
@@ -61,7 +61,7 @@ class ItemStats:
     """For each attribute, the share of users' items that have each token."""
 
     @staticmethod
-    def of(log: Log, extractor: FeatureExtractor, codes: AttributeCodes) -> "ItemStats":
+    def of(log: Log, extractor: FeatureExtractor, codes: AttributeFeatures) -> "ItemStats":
         span = (log.summary.newest - log.summary.oldest) / extractor.horizon + 1
         sums = log.by_item(lambda block: _sums(block, extractor, span), _combined).T
         # One extra item without events gives the values for items that first appear after the fit.

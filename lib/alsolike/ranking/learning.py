@@ -9,17 +9,17 @@ import numpy as np
 from pydantic import Field, StringConstraints
 
 from alsolike import clock
-from alsolike.dataset.columns import LISTING
+from alsolike.dataset.columns import ITEM_MEMBERSHIP
 from alsolike.dataset.leaks import leaking_columns
 from alsolike.dataset.log import Log
 from alsolike.dataset.names import is_among, mentions, require_name
 from alsolike.kernels.jit import Array
-from alsolike.ranking.blend import fit_blend, spreads
+from alsolike.ranking.blend import blend_importance, fit_blend
 from alsolike.ranking.rankers import RANDOM_RATIO, Ranker
-from alsolike.ranking.reranking import Findings
+from alsolike.ranking.reranking import TrainingReport
 from alsolike.ranking.second_stage import FOLDS, SecondStage, split
 from alsolike.ranking.training_set import TrainingSet
-from alsolike.ranking.validation import Totals, leads_of, totals_of
+from alsolike.ranking.validation import Totals, compare_with_baselines, totals_of
 from alsolike.ranking.windows import windows_of
 from alsolike.scoring.goal import Goal
 from alsolike.settings import OneOrMore, Settings
@@ -36,7 +36,7 @@ Feature = Annotated[
 ]
 
 
-class Labelling(Settings):
+class LabelSettings(Settings):
     windows: int = Field(8, ge=1, le=100)
     """The maximum number of past horizons that supply training labels, counted back from the log's end. The candidate
     models are fitted on the events before each."""
@@ -53,7 +53,7 @@ class Labelling(Settings):
             return self
         starts = [window.start for window in windows_of(log, goal, self.windows)]
         found = leaking_columns(log, sorted({*starts[:1], *starts[-1:]}), clock.micros(goal.horizon), goal.targets)
-        if not (new := [name for name in found if not is_among(name, [LISTING, *self.left_out(log, goal)])]):
+        if not (new := [name for name in found if not is_among(name, [ITEM_MEMBERSHIP, *self.left_out(log, goal)])]):
             return self
         logger.info("Training leaves out these columns, which leak later events: %s", ", ".join(new))
         return self.model_copy(update={"leave_out": [*self.leave_out, *new]})
@@ -70,31 +70,31 @@ class Labelling(Settings):
 
 
 @dataclass(frozen=True)
-class Learnt:
+class TrainedSecondStage:
     second: SecondStage
-    findings: Findings
+    findings: TrainingReport
 
 
 @dataclass(frozen=True)
 class Validation:
-    quality: dict[str, Array]
+    ndcg: dict[str, Array]
     """Each held-out query's NDCG, for each candidate model's own order, the blend and the rankers."""
     trees: list[int]
     totals: list[Totals] = field(default_factory=list)
 
-    def added_to(self, learnt: Learnt) -> Learnt:
-        quality = {name: float(values.mean()) for name, values in self.quality.items() if len(values)}
-        leads = leads_of(self.totals, "rankers" if learnt.second.rankers else "blend")
-        return replace(learnt, findings=replace(learnt.findings, quality=quality, leads=leads))
+    def added_to(self, learnt: TrainedSecondStage) -> TrainedSecondStage:
+        ndcg = {name: float(values.mean()) for name, values in self.ndcg.items() if len(values)}
+        leads = compare_with_baselines(self.totals, "rankers" if learnt.second.rankers else "blend")
+        return replace(learnt, findings=replace(learnt.findings, ndcg=ndcg, leads=leads))
 
     @property
     def lead(self) -> float:
         """How far the rankers are ahead of the blend, in standard errors."""
-        gains = self.quality["rankers"] - self.quality["blend"] if "rankers" in self.quality else np.empty(0)
+        gains = self.ndcg["rankers"] - self.ndcg["blend"] if "rankers" in self.ndcg else np.empty(0)
         return float(gains.mean() / gains.std() * np.sqrt(len(gains) - 1)) if len(gains) and gains.std() else 0.0
 
 
-class Learning(Labelling):
+class SecondStageSettings(LabelSettings):
     weights: dict[Feature, float] | None = None
     """The blend's weight for each feature. By default they are learnt."""
     rankers: Annotated[list[Ranker], OneOrMore] = Field([Ranker()], max_length=20)
@@ -107,7 +107,7 @@ class Learning(Labelling):
         return self.weights is None or bool(self.rankers)
 
     @property
-    def needs_trial(self) -> bool:
+    def needs_validation(self) -> bool:
         return self.weights is None or any(ranker.stop_early for ranker in self.rankers)
 
     @property
@@ -116,22 +116,24 @@ class Learning(Labelling):
         ratios = [ranker.ratio or RANDOM_RATIO for ranker in self.rankers if ranker.negatives == "random"]
         return min(round(4 * max(ratios, default=0) + 0.49), _MOST_RANDOM_ITEMS)
 
-    def learn(self, training_set: TrainingSet | None) -> Learnt:
+    def learn(self, training_set: TrainingSet | None) -> TrainedSecondStage:
         if not has_enough_labels(training_set):
             if self.needs_labels:
                 logger.info("The log is too short or too small to backtest, so a fixed blend orders the candidates")
-            return Learnt(SecondStage(self.weights, [], [], 0), Findings())
+            return TrainedSecondStage(SecondStage(self.weights, [], [], 0), TrainingReport())
         validation = Validation({}, [ranker.trees for ranker in self.rankers])
-        if self.needs_trial:
-            validation = self.trial(training_set)
+        if self.needs_validation:
+            validation = self.run_validation(training_set)
         second = self._blend(training_set)
-        if "rankers" in validation.quality or not validation.quality:  # else there were too few users to validate them
+        if "rankers" in validation.ndcg or not validation.ndcg:  # else there were too few users to validate them
             second = second.with_rankers(training_set, self.rankers, validation.trees)
-        importance = second.importance() if second.rankers else spreads(second.weights or {}, training_set)
+        importance = second.importance() if second.rankers else blend_importance(second.weights or {}, training_set)
         second = second if second.rankers else SecondStage(second.weights, [], [], 0)
-        return validation.added_to(Learnt(second, Findings(training_set.recall(), importance=importance)))
+        return validation.added_to(
+            TrainedSecondStage(second, TrainingReport(training_set.recall(), importance=importance))
+        )
 
-    def trial(self, training_set: TrainingSet, until_clear: bool = False) -> Validation:
+    def run_validation(self, training_set: TrainingSet, until_clear: bool = False) -> Validation:
         """Trains on some users, and validates on the others in later windows.
 
         With `until_clear`, further thirds of the users are held out in turn, until the rankers clearly win or lose.
@@ -149,12 +151,12 @@ class Learning(Labelling):
                 orders["rankers"] = ranked.on(held_out)
             elif fold:
                 break
-            quality = {name: held_out.quality_of(name) for name in training_set.listed}
-            quality |= {name: held_out.quality(scores) for name, scores in orders.items()}
+            ndcg = {name: held_out.ndcg_of(name) for name in training_set.listed}
+            ndcg |= {name: held_out.ndcg(scores) for name, scores in orders.items()}
             # The final fit, on all users and windows, has twice the examples and so supports more trees.
             trees = [min(most, 2 * fitted.count) for most, fitted in zip(result.trees, ranked.rankers, strict=False)]
-            quality = {name: np.r_[result.quality.get(name, []), new] for name, new in quality.items()}
-            result = Validation(quality, trees or result.trees, [*result.totals, totals_of(held_out, orders)])
+            ndcg = {name: np.r_[result.ndcg.get(name, []), new] for name, new in ndcg.items()}
+            result = Validation(ndcg, trees or result.trees, [*result.totals, totals_of(held_out, orders)])
             if not ranked.rankers or abs(result.lead) > _CLEAR_LEAD:
                 break
         return result

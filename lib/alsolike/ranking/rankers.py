@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from alsolike.kernels.jit import Array
-from alsolike.ranking.blend import log_shares
+from alsolike.ranking.blend import log_softmax
 from alsolike.ranking.training_set import TrainingSet
 from alsolike.ranking.trees import Trees
 from alsolike.settings import Settings
@@ -73,7 +73,7 @@ class Ranker(Settings):
 def _initial_scores(training_set: TrainingSet) -> Array:
     """The blend's log-odds given each query's number of positives, so that no tree is spent on predicting that."""
     chances = (
-        np.exp(log_shares(training_set.column(BASE), training_set.offsets))
+        np.exp(log_softmax(training_set.column(BASE), training_set.offsets))
         * training_set.per_query(training_set.gain > 0)[training_set.query]
     )
     return np.log(np.maximum(chances, 1e-12))

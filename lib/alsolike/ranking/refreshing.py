@@ -12,8 +12,8 @@ from alsolike.ranking.similarity import fit_similarity
 from alsolike.ranking.two_stage import TwoStage
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.rated_factors import RatedFactors
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.scorer import Scorer
+from alsolike.scoring.scorer_chain import ScorerChain
 
 _COUNT_BASED = ("popular", "trending")
 """The models to refit: they cost one pass over the log, and go stale soonest."""
@@ -26,7 +26,9 @@ def with_similarity(recommender: ScorerChain, log: Log, goal: Goal) -> ScorerCha
     return replace(recommender, similarity=fit_similarity(goal.for_fitting(log), goal))
 
 
-def recounted(recommender: ScorerChain, described: Sequence[dict[str, Any]], log: Log, goal: Goal) -> ScorerChain:
+def with_counts_refitted(
+    recommender: ScorerChain, described: Sequence[dict[str, Any]], log: Log, goal: Goal
+) -> ScorerChain:
     """Refits the count-based models, both in the fallback chain and inside a two-stage model."""
     models = [MODELS[given["type"]].model_validate(given) for given in described if given["type"] in _COUNT_BASED]
     log = goal.for_fitting(log)
@@ -44,7 +46,7 @@ def _with_new_counts(scorer: Reranking, log: Log, goal: Goal) -> Reranking:
     first, settings = scorer.first, TwoStage.model_validate(scorer.settings)
     schema = settings.feature_schema(log, goal, first)
     counted = (model for model in settings.candidates if model.type in _COUNT_BASED)
-    refitted = {model.label: _fitted(model, schema.as_seen_by(model, log), schema.goal) for model in counted}
+    refitted = {model.label: _fitted(model, schema.log_for(model, log), schema.goal) for model in counted}
     *_, stats = schema.context(log)
     stats = replace(stats, columns={name: stats.columns.get(name, old) for name, old in first.stats.columns.items()})
     return replace(scorer, first=replace(first, sources=first.sources | refitted, stats=stats))

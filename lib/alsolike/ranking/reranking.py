@@ -13,11 +13,11 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, look_up, stack
 from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.second_stage import SecondStage
-from alsolike.ranking.validation import Lead
+from alsolike.ranking.validation import BaselineComparison
 from alsolike.scoring.lists import top_of_rows
 from alsolike.scoring.reasons import reasons
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.scorer import ItemFilter, list_scores
+from alsolike.scoring.scorer_chain import ScorerChain
 
 _MOST_ROWS_AT_ONCE = 1_000_000
 _LARGEST_EXPONENT = 60.0
@@ -25,19 +25,19 @@ _LARGEST_EXPONENT = 60.0
 
 @stored("findings", "recall quality importance leads")
 @dataclass(frozen=True)
-class Findings:
+class TrainingReport:
     """What was measured while fitting."""
 
     recall: dict[str, float] = field(default_factory=dict)
     """The recall of each candidate model, and of their union."""
-    quality: dict[str, float] = field(default_factory=dict)
+    ndcg: dict[str, float] = field(default_factory=dict)
     """NDCG@10 on held-out users, for each candidate model's own order, the blend and the rankers."""
     importance: dict[str, float] = field(default_factory=dict)
     """Each feature's share of the rankers' gain or, without rankers, its importance in the blend."""
-    leads: dict[str, Lead] = field(default_factory=dict)
+    leads: dict[str, BaselineComparison] = field(default_factory=dict)
     """The comparison with the strongest baseline, for each part of the ground truth."""
 
-    def leading(self, count: int) -> dict[str, float]:
+    def top_features(self, count: int) -> dict[str, float]:
         return dict(sorted(self.importance.items(), key=lambda named: -named[1])[:count])
 
 
@@ -46,7 +46,7 @@ class Findings:
 class Reranking:
     first: FirstStage
     second: SecondStage
-    findings: Findings = field(default_factory=Findings)
+    findings: TrainingReport = field(default_factory=TrainingReport)
     settings: dict[str, Any] = field(default_factory=dict)
     """The config of a `two_stage` that gives this scorer."""
 
@@ -88,6 +88,6 @@ def _(scorer: Reranking, block: Block, pairs: CsrMatrix) -> Ranked:
     return found
 
 
-def findings_of(recommender: ScorerChain) -> Findings:
+def training_report_of(recommender: ScorerChain) -> TrainingReport:
     scorer = recommender.sources[recommender.name]
-    return scorer.findings if isinstance(scorer, Reranking) else Findings()
+    return scorer.findings if isinstance(scorer, Reranking) else TrainingReport()

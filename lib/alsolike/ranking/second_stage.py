@@ -9,9 +9,9 @@ from alsolike.engine.codec import stored
 from alsolike.kernels.hashing import draws
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import row_numbers
-from alsolike.ranking.blend import Weights, blended, log_shares, prior
+from alsolike.ranking.blend import Weights, blended, log_softmax, prior
 from alsolike.ranking.rankers import BASE, Ranker
-from alsolike.ranking.training_set import TrainingSet, places_by
+from alsolike.ranking.training_set import TrainingSet, ranks_in_query
 from alsolike.ranking.trees import Trees
 
 _BLEND_RANK = "blend_place"
@@ -97,10 +97,10 @@ class SecondStage:
         return dict(zip(self.names, shares.tolist(), strict=True))
 
     def _blend(self, column: Callable[[str], Array], offsets: Array, proposed: Array) -> tuple[Array, Array]:
-        base = log_shares(blended(self.weights or {}, column, len(proposed)), offsets, proposed)
+        base = log_softmax(blended(self.weights or {}, column, len(proposed)), offsets, proposed)
         if not self.rerank:
             return base, np.zeros(len(base))
-        return base, np.where(proposed, places_by(np.where(proposed, base, -np.inf), offsets), self.rerank)
+        return base, np.where(proposed, ranks_in_query(np.where(proposed, base, -np.inf), offsets), self.rerank)
 
     def _with_blend_features(self, training_set: TrainingSet) -> TrainingSet:
         added = np.array(self._blend(training_set.column, training_set.offsets, training_set.proposed), np.float32)

@@ -19,7 +19,7 @@ VALIDATION_DEPTH = 10
 """Fixed, so that changing `k` does not change which model is chosen."""
 DISCOUNTS = 1 / np.log2(np.arange(VALIDATION_DEPTH) + 2)
 MISS = -1
-_BY_QUERY = ("hashes", "window", "wanted", "baselines", "to_find")
+_BY_QUERY = ("hashes", "window", "wanted", "baselines", "truth_sizes")
 _BY_ROW = ("features", "gain", "draw", "drawn", "listed", "hits")
 
 
@@ -50,7 +50,7 @@ class TrainingSet:
     """For each row, MISS or twice its item's number, plus 1 if that was new to the user. Carousels have none."""
     baselines: dict[str, Array] = field(default_factory=dict)
     """Each baseline's lists, encoded like `hits`, as [ranks, queries]."""
-    to_find: dict[str, Array] = field(default_factory=dict)
+    truth_sizes: dict[str, Array] = field(default_factory=dict)
     """Each query's number of ground-truth items, for `all` and for each part."""
 
     @staticmethod
@@ -126,24 +126,24 @@ class TrainingSet:
         listed = self.listed | {"all sources": self.proposed}
         return {name: float(np.mean(self.per_query(self.gain * rows) / self.wanted)) for name, rows in listed.items()}
 
-    def quality(self, scores: Array) -> Array:
+    def ndcg(self, scores: Array) -> Array:
         """Each query's discounted gain in the top ten, which for users is NDCG@10."""
-        places = places_by(scores, self.offsets)
+        places = ranks_in_query(scores, self.offsets)
         return self.per_query(self.gain * np.append(DISCOUNTS, 0)[np.minimum(places, VALIDATION_DEPTH)])
 
     @property
     def late(self) -> Array:
         """bool[queries]: the queries in the validation windows."""
-        return is_late(self.window, self.window.max(initial=0))
+        return is_validation_window(self.window, self.window.max(initial=0))
 
     @property
     def can_validate(self) -> bool:
         """Needs two windows. Within one, a model could learn which items turned out popular and seem to predict."""
         return bool(self.late.any() and not self.late.all())
 
-    def quality_of(self, model: str) -> Array:
+    def ndcg_of(self, model: str) -> Array:
         """`quality` for a candidate model's own list."""
-        return replace(self, gain=self.gain * self.listed[model]).quality(self.column(f"rank.{model}"))
+        return replace(self, gain=self.gain * self.listed[model]).ndcg(self.column(f"rank.{model}"))
 
     def _with_rows(self, rows: Array, offsets: Array) -> "TrainingSet":
         by_row = {name: _map_arrays(lambda values: values.take(rows, axis=-1), getattr(self, name)) for name in _BY_ROW}
@@ -157,17 +157,17 @@ def _map_arrays(function: Callable[..., Array], *values: Any) -> Any:
     return {key: _map_arrays(function, *(value[key] for value in values)) for key in values[0]}
 
 
-def is_late(window: Any, windows: int) -> Any:
+def is_validation_window(window: Any, windows: int) -> Any:
     """Whether the window is in the latest third, on which a second stage is validated."""
     return window <= np.ceil(windows / 3)
 
 
-def hit_worth(to_find: Array) -> Array:
+def inverse_ideal_dcg(truth_sizes: Array) -> Array:
     """What a hit at rank 1 adds to NDCG, for users with this many ground-truth items: 1 / ideal DCG."""
-    return 1 / np.cumsum(DISCOUNTS)[np.minimum(to_find, VALIDATION_DEPTH) - 1]
+    return 1 / np.cumsum(DISCOUNTS)[np.minimum(truth_sizes, VALIDATION_DEPTH) - 1]
 
 
-def places_by(scores: Array, offsets: Array) -> Array:
+def ranks_in_query(scores: Array, offsets: Array) -> Array:
     """Each row's rank within its query, from 0 for the highest score."""
     positions, places = np.arange(len(scores)), np.empty(len(scores), np.int64)
     places[order_in_time(offsets, -scores, positions)] = positions - offsets[:-1].repeat(np.diff(offsets))

@@ -9,9 +9,9 @@ from alsolike.models.base import AnyModel, Model, check_labels
 from alsolike.models.space import SearchSpace
 from alsolike.ranking.first_stage import FeatureSchema, FirstStage
 from alsolike.ranking.item_stats import BYTES_PER_ITEM
-from alsolike.ranking.learning import Learning, Learnt
+from alsolike.ranking.learning import SecondStageSettings, TrainedSecondStage
 from alsolike.ranking.reranking import Reranking
-from alsolike.ranking.training_set import TrainingSet, is_late
+from alsolike.ranking.training_set import TrainingSet, is_validation_window
 from alsolike.ranking.windows import user_training_sets, windows_of
 from alsolike.scoring.goal import Goal
 from alsolike.settings import OneOrMore
@@ -19,7 +19,7 @@ from alsolike.settings import OneOrMore
 _MOST_ROWS = 8_000_000
 
 
-class TwoStage(Learning, Model):
+class TwoStage(SecondStageSettings, Model):
     """Retrieves candidates with several models, then orders them with a blend and rankers trained on past horizons."""
 
     type: Literal["two_stage"] = "two_stage"
@@ -64,10 +64,10 @@ class TwoStage(Learning, Model):
 
     def fit(self, log: Log, goal: Goal) -> Reranking:
         if not self.needs_labels:
-            return self.finished(log, self.feature_schema(log, goal), self.learn(None))
+            return self.fit_scorer(log, self.feature_schema(log, goal), self.learn(None))
         model = self.without_leaks(log, goal)
         schema = model.feature_schema(log, goal)
-        return model.finished(log, schema, model.learn(model.training_set(log, schema, model.needs_trial)))
+        return model.fit_scorer(log, schema, model.learn(model.training_set(log, schema, model.needs_validation)))
 
     def feature_schema(self, log: Log, goal: Goal, stored: FirstStage | None = None) -> FeatureSchema:
         """With `stored`, it reuses that first stage's extractor and attribute encoding."""
@@ -84,16 +84,20 @@ class TwoStage(Learning, Model):
             user_training_sets, goal=schema.goal, fit=fit, users=users, random_items=self.random_items
         )
         makers = [
-            partial(training_sets, window=window, validates=validates and bool(is_late(window.number, len(windows))))
+            partial(
+                training_sets,
+                window=window,
+                validates=validates and bool(is_validation_window(window.number, len(windows))),
+            )
             for window in windows
         ]
         return TrainingSet.joined(log.collect_each(makers, in_tasks=not self.needs_spark))
 
-    def finished(self, log: Log, schema: FeatureSchema, learnt: Learnt) -> Reranking:
+    def fit_scorer(self, log: Log, schema: FeatureSchema, learnt: TrainedSecondStage) -> Reranking:
         fit = partial(self._first_stage, schema=schema)
         first = fit(log) if self.needs_spark else log.apply(fit)
         return Reranking(first, learnt.second, learnt.findings, self.model_dump(mode="json", exclude_unset=True))
 
     def _first_stage(self, log: Log, schema: FeatureSchema) -> FirstStage:
-        scorers = {model.label: model.fit(schema.as_seen_by(model, log), schema.goal) for model in self.candidates}
+        scorers = {model.label: model.fit(schema.log_for(model, log), schema.goal) for model in self.candidates}
         return FirstStage(scorers, {model.label: model.depth for model in self.candidates}, *schema.context(log))

@@ -7,7 +7,14 @@ import numpy as np
 
 from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
-from alsolike.ranking.training_set import DISCOUNTS, MISS, VALIDATION_DEPTH, TrainingSet, hit_worth, places_by
+from alsolike.ranking.training_set import (
+    DISCOUNTS,
+    MISS,
+    VALIDATION_DEPTH,
+    TrainingSet,
+    inverse_ideal_dcg,
+    ranks_in_query,
+)
 
 _CLUSTERS = 1024
 
@@ -16,12 +23,12 @@ Totals = dict[str, tuple[int, dict[str, Array]]]
 
 
 @stored("lead", "own baseline theirs margin")
-class Lead(NamedTuple):
+class BaselineComparison(NamedTuple):
     """NDCG@10 on one part of the ground truth, for the model and for the strongest baseline there."""
 
     own: float
     baseline: str
-    theirs: float
+    baseline_ndcg: float
     margin: float
     """The 95% margin of the difference, clustered by item and window: which items do well in a window is luck too."""
 
@@ -34,21 +41,21 @@ def totals_of(training_set: TrainingSet, orders: dict[str, Array]) -> Totals:
     if "recent" in training_set.listed:  # the popularity whose half-life `auto` has chosen
         orders = orders | {"recent": training_set.column("rank.recent")}
     for name, scores in orders.items():
-        places = places_by(scores, training_set.offsets)
+        places = ranks_in_query(scores, training_set.offsets)
         lists[name] = np.full((VALIDATION_DEPTH, len(training_set.hashes)), MISS)
         top = places < VALIDATION_DEPTH
         lists[name][places[top], training_set.query[top]] = training_set.hits[top]
-    for part, to_find in training_set.to_find.items():
-        gains, sums = DISCOUNTS[:, None] * hit_worth(to_find), {}
+    for part, truth_sizes in training_set.truth_sizes.items():
+        gains, sums = DISCOUNTS[:, None] * inverse_ideal_dcg(truth_sizes), {}
         for name, hits in lists.items():
             counted = (hits != MISS) & (hits % 2 != {"repeat": 1, "new": 0}.get(part))
             clusters = (hits // 2 + 101 * training_set.window) % _CLUSTERS
             sums[name] = np.bincount(clusters[counted], gains[counted], _CLUSTERS)
-        totals[part] = int(np.count_nonzero(to_find)), sums
+        totals[part] = int(np.count_nonzero(truth_sizes)), sums
     return totals
 
 
-def leads_of(folds: Sequence[Totals], order: str) -> dict[str, Lead]:
+def compare_with_baselines(folds: Sequence[Totals], order: str) -> dict[str, BaselineComparison]:
     """Compares the list `order` with the strongest baseline, by part. The folds must have different users."""
     leads = {}
     for part in folds[0] if folds else ():
@@ -57,5 +64,7 @@ def leads_of(folds: Sequence[Totals], order: str) -> dict[str, Lead]:
             baselines = (name for name in shares if name not in ("blend", "rankers"))
             best = max(baselines, key=lambda name: np.sum(shares[name]))
             margin = 1.96 * np.std(shares[order] - shares[best]) * np.sqrt(_CLUSTERS)
-            leads[part] = Lead(float(np.sum(shares[order])), best, float(np.sum(shares[best])), float(margin))
+            leads[part] = BaselineComparison(
+                float(np.sum(shares[order])), best, float(np.sum(shares[best])), float(margin)
+            )
     return leads

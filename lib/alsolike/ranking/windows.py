@@ -17,12 +17,12 @@ from alsolike.kernels.sparse import CsrMatrix, look_up, row_numbers
 from alsolike.metrics.ground_truth import HeldOutUsers, held_out_at
 from alsolike.ranking.baselines import baselines, fit_baselines
 from alsolike.ranking.first_stage import FirstStage
-from alsolike.ranking.training_set import MISS, VALIDATION_DEPTH, TrainingSet, hit_worth
+from alsolike.ranking.training_set import MISS, VALIDATION_DEPTH, TrainingSet, inverse_ideal_dcg
 from alsolike.scoring.goal import Goal
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rule_settings import RuleSettings
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.scorer import ItemFilter
+from alsolike.scoring.scorer_chain import ScorerChain
 
 _LEAST_PAST = 0.1
 
@@ -96,16 +96,19 @@ def user_training_sets(
         positives = [truth.where(rules.boost[truth.columns] > 0)] if random_items else []
         candidates = stage.candidates(block, allowed, [*drawn, *positives])
         pairs, parts = candidates.pairs, {"all": truth} | {name: rows.take(chosen) for name, rows in part.parts.items()}
-        to_find = {name: np.diff(rows.offsets) for name, rows in parts.items()}
-        hit_gain, hits = hit_worth(to_find["all"]), partial(_hits, truth, parts.get("new", truth), block.item_count)
+        truth_sizes = {name: np.diff(rows.offsets) for name, rows in parts.items()}
+        hit_gain, hits = (
+            inverse_ideal_dcg(truth_sizes["all"]),
+            partial(_hits, truth, parts.get("new", truth), block.item_count),
+        )
         gain = look_up(truth, pairs, block.item_count) * hit_gain[row_numbers(pairs.offsets)]
-        training_set = TrainingSet.of(ids, block, candidates, window.number, gain, hit_gain * to_find["all"], drawn)
+        training_set = TrainingSet.of(ids, block, candidates, window.number, gain, hit_gain * truth_sizes["all"], drawn)
         baseline_hits = {label: np.full((len(block), VALIDATION_DEPTH), MISS) for label in labels}
         for label, scorers in baseline_chains.items():
             lists = ScorerChain(ids, scorers).lists(block, rules, VALIDATION_DEPTH)
             baseline_hits[label][np.nonzero(lists.items != NO_ITEM)] = hits(Ranked(lists.items, lists.scores).rows())
         by_rank = {label: baseline_hits[label].T for label in labels}
-        yield replace(training_set, hits=hits(pairs), baselines=by_rank, to_find=to_find)
+        yield replace(training_set, hits=hits(pairs), baselines=by_rank, truth_sizes=truth_sizes)
 
     return held_out.flat_map(training_sets)
 

@@ -71,7 +71,7 @@ class RatingComparison(RatingSplit):
         return log.apply(lambda log: self._run(log, goal, scale))
 
     def _run(self, log: Log, goal: Goal, scale: tuple[float, float]) -> RatingResults:
-        fold, predictions, seconds = self.exam(log, goal.targets), {}, {}
+        fold, predictions, seconds = self.fold(log, goal.targets), {}, {}
         for predictor in self.predictors:
             predictor.check(fold.known, goal.limits)
         for predictor in self.predictors:

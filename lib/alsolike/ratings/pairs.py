@@ -47,7 +47,7 @@ class Pairs:
 
 @packable("rating_questions")
 @dataclass(frozen=True)
-class Questions:
+class RatingQueries:
     """One block's known ratings, and the distinct pairs to predict: as ids and, in the same order, as entries."""
 
     known: RowBlock
@@ -59,7 +59,7 @@ class Questions:
     """The number of rows that were left out because an id is missing."""
 
 
-def questions(log: Log, goal: Goal, tables: Shards[pa.Table]) -> Shards[Questions]:
+def rating_queries(log: Log, goal: Goal, tables: Shards[pa.Table]) -> Shards[RatingQueries]:
     """Sends each (user, item) row of the tables to its user's block."""
     layout, index = Layout.of(log), log.blocks.share(log.catalogue.ids)
     users = np.array(log.summary.block_users)
@@ -75,7 +75,7 @@ def questions(log: Log, goal: Goal, tables: Shards[pa.Table]) -> Shards[Question
             yield int(block_for[number]), some
         yield int(block_for[0]), len(part) - complete
 
-    def merge(_: int, messages: list[Any]) -> Questions:
+    def merge(_: int, messages: list[Any]) -> RatingQueries:
         (block,) = (part for part in messages if isinstance(part, Block))
         pairs = _distinct([part for part in messages if isinstance(part, UserRows)], index.value)
         row, column = block.users.find(pairs.users)[pairs.user], index.value.find(pairs.items)[pairs.item]
@@ -85,18 +85,18 @@ def questions(log: Log, goal: Goal, tables: Shards[pa.Table]) -> Shards[Question
         offsets = offsets_of(np.bincount(row, minlength=known.rows.height))
         asked = RowBlock(known.first, CsrMatrix(offsets, column[order], np.zeros(len(order), np.float32)))
         pairs = replace(pairs, user=pairs.user[order], item=pairs.item[order])
-        return Questions(known, asked, pairs, unknown, sum(part for part in messages if isinstance(part, int)))
+        return RatingQueries(known, asked, pairs, unknown, sum(part for part in messages if isinstance(part, int)))
 
     return rated_blocks(log, goal.targets).union(tables).exchange(len(block_for), split, merge).keep()
 
 
-def answers(
-    log: Log, goal: Goal, asked: Shards[Questions], predictor: Predictor, scale: tuple[float, float]
+def predict_pairs(
+    log: Log, goal: Goal, asked: Shards[RatingQueries], predictor: Predictor, scale: tuple[float, float]
 ) -> Shards[Pairs]:
     """The pairs with their ratings, from the predictor fitted on the whole log."""
     log_metadata = asked.share((log.catalogue, log.summary))
 
-    def answer(asked: Shards[Questions]) -> Shards[Pairs]:
+    def answer(asked: Shards[RatingQueries]) -> Shards[Pairs]:
         known = RatingMatrix.of(Log(InMemory([]), *log_metadata.value), asked.map(lambda part: part.known))
         predictor.check(known, goal.limits)
         ratings = predictor.clipped(known, asked.map(lambda part: part.asked), scale)

@@ -36,7 +36,7 @@ class RatingSplit(Settings):
     seed: int = Field(0, ge=0, lt=2**31)
     """The seed of the random split."""
 
-    def exam(self, log: Log, kinds: list[str]) -> RatingFold:
+    def fold(self, log: Log, kinds: list[str]) -> RatingFold:
         rated, layout, as_of = rated_blocks(log, kinds), Layout.of(log), log.summary.as_of
         if self.split == "time":
             as_of = _cut_off(rated, self.train_share or 0.5)

@@ -13,7 +13,7 @@ from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import improve
 from alsolike.kernels.sparse import CsrMatrix, positions_in
-from alsolike.scoring.scorer import Bound, ItemFilter, Personal
+from alsolike.scoring.scorer import BoundScorer, HistoryScorer, ItemFilter
 
 _MOST_STEPS = 32
 
@@ -46,7 +46,7 @@ def confidences(histories: CsrMatrix, alpha: float) -> CsrMatrix:
 
 @stored("factors", "items vectors norms weigher fold_in")
 @dataclass(frozen=True)
-class Factors(Personal):
+class Factors(HistoryScorer):
     items: Array
     """int32[n]: the items that have a vector, in order of falling norm."""
     vectors: Array
@@ -74,7 +74,7 @@ class Factors(Personal):
     def user_vectors(self, block: Block) -> Array:
         return self.fold_in(self.histories(block), self.vectors)
 
-    def bound(self, block: Block) -> Bound:
+    def bound(self, block: Block) -> BoundScorer:
         users = self.user_vectors(block)
 
         def top(depth: int, allowed: ItemFilter) -> Ranked:
@@ -85,7 +85,7 @@ class Factors(Personal):
         def score(pairs: CsrMatrix) -> Array:
             return score_by_dot_product(users, self.vectors, positions_in(self.items, block.item_count), pairs)
 
-        return Bound(top, score)
+        return BoundScorer(top, score)
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         items = new_numbers[self.items]

@@ -11,8 +11,8 @@ from alsolike.engine.shards import Shards
 from alsolike.kernels.heaps import Ranked
 from alsolike.kernels.sparse import look_up, row_numbers, sorted_sets
 from alsolike.scoring.rated_factors import RatedFactors
-from alsolike.scoring.recommender import ScorerChain
 from alsolike.scoring.rules import Rules
+from alsolike.scoring.scorer_chain import ScorerChain
 
 
 def scored_pairs(pairs: Shards[pa.Table], recommender: ScorerChain, log: Log, rules: Rules, k: int) -> Shards[pa.Table]:

@@ -18,7 +18,7 @@ from alsolike.dataset.item_facts import release_times
 from alsolike.dataset.limits import Limits
 from alsolike.dataset.log import Log
 from alsolike.dataset.names import require_name
-from alsolike.dataset.signal_settings import SignalSettings, possible_targets, settled_signals
+from alsolike.dataset.signal_settings import SignalSettings, possible_targets, resolve_signals
 from alsolike.dataset.signals import Signals
 from alsolike.errors import InputError, suggest
 from alsolike.kernels.histories import count_repeats
@@ -115,7 +115,7 @@ def resolve_goal(settings: GoalSettings, log: Log) -> Goal:
     check_kinds_occur("target", targets, log)
     check_confidence("confidence", settings.confidence, log)
     binarise = settings.confidence.binarised(log.summary.kind_events)
-    signals = settled_signals(settings, log, targets, binarise, settings.counted_kinds, settings.predicts_ratings)
+    signals = resolve_signals(settings, log, targets, binarise, settings.counted_kinds, settings.predicts_ratings)
     if settings.repeats is None and (share := share_of_repeats(log, signals)) >= COMMON_REPEATS:
         raise InputError(
             f"{share:.0%} of the target events repeat an item that the user had before. Set `repeats: true` if "

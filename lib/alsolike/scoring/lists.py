@@ -14,7 +14,7 @@ from alsolike.kernels.histories import latest_items
 from alsolike.kernels.jit import Array
 from alsolike.kernels.lists import boosted_keys, top_from_common_list, top_from_own_lists
 from alsolike.kernels.sparse import CsrMatrix, look_up, moved
-from alsolike.scoring.scorer import Bound, ItemFilter, Personal
+from alsolike.scoring.scorer import BoundScorer, HistoryScorer, ItemFilter
 
 
 @stored("common_list", "scores lists_new_items")
@@ -38,7 +38,7 @@ class CommonList:
 
 @stored("own_list", "weigher intervals horizon")
 @dataclass(frozen=True)
-class OwnList(Personal):
+class OwnList(HistoryScorer):
     weigher: Weigher
     intervals: Array | None = None
     """float64[items] microseconds: if given, an item counts less until its usual interval has passed."""
@@ -54,9 +54,9 @@ class OwnList(Personal):
         due = np.nan_to_num(-np.expm1(-waited / self.intervals[own.columns]), nan=1)
         return own._replace(values=(own.values * due).astype(np.float32))
 
-    def bound(self, block: Block) -> Bound:
+    def bound(self, block: Block) -> BoundScorer:
         entries = self.entries(block)
-        return Bound(partial(top_of_rows, entries), lambda pairs: look_up(entries, pairs, block.item_count))
+        return BoundScorer(partial(top_of_rows, entries), lambda pairs: look_up(entries, pairs, block.item_count))
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         intervals = None if self.intervals is None else moved(self.intervals, new_numbers, item_count, np.nan)

@@ -12,14 +12,14 @@ from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.neighbours import score_from_neighbours, top_from_neighbours
 from alsolike.kernels.sparse import CsrMatrix, offsets_of, row_numbers
-from alsolike.scoring.scorer import Bound, ItemFilter, Personal
+from alsolike.scoring.scorer import BoundScorer, HistoryScorer, ItemFilter
 
 BYTES_PER_NEIGHBOUR = 8
 
 
 @stored("neighbours", "table weighers history via")
 @dataclass(frozen=True)
-class Neighbours(Personal):
+class Neighbours(HistoryScorer):
     table: CsrMatrix
     """One row per item, for each of `weighers` in turn."""
     weighers: list[Weigher]
@@ -46,7 +46,7 @@ class Neighbours(Personal):
         entry = row_numbers(tokens.offsets)
         return CsrMatrix(tokens.offsets[offsets], tokens.columns, tokens.values * weights[entry]), items[entry]
 
-    def bound(self, block: Block) -> Bound:
+    def bound(self, block: Block) -> BoundScorer:
         triggers, _ = self.triggers(block)
 
         def top(depth: int, allowed: ItemFilter) -> Ranked:
@@ -54,7 +54,7 @@ class Neighbours(Personal):
             top_from_neighbours(triggers, self.table, allowed.boost, allowed.barred, heaps)
             return drain(heaps)
 
-        return Bound(top, lambda pairs: score_from_neighbours(triggers, self.table, pairs, block.item_count))
+        return BoundScorer(top, lambda pairs: score_from_neighbours(triggers, self.table, pairs, block.item_count))
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         weighers = [weigher.renumbered(new_numbers, item_count) for weigher in self.weighers]

@@ -39,7 +39,7 @@ class KnownUsers:
     tokens: Array | None = None
     """The vectors of the vocabulary's tokens. A user who is new since training gets the mean of theirs."""
 
-    def overrule(self, block: Block, users: Array) -> None:
+    def apply_to(self, block: Block, users: Array) -> None:
         if self.vocabulary and self.tokens is not None:
             bags = self.vocabulary.bags(block.attributes, len(block))
             described, has_items = np.diff(bags.offsets) > 0, users.any(axis=1)
@@ -81,7 +81,7 @@ class PooledFactors(Factors):
     def user_vectors(self, block: Block) -> Array:
         users = self.fold_in(self.histories(block), self.vectors if self.queries is None else self.queries)
         if self.users:
-            self.users.overrule(block, users)
+            self.users.apply_to(block, users)
         return users
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:

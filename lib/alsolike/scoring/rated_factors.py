@@ -12,7 +12,7 @@ from alsolike.dataset.block import Block
 from alsolike.dataset.ratings import latest_ratings, only_ratings
 from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
-from alsolike.kernels.least_squares import Ridge, descend
+from alsolike.kernels.least_squares import Ridge, conjugate_gradient
 from alsolike.kernels.sparse import CsrMatrix, positions_in
 from alsolike.scoring.factors import Factors
 
@@ -33,10 +33,10 @@ class RatingStep:
     ridge: Ridge
 
     def improve(self, solutions: Array, ratings: CsrMatrix, fixed: Array, steps: int) -> None:
-        held = np.isinf(self.ridge.stiffness)
+        held = np.isinf(self.ridge.preconditioner)
         standard = ((ratings.values.astype(np.float64) - self.mean) / self.spread).astype(np.float32)
         solutions[:, held] = 1
-        descend(solutions, ratings._replace(values=standard), fixed, self.ridge, True, steps)
+        conjugate_gradient(solutions, ratings._replace(values=standard), fixed, self.ridge, True, steps)
         solutions[:, held] = 1  # a row without ratings still takes the other side's offset
 
     def __call__(self, histories: CsrMatrix, vectors: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from alsolike.dataset.columns import LISTING
+from alsolike.dataset.columns import ITEM_MEMBERSHIP
 from alsolike.dataset.names import mentions
 from alsolike.settings import Duration, OneOrMore, Settings
 
@@ -62,7 +62,7 @@ class RuleSettings(Settings):
 
         boosts = [boost for boost in self.boost if stays(boost.where)]
         changes = {"eligible": self.eligible if stays(self.eligible) else None, "boost": boosts}
-        return self.model_copy(update=changes | {"listed_only": self.listed_only and LISTING not in columns})
+        return self.model_copy(update=changes | {"listed_only": self.listed_only and ITEM_MEMBERSHIP not in columns})
 
     def overridden(self, by: "RuleSettings") -> "RuleSettings":
         return self.model_copy(update={name: getattr(by, name) for name in by.model_fields_set})

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from alsolike import clock
-from alsolike.dataset.attribute_encoding import column_of, members, side_by_side, unit_vectors
+from alsolike.dataset.attribute_encoding import column_of, hstack, members, unit_vectors
 from alsolike.dataset.block import Block
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
@@ -78,7 +78,7 @@ class Rules:
         more = [rows for rows in others if rows is not None and len(rows.columns)]
         return ItemFilter(self.boost, union([seen, *more]) if more else seen)
 
-    def arranged(self, ranked: Ranked, block: Block, picks: int) -> Ranked:
+    def reranked(self, ranked: Ranked, block: Block, picks: int) -> Ranked:
         """A model's best items, diversified for the first `picks` places, without those outside the trigger's group."""
         if mmr := self.mmr:
             diversify(ranked, mmr.vectors, mmr.width, mmr.weight, mmr.pool, picks)
@@ -132,5 +132,5 @@ def _quotas(log: Log, rule_settings: RuleSettings, allowed: Array) -> tuple[Quot
         longest = min(longest, int(np.minimum(sizes, quota).sum() + ungrouped))
         parts.append((groups, count))
         most.append(np.full(count, quota, np.float32))
-    groups, count = side_by_side(parts, log.item_count)
+    groups, count = hstack(parts, log.item_count)
     return Quotas(groups._replace(values=np.concatenate(most)[groups.columns]), count), longest

@@ -48,24 +48,24 @@ def list_scores(scorer: Any, block: Block, pairs: CsrMatrix, allowed: ItemFilter
     return scorer.score(block, pairs)
 
 
-class Bound(NamedTuple):
+class BoundScorer(NamedTuple):
     """A scorer's `top` and `score` for one block."""
 
     top: Callable[[int, ItemFilter], Ranked]
     score: Callable[[CsrMatrix], Array]
 
     @staticmethod
-    def of(scorer: Scorer, block: Block) -> "Bound":
-        if isinstance(scorer, Personal):
+    def of(scorer: Scorer, block: Block) -> "BoundScorer":
+        if isinstance(scorer, HistoryScorer):
             return scorer.bound(block)
-        return Bound(partial(scorer.top, block), partial(scorer.score, block))
+        return BoundScorer(partial(scorer.top, block), partial(scorer.score, block))
 
 
-class Personal(ABC):
+class HistoryScorer(ABC):
     """A scorer that first processes each user's history. `bound` does that once for both `top` and `score`."""
 
     @abstractmethod
-    def bound(self, block: Block) -> Bound: ...
+    def bound(self, block: Block) -> BoundScorer: ...
 
     def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         return self.bound(block).top(depth, allowed)

@@ -108,7 +108,7 @@ def open_session(settings: dict[str, str]) -> SparkSession:
 
 
 @contextmanager
-def overriding(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+def spark_conf_overrides(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
     """Sets Spark settings for a while, for commands without options. ${x} in a quoted path is not substituted."""
     settings = {**settings, "spark.sql.variable.substitute": "false"}
     earlier = {key: spark.conf.get(key, None) for key in settings}

@@ -228,11 +228,11 @@ def events_in(spark, folder, files, settings):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     frame, _ = EventSource(**settings | {"path": str(folder / settings.get("path", ""))}).read(spark, "UTC")
-    log, (fates,) = build_log([Events(InMemory([frame.toArrow()]))])
+    log, (outcomes,) = build_log([Events(InMemory([frame.toArrow()]))])
     (block,) = log.blocks.collect()
     items = log.catalogue.ids.text.take(block.item).to_pylist()
     times = [datetime.fromtimestamp(time / 10**6, UTC) for time in block.time]
-    return fates, sorted(zip(block.users.text.to_pylist(), items, times, block.extras["price"], strict=True))
+    return outcomes, sorted(zip(block.users.text.to_pylist(), items, times, block.extras["price"], strict=True))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -255,8 +255,8 @@ def test_a_note_without_a_line_end_is_no_sign_of_a_cut(spark, tmp_path):
 
 def test_json_need_not_have_a_key_that_an_event_may_lack(spark, tmp_path):
     files = {"a.json": OBJECTS[0], "b.json": OBJECTS[1].replace(', "price": 2.0', "")}
-    fates, events = events_in(spark, tmp_path, files, {"price": "price", "where": "price > 1 OR user_id = '8'"})
-    assert (fates, events[0], events[1][:3]) == ({"kept": 2}, EVENTS[0], EVENTS[1][:3])
+    outcomes, events = events_in(spark, tmp_path, files, {"price": "price", "where": "price > 1 OR user_id = '8'"})
+    assert (outcomes, events[0], events[1][:3]) == ({"kept": 2}, EVENTS[0], EVENTS[1][:3])
 
 
 def test_a_broken_link_is_refused(spark, tmp_path):

@@ -77,7 +77,7 @@ def test_a_large_file_is_split_until_that_tears_a_row(spark, tmp_path, monkeypat
     monkeypatch.setattr(delimited, "SMALLEST_SPLIT_BYTES", 0)
     rows = ["\ufeffuser_id,item_id,timestamp,value,note", *["a,x,1,1,plain"] * 6000, f"b,y,2,1,{note}"]
     source = EventSource(**written(tmp_path / "log.csv", *rows))
-    hasty, _ = source.read(spark, "UTC", minding=())
+    hasty, _ = source.read(spark, "UTC", handled_faults=())
     assert {row[FAULT] for row in hasty.collect()} == {None, "a line break in a quoted field"}
 
 

@@ -12,7 +12,7 @@ from alsolike import clock
 from alsolike.dataset.source_stats import SourceStats
 from alsolike.dataset.timeline import Timeline
 from alsolike.engine.shards import InMemory
-from alsolike.jobs.publishing.guards import collapse
+from alsolike.jobs.publishing.guards import list_degradation
 from alsolike.jobs.publishing.list_stats import ListStats
 from alsolike.scoring.user_lists import UserLists
 from helpers import DAY, events_table, log_of, random_events, write_events
@@ -77,8 +77,8 @@ def test_days_that_were_loaded_twice_are_told_from_usual_duplicates():
     ],
 )
 def test_lists_that_collapse_are_found(changes, found):
-    assert found in str(collapse(replace(LISTS, **changes), LISTS, 0.5))
-    assert collapse(replace(LISTS, **changes), LISTS, 0) is None
+    assert found in str(list_degradation(replace(LISTS, **changes), LISTS, 0.5))
+    assert list_degradation(replace(LISTS, **changes), LISTS, 0) is None
 
 
 @pytest.mark.parametrize(("items", "error"), [(3000, 0), (50_000, 0.05)])

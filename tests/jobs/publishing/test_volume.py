@@ -8,7 +8,7 @@ import pytest
 
 from alsolike import clock
 from alsolike.config.job_config import Guards
-from alsolike.errors import InputError, conceal, redacted
+from alsolike.errors import InputError, redacted, register_secrets
 from alsolike.jobs.publishing.volume import Calendar, daily_events, shortfall
 from alsolike.settings import validated
 from helpers import DAY, events_table, log_of
@@ -163,5 +163,5 @@ def test_credentials_are_masked(text):
 
 
 def test_a_configured_secret_is_masked_wherever_it_turns_up():
-    conceal({"spark.hadoop.fs.s3a.secret.key": "wJalrXUtnFEMI", "spark.driver.memory": "1234567"})
+    register_secrets({"spark.hadoop.fs.s3a.secret.key": "wJalrXUtnFEMI", "spark.driver.memory": "1234567"})
     assert redacted('For input string: "wJalrXUtnFEMI" 1234567') == 'For input string: "***" 1234567'

@@ -23,7 +23,7 @@ from alsolike.io.artifacts import last_erasure
 from alsolike.io.delta import history, locks, vacuum
 from alsolike.io.delta.history import Note
 from alsolike.io.files import Files, escape_glob
-from alsolike.spark.session import overriding
+from alsolike.spark.session import spark_conf_overrides
 
 logger = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class Committer:
 
     def _command(self, command: Callable[[], object], note: Note) -> int:
         def noted(_: int | None) -> None:
-            with overriding(self.spark, vacuum.OLD_VERSIONS | {_USER_METADATA: json.dumps(note)}):
+            with spark_conf_overrides(self.spark, vacuum.OLD_VERSIONS | {_USER_METADATA: json.dumps(note)}):
                 command()
 
         return self._commit(noted)

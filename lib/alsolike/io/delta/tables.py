@@ -24,7 +24,7 @@ from alsolike.io.delta.commits import Committer
 from alsolike.io.delta.history import Commit, Note
 from alsolike.io.files import Files, escape_glob
 from alsolike.io.sources.id_columns import as_id_text
-from alsolike.spark.session import overriding
+from alsolike.spark.session import spark_conf_overrides
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ class Table:
         return self.version(newest)
 
     def version(self, number: int) -> DataFrame:
-        with overriding(self.spark, vacuum.OLD_VERSIONS):
+        with spark_conf_overrides(self.spark, vacuum.OLD_VERSIONS):
             return self.spark.read.load(self.path, "delta", versionAsOf=number)
 
     def note_of(self, version: int) -> Note | None:
@@ -149,7 +149,9 @@ class Table:
             if not _LOST_FILE.search(str(error)):
                 raise
         logger.warning("Files of %s are missing or damaged, and their rows are lost.", self.path)
-        with overriding(self.spark, {f"spark.sql.files.ignore{what}Files": "true" for what in ("Missing", "Corrupt")}):
+        with spark_conf_overrides(
+            self.spark, {f"spark.sql.files.ignore{what}Files": "true" for what in ("Missing", "Corrupt")}
+        ):
             left = self.spark.read.load(self.path, "delta").where(f"({old_rows}) IS NOT TRUE").localCheckpoint()
         return self.rewrite(left.unionByName(rows), {"run": run})
 
@@ -157,7 +159,7 @@ class Table:
         """RESTORE would also take back the properties that others have set since. Then the rows are copied instead."""
         if all(commit.keeps_properties for commit in self.commits() if commit.version > version):
             return self._registered(self._committer.restore(version, note))
-        with overriding(self.spark, vacuum.OLD_VERSIONS):
+        with spark_conf_overrides(self.spark, vacuum.OLD_VERSIONS):
             return self.rewrite(self.version(version), note)
 
     def purge(self, rows: DataFrame, note: Note) -> None:

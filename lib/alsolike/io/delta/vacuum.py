@@ -21,7 +21,7 @@ from alsolike import clock
 from alsolike.errors import InputError
 from alsolike.io.delta.history import log_files
 from alsolike.io.files import File, Files, escape_glob
-from alsolike.spark.session import overriding
+from alsolike.spark.session import spark_conf_overrides
 
 END_OF_TIME = 2**62
 OLD_VERSIONS = {"spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false"}
@@ -67,7 +67,7 @@ def expired_files(spark: SparkSession, files: Files, table: str, after: timedelt
         return []
     rows = None
     if _last_change(files, table) >= before:
-        with overriding(spark, OLD_VERSIONS), suppress(PySparkException):  # that version has expired
+        with spark_conf_overrides(spark, OLD_VERSIONS), suppress(PySparkException):  # that version has expired
             rows = spark.read.load(table, "delta", timestampAsOf=clock.show(before))
     needed = {_name(unquote(path)) for path in (rows or spark.read.load(table, "delta")).inputFiles()}
     return [file for file in old if _name(file.path) not in needed]
@@ -85,7 +85,7 @@ def vacuum(
     dead = moment_before(timedelta(0) if writes_ended else LONGEST_WRITE)
     prefix = int(properties(spark, table).get("delta.randomPrefixLength", 2)) if _has_folders(found, table) else 2
     safe = {file.path for file in found if file.changed_at < dead and is_delta_file(files, table, file.path, prefix)}
-    with overriding(spark, _SETTINGS):
+    with spark_conf_overrides(spark, _SETTINGS):
         if others := [file.path for file in found if file.path not in safe]:
             try:
                 spark.sql(f"VACUUM {in_sql(table)} LITE RETAIN {hours} HOURS")

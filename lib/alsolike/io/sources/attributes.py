@@ -20,7 +20,7 @@ from pyspark.sql.types import (
 
 from alsolike.dataset.attributes import FINGERPRINT
 from alsolike.dataset.columns import FAULT, ITEM, ROW, USER
-from alsolike.dataset.findings import MOST_SET_ASIDE, Finding, log_finding, shown, unreadable_among
+from alsolike.dataset.findings import MOST_UNREADABLE_EXAMPLES, Finding, format_row, log_finding, unreadable_among
 from alsolike.io.sources.columns import own_columns, quoted
 from alsolike.io.sources.source import Source, row_text, with_file
 
@@ -53,9 +53,9 @@ def read_attributes(spark: SparkSession, source: Source, key: str) -> tuple[Data
     marks = {FAULT: F.col(FAULT), ROW: row_text(frame, {id_column: quoted(id_column)})}
     table, _ = source.select(frame, columns | marks)
     broken, findings = table.where(F.col(FAULT).isNotNull()), []
-    if examples := broken.select(FAULT, with_file(F.col(ROW))).take(MOST_SET_ASIDE):
+    if examples := broken.select(FAULT, with_file(F.col(ROW))).take(MOST_UNREADABLE_EXAMPLES):
         for reason, count in broken.groupBy(FAULT).count().collect():
-            findings.append(Finding(reason, count, [shown(text) for fault, text in examples if fault == reason]))
+            findings.append(Finding(reason, count, [format_row(text) for fault, text in examples if fault == reason]))
             log_finding(f"from {source.place}, dropped", findings[-1])
     unreadable = unreadable_among(source.place, findings, table.count()) if findings else []
     return fingerprinted(table.where(F.col(FAULT).isNull()).drop(FAULT, ROW).toDF(*names)), unreadable

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from alsolike.dataset.columns import FAULT, ROW
-from alsolike.dataset.faults import GARBLED, OPEN_QUOTE, TOO_FEW_FIELDS, TOO_MANY_FIELDS, TORN
+from alsolike.dataset.faults import BAD_ENCODING, MULTILINE_FIELD, OPEN_QUOTE, TOO_FEW_FIELDS, TOO_MANY_FIELDS
 from alsolike.dataset.findings import MOST_UNREADABLE
 from alsolike.dataset.names import folded, is_among
 from alsolike.io.sources.columns import quoted
@@ -44,7 +44,7 @@ class _Start:
 
 
 def read_delimited(
-    folder: Folder, members: Sequence[DataFile], names: list[str] | None, minding: Collection[str]
+    folder: Folder, members: Sequence[DataFile], names: list[str] | None, handled_faults: Collection[str]
 ) -> Frames:
     """`names` stand in for a header. Unless TORN or GARBLED is in `minding`, affected rows get it as their fault."""
     if "encoding" in folder.options:
@@ -54,7 +54,9 @@ def read_delimited(
         start = _start_of(folder, file, names)
         return ((start.header, start.separator, start.line_end, bool(start.titles)), start) if start else None
 
-    return [(next(iter(starts)), _read(folder, starts, names, minding)) for starts in folder.by_layout(members, look)]
+    return [
+        (next(iter(starts)), _read(folder, starts, names, handled_faults)) for starts in folder.by_layout(members, look)
+    ]
 
 
 def _start_of(folder: Folder, file: DataFile, names: list[str] | None) -> _Start | None:
@@ -103,7 +105,7 @@ def _check_last_row(last: str, rows: list[str], separator: str, names: list[str]
 
 
 def _read(
-    folder: Folder, starts: dict[DataFile, _Start], names: list[str] | None, minding: Collection[str]
+    folder: Folder, starts: dict[DataFile, _Start], names: list[str] | None, handled_faults: Collection[str]
 ) -> DataFrame:
     file, first = next(iter(starts.items()))
     given, separator = folder.options_for(file), first.separator
@@ -115,7 +117,12 @@ def _read(
     }
     dialect |= {key: str(given[key]) for key in ("quote", "escape") if key in given} | _TRIMMED
     named, names = max((number + 1 for number, name in enumerate(names) if name), default=0), _distinct(names)
-    split = TORN not in minding and "multiline" not in given and "encoding" not in given and _worth_splitting(starts)
+    split = (
+        MULTILINE_FIELD not in handled_faults
+        and "multiline" not in given
+        and "encoding" not in given
+        and _worth_splitting(starts)
+    )
     by_line = split or str(given.get("multiline")).lower() == "false"
     options = {"multiLine": False} if by_line else {"multiLine": True, "lineSep": first.line_end}
     # Pruning columns would hide rows with too many.
@@ -135,10 +142,10 @@ def _read(
     if dialect["quote"] == '"':
         fault = F.coalesce(_fault_of_quotes(fields, separator, split, by_line), fault)
     if unchecked := [file for file, start in starts.items() if start.is_cut and folder.is_utf8(file)]:
-        if GARBLED in minding:
+        if BAD_ENCODING in handled_faults:
             folder.check_lines(unchecked)
         else:  # Spark puts this character for bytes that are not UTF-8, but a file may also hold it
-            fault = F.when(F.concat_ws("", *fields).contains("\ufffd"), GARBLED).otherwise(fault)
+            fault = F.when(F.concat_ws("", *fields).contains("\ufffd"), BAD_ENCODING).otherwise(fault)
     above = {line for start in starts.values() for line in [*start.titles, start.header] if line}
     is_data = _is_data(fields, [_cells(line, separator)[: len(names)] for line in above])
     return rows.where(is_data).withColumn(FAULT, fault)
@@ -171,7 +178,7 @@ def _fault_of_quotes(fields: list[Column], separator: str, split: bool, by_line:
     """Spark gives a row's text only if it has the wrong number of fields."""
     text, last = F.col(ROW), fields[-1]
     if split:  # of a field's lines, the first has too few fields or the last ends in the quote
-        return F.when(text.contains('"') | last.endswith('"'), TORN)
+        return F.when(text.contains('"') | last.endswith('"'), MULTILINE_FIELD)
     if by_line:
         return F.when(F.regexp_count(text, F.lit('"')) % 2 == 1, OPEN_QUOTE)
     # A quote that is never closed takes the rows after it for text. If a later quote ends that, it keeps its own.

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DateType, NumericType, StringType, TimestampNTZType, TimestampType
 
 from alsolike.dataset.columns import BASKET, FAULT, ITEM, KIND, PRICE, ROW, TIME, UNDATED, USER, VALUE
-from alsolike.dataset.faults import MINDED, NO_TIME, UNREADABLE, UNSETTLED
+from alsolike.dataset.faults import AMBIGUOUS_NUMBER, NO_TIME, SLOW_FAULTS, UNREADABLE
 from alsolike.errors import InputError
 from alsolike.io.sources.columns import find_column, own_columns, quoted, require_column
 from alsolike.io.sources.numbers import decimal_mark, is_blank, is_unsettled, plain_number, written_number
@@ -58,19 +58,21 @@ class EventSource(Source):
     def key_columns(self) -> list[str]:
         return self.named_columns + [KIND] * (self.kind is None and "event" not in self.model_fields_set)
 
-    def read(self, spark: SparkSession, zone: str, minding: Collection[str] = MINDED) -> tuple[DataFrame, int | None]:
+    def read(
+        self, spark: SparkSession, zone: str, handled_faults: Collection[str] = SLOW_FAULTS
+    ) -> tuple[DataFrame, int | None]:
         """The standard columns, and the number of rows before `where` if there is one.
 
         A source of text also has FAULT and ROW. See `scan` for `minding`.
         """
-        frame = self.scan(spark, minding)
+        frame = self.scan(spark, handled_faults)
         names = self.column_names(frame)
         given = {column: quoted(name) for column, name in names.items()}
         texts = {column for column, name in names.items() if isinstance(frame.schema[name].dataType, StringType)}
         columns = given | self._converted(frame, given, zone)
         faults = [F.col(FAULT)] if FAULT in frame.columns else []
         if amounts := {column: given[column] for column in (VALUE, PRICE) if column in texts}:
-            numbers, unsettled = self._numbers(frame, amounts, UNSETTLED in minding)
+            numbers, unsettled = self._numbers(frame, amounts, AMBIGUOUS_NUMBER in handled_faults)
             columns, faults = columns | numbers, faults + unsettled
         if faults or amounts or TIME in texts:
             columns[FAULT] = F.coalesce(*faults, F.lit(None).cast("string"))
@@ -144,7 +146,7 @@ class EventSource(Source):
             number = written_number(text, mark) if mark else plain_number(text)
             numbers[name] = F.coalesce(number, F.when(~is_blank(text), float("nan")))
             if not mark:
-                faults.append(F.when(is_unsettled(text), UNSETTLED))
+                faults.append(F.when(is_unsettled(text), AMBIGUOUS_NUMBER))
         return numbers, faults
 
 

@@ -25,8 +25,8 @@ from alsolike import clock
 from alsolike.dataset.attributes import Attributes
 from alsolike.dataset.cleaned import KEPT, Cleaned, Events
 from alsolike.dataset.columns import ITEM, USER
-from alsolike.dataset.faults import MINDED, TORN, UNREADABLE, UNSETTLED
-from alsolike.dataset.findings import Finding, added, log_finding, unreadable_among
+from alsolike.dataset.faults import AMBIGUOUS_NUMBER, MULTILINE_FIELD, SLOW_FAULTS, UNREADABLE
+from alsolike.dataset.findings import Finding, log_finding, merge_findings, unreadable_among
 from alsolike.dataset.log import Log
 from alsolike.dataset.packing import Users, pack
 from alsolike.dataset.source_stats import SourceStats
@@ -41,7 +41,10 @@ from alsolike.settings import OneOrMore, Settings
 logger = logging.getLogger(__name__)
 
 _STRAY = "a time far from the rest of the log, which steers nothing"
-_SAVES_A_PASS = {TORN: " `options: {multiLine: true}` saves that.", UNSETTLED: " `decimal` saves that."}
+_SAVES_A_PASS = {
+    MULTILINE_FIELD: " `options: {multiLine: true}` saves that.",
+    AMBIGUOUS_NUMBER: " `decimal` saves that.",
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Prepared:
     log: Log
     id_types: IdTypes
     dropped: dict[str, int]
-    oddities: list[Finding] = field(default_factory=list)
+    duplicates_and_returns: list[Finding] = field(default_factory=list)
     """Findings about the events that are kept."""
     set_aside: list[tuple[str, Finding]] = field(default_factory=list)
     """Unreadable rows, by the place of their source."""
@@ -129,25 +132,31 @@ def read_log(
         if surplus := len(item_rows) - len(items.ids):
             logger.info("Left out %s rows of `items` that repeat an id or have none", f"{surplus:,}")
     findings = []
-    for number, (source, fates) in enumerate(zip(inputs.events, cleaned.fates, strict=True)):
-        found, rows = cleaned.dropped_from(number), rows_before_where[number] or fates.total()
-        set_aside += unreadable_among(source.place, found, fates.total())
-        findings += [Finding("failed `where`", rows - fates.total()), *found]
-    log, oddities, stats = pack(cleaned, items, users, events_per_block, uncut)
-    oddities += [Finding(_STRAY, log.summary.strays)] if log.summary.strays else []
-    too_old = Finding("older than lookback", sum(cleaned.fates, Counter())[KEPT] - log.summary.events)
-    dropped = [finding for finding in added([*findings, too_old]) if finding.count]
+    for number, (source, outcomes) in enumerate(zip(inputs.events, cleaned.outcomes, strict=True)):
+        found, rows = cleaned.dropped_from(number), rows_before_where[number] or outcomes.total()
+        set_aside += unreadable_among(source.place, found, outcomes.total())
+        findings += [Finding("failed `where`", rows - outcomes.total()), *found]
+    log, duplicates_and_returns, stats = pack(cleaned, items, users, events_per_block, uncut)
+    duplicates_and_returns += [Finding(_STRAY, log.summary.strays)] if log.summary.strays else []
+    too_old = Finding("older than lookback", sum(cleaned.outcomes, Counter())[KEPT] - log.summary.events)
+    dropped = [finding for finding in merge_findings([*findings, too_old]) if finding.count]
     counts = {found.reason: found.count for found in dropped}
-    prepared = Prepared(log, id_types, counts, oddities, set_aside, stats, as_of is not None)
+    prepared = Prepared(log, id_types, counts, duplicates_and_returns, set_aside, stats, as_of is not None)
     _report(prepared, dropped)
     return prepared
 
 
 def _clean(
-    inputs: InputSettings, spark: SparkSession, as_of: int | None, ignored: Collection[str], minding: list[set[str]]
+    inputs: InputSettings,
+    spark: SparkSession,
+    as_of: int | None,
+    ignored: Collection[str],
+    handled_faults: list[set[str]],
 ) -> tuple[Cleaned, IdTypes, tuple[int | None, ...]]:
     """The first pass takes fast paths, which suit most logs. Any fault that these cause is handled in another pass."""
-    read = (source.read(spark, inputs.timezone, care) for source, care in zip(inputs.events, minding, strict=True))
+    read = (
+        source.read(spark, inputs.timezone, care) for source, care in zip(inputs.events, handled_faults, strict=True)
+    )
     frames, rows_before_where = zip(*read, strict=True)
     id_types = IdTypes(id_type(frames, USER), id_type(frames, ITEM))
     dated = [is_dated(frame) for frame in frames]
@@ -164,21 +173,21 @@ def _clean(
         for source, frame in zip(inputs.events, frames, strict=True)
     ]
     cleaned = Cleaned.of(sources, as_of, ignored)
-    met = [fates.keys() & MINDED for fates in cleaned.fates]
+    met = [outcomes.keys() & SLOW_FAULTS for outcomes in cleaned.outcomes]
     if not any(met):
-        for source, frame, fates in zip(inputs.events, frames, cleaned.fates, strict=True):
-            source.check_each_file(spark, frame, sum(fates[reason] for reason in UNREADABLE), fates.total())
+        for source, frame, outcomes in zip(inputs.events, frames, cleaned.outcomes, strict=True):
+            source.check_each_file(spark, frame, sum(outcomes[reason] for reason in UNREADABLE), outcomes.total())
         return cleaned, id_types, rows_before_where
     for source, faults in zip(inputs.events, met, strict=True):
         for fault in faults:
             logger.info("Reading %s again for %s.%s", source.place, fault, _SAVES_A_PASS.get(fault, ""))
-    return _clean(inputs, spark, as_of, ignored, [care | more for care, more in zip(minding, met, strict=True)])
+    return _clean(inputs, spark, as_of, ignored, [care | more for care, more in zip(handled_faults, met, strict=True)])
 
 
 def _report(prepared: Prepared, dropped: list[Finding]) -> None:
     summary = prepared.log.summary
     logger.info("Read %s rows, and kept %s", f"{prepared.rows_read:,}", f"{summary.events:,}")
-    for verb, findings in [("dropped", dropped), ("kept", prepared.oddities)]:
+    for verb, findings in [("dropped", dropped), ("kept", prepared.duplicates_and_returns)]:
         for found in findings:
             log_finding(verb, found)
     span = f"from {clock.show(summary.oldest)} to {clock.show(summary.newest)}" if summary.dated else "without times"

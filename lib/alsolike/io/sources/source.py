@@ -14,7 +14,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from alsolike.dataset.columns import FAULT, ROW
-from alsolike.dataset.faults import MINDED
+from alsolike.dataset.faults import SLOW_FAULTS
 from alsolike.errors import InputError, suggest
 from alsolike.io.files import WITHOUT_CHECKSUMS, Files
 from alsolike.io.sources.columns import own_columns, quoted, require_id_column
@@ -139,7 +139,7 @@ class Source(Settings):
         message = F.format_string("A row has %s. Mend it: %.400s", FAULT, with_file(row_text(frame, {})))
         return frame.where(F.when(F.col(FAULT).isNull(), True).otherwise(F.raise_error(message))).drop(FAULT, ROW)
 
-    def scan(self, spark: SparkSession, minding: Collection[str] = MINDED) -> DataFrame:
+    def scan(self, spark: SparkSession, handled_faults: Collection[str] = SLOW_FAULTS) -> DataFrame:
         """Adds FAULT and ROW if rows may be unreadable. Slow cases that are not in `minding` are flagged as faults."""
         if self._frame is not None:
             return with_nested_fields(self._frame)
@@ -149,7 +149,7 @@ class Source(Settings):
         folder, members = self._folder(spark), self.members(spark)
         csv, parquet, json, delta = ([file for file in members if file.format == form] for form in _FORMATS)
         frames = [
-            *read_delimited(folder, csv, self.columns, minding),
+            *read_delimited(folder, csv, self.columns, handled_faults),
             *read_parquet(folder, parquet),
             *read_json(folder, json),
             *((t, with_nested_fields(spark.read.options(**self.options).load(t.path, "delta"))) for t in delta),
@@ -188,7 +188,7 @@ class Source(Settings):
 
     def _listing(self, spark: SparkSession) -> Listing:
         folder = self._folder(spark)
-        path = folder.files.absolute(self.place)
+        path = Files(spark, self.options).absolute(self.place)  # only these follow Python's working folder
         return Listing(spark, folder.files, path, str(folder.options.get("pathglobfilter", "*")))
 
     def _folder(self, spark: SparkSession) -> Folder:

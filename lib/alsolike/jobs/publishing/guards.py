@@ -74,14 +74,14 @@ def check_lists(job: Job, prepared: Prepared, table: str, name: str, now: ListSt
         return
     if not limited and is_carousel:
         _check_list_count(f"items of the carousel {name!r}", now.lists, before.lists, limits)
-    if found := collapse(now, before, limits.lists, limited):
+    if found := list_degradation(now, before, limits.lists, limited):
         raise InputError(
             f"{f'In the carousel {name!r}' if is_carousel else 'In the lists'}, {found}. Nothing was published. "
             "Check `items`, `rules` and the events, or pass --force if this is right."
         )
 
 
-def collapse(now: ListStats, before: ListStats, share: float, limited: bool = False) -> str | None:
+def list_degradation(now: ListStats, before: ListStats, share: float, limited: bool = False) -> str | None:
     """How the lists have become much poorer than before, if they have."""
     if now.eligible and before.eligible and before.eligible >= _FEWEST_ITEMS and now.eligible < share * before.eligible:
         return f"only {now.eligible:,} items may be recommended, where {before.eligible:,} could be before"

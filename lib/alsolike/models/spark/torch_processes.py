@@ -36,7 +36,7 @@ def in_processes(train: Callable[[RowBlock], T], parts: Shards[RowBlock]) -> T:
         return train(RowBlock(0, stack([row_block.rows for row_block in parts.collect()])))
     from pyspark.ml.torch.distributor import TorchDistributor
 
-    processes, frame, local = parts.count or 1, parts.payloads(sealed=False), is_local(parts.spark)
+    processes, frame, local = parts.count or 1, parts.payloads(checksummed=False), is_local(parts.spark)
     has_gpus = not local and parts.spark.conf.get(_GPUS_PER_TASK, None) is not None
     distributor = TorchDistributor(processes, local_mode=False, use_gpu=has_gpus)
     # `run` would take the data through the driver. pyspark.ml's own estimators train in this way.

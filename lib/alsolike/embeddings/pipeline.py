@@ -14,11 +14,11 @@ from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
 from alsolike.dataset.names import is_among, require_name
 from alsolike.embeddings import intrinsic
-from alsolike.embeddings.adjusting import Adjusting
 from alsolike.embeddings.groups import Grouping, agreement
 from alsolike.embeddings.imputing import Attribute
-from alsolike.embeddings.learning import Learner
+from alsolike.embeddings.learning import EmbeddingSettings
 from alsolike.embeddings.nearest import RECALL_AT, SAMPLE, Index, IndexSearch
+from alsolike.embeddings.retrofitting import Retrofitting
 from alsolike.embeddings.space import EmbeddingSpace, vocabulary_of
 from alsolike.errors import InputError
 from alsolike.kernels.hashing import draws
@@ -48,12 +48,12 @@ class EmbeddingResults:
             self.metrics.append(Metric(self.label, name, 0, part, float(value), None, None, count))
 
 
-class Study(IndexSearch, Learner):
+class EmbeddingPipeline(IndexSearch, EmbeddingSettings):
     weight: float = Field(1, ge=0, le=1e6)
     """The weight of the learnt vectors when they are combined with those in `own`. With 0, none are learnt."""
     product: str | None = None
     """The column of `items` that names each listing's product, where that is known."""
-    adjust: Adjusting = Adjusting()
+    adjust: Retrofitting = Retrofitting()
     """Pulls together the vectors of one product's items, or of items that are bought one after another."""
     groups: Grouping | None = None
     """Set to `{}` to group the listings of the same product, and write the groups to `item_groups`."""
@@ -109,7 +109,7 @@ class Study(IndexSearch, Learner):
         index = self.index(space.vectors, np.flatnonzero(space.present))
         results = EmbeddingResults(f"vectors.{self.model_for(log).label if learnt else 'own'}", space, index)
         bags, active = vocabulary.bags(log.catalogue.attributes, log.item_count), log.summary.item_events > 0
-        results.note("all", intrinsic.between_any(space.vectors))
+        results.note("all", intrinsic.random_pair_cosine(space.vectors))
         results.note("all", intrinsic.to_metadata(space.vectors, bags, space.token_vectors, active))
         if index.lists is not None:
             results.note("index", {f"recall_at_{RECALL_AT}": (index.recall, SAMPLE)})

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from alsolike.dataset.block import Block
 from alsolike.dataset.log import Log
-from alsolike.embeddings.learning import Learner
+from alsolike.embeddings.learning import EmbeddingSettings
 from alsolike.kernels.dot_products import score_by_dot_product, unit
 from alsolike.kernels.heaps import NO_ITEM, Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
@@ -20,7 +20,7 @@ _MAX_DEPTH = 1000  # otherwise a trigger with no similar items would rank the wh
 _TRIGGERS_AT_ONCE = 1000
 
 
-class Likeness(Learner):
+class CosineFilter(EmbeddingSettings):
     at_least: float | None = Field(None, ge=-1, le=1)
     """The minimum cosine to the trigger. Use it to drop unrelated items from a list of alternatives."""
     at_most: float | None = Field(None, ge=-1, le=1)
@@ -46,7 +46,7 @@ class Filtered:
 
     scorer: Scorer
     vectors: Array
-    likeness: Likeness
+    likeness: CosineFilter
 
     def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         found, short = drain(empty_heaps(len(block), depth)), np.arange(len(block))

@@ -47,7 +47,7 @@ class ScorerChain:
         return ScorerChain(self.items, dict([list(self.sources.items())[-1]]))
 
     @property
-    def for_newcomers(self) -> "ScorerChain":
+    def for_cold_users(self) -> "ScorerChain":
         """For users without events: the lists by segment, then the last scorer."""
         segments = {name: scorer for name, scorer in self.sources.items() if isinstance(scorer, UserSegments)}
         return ScorerChain(self.items, segments | self.last_resort.sources)
@@ -93,7 +93,7 @@ class ScorerChain:
                     short_block = block.take(rows)
                     best = top(short_block, depth, own.allowed(short_block))
                     has_more = best.items[:, -1] != NO_ITEM
-                    offered = own.arranged(best, short_block, depth if rules.rejects else shape[1])
+                    offered = own.reranked(best, short_block, depth if rules.rejects else shape[1])
                     fill_up(ranked, sources, rows, offered, source, quotas)
                     unfinished.append(rows[has_more & (ranked.items[rows, -1] == NO_ITEM)])
                 short, depth = np.concatenate(unfinished) if depth < max_depth else short[:0], depth * 8

@@ -20,7 +20,7 @@ _STEPS = 30
 _STEP_SIZE = 0.5
 
 
-class Adjusting(Settings):
+class Retrofitting(Settings):
     products: float = Field(0, ge=0, le=1)
     """How far each item's vector moves towards the centroid of its known `product`, from 0 (not at all) to 1."""
     purchases: float = Field(0, ge=0, le=1000)

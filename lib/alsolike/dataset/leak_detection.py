@@ -35,7 +35,7 @@ class Activity:
     outcomes: Array
     """The same statistics with the later events included, as a snapshot may have them."""
 
-    def is_known_to(self, column: pa.Array) -> bool:
+    def is_leaked_by(self, column: pa.Array) -> bool:
         values = _amounts(column)
         if values is None and (values := _dates(column)) is not None:
             if not (values >= self.cut_off).any():
