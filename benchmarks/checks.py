@@ -52,7 +52,7 @@ def share_of_equal_scores(ours: pa.Table, theirs: pa.Table) -> float:
 
 def _stored(run: Path, users: int) -> tuple[ScorerChain, Block]:
     """The model, and some users in the order of their hashes, which is a random sample."""
-    recommender = codec.read(next(run.glob("out/_alsolike/models/*/recommender.bin")))
+    recommender, *_ = codec.read(next(run.glob("out/_alsolike/models/*/model.bin")))
     block = unwrap(pq.read_table(min(run.glob("out/_alsolike/logs/*/blocks/*.parquet")))["parcel"][0].as_buffer())
     return recommender, next(block.split(users))
 
