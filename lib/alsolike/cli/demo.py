@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 from alsolike.api.demo_logs import demo_cinema, demo_shop
 from alsolike.dataset.columns import ITEM, RANK, SCORE, SOURCE, USER
 from alsolike.errors import InputError
+from alsolike.folders import is_ours
 from alsolike.jobs.evaluate import evaluate
 from alsolike.jobs.job import Job
 from alsolike.jobs.printing import print_table
@@ -21,8 +22,7 @@ _HEADER = "# Written by `alsolike demo`.\n"
 def write_demo(folder: Path) -> Path:
     """Returns the config's path."""
     path = folder / "conf.yaml"
-    ours = path.is_file() and path.read_text().startswith(_HEADER)
-    if not ours and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    if not is_ours(path, _HEADER) and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} holds other files. Name an empty or a new folder for the demo.")
     folder.mkdir(parents=True, exist_ok=True)
     tables = demo_shop()

@@ -101,6 +101,12 @@ class Block:
         events = {name: getattr(logged, name) for name in ("offsets", "item", "time", "kind")}
         return replace(self, **events, extras=extras, logged=None, signals=None)
 
+    def has_effect(self, effects: list[int]) -> Array:
+        """bool[users]: whether `with_effect` would give them an event for any of these."""
+        if self.logged is None:
+            return np.zeros(len(self), bool)
+        return np.diff(offsets_of(np.isin(self.logged.extras[EFFECT], effects))[self.logged.offsets]) > 0
+
     def with_effect(self, effect: int) -> "Block":
         """The events to which `Signals.positives` gave this effect."""
         if self.logged is None:

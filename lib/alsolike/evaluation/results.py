@@ -18,8 +18,11 @@ from alsolike.metrics.measures import Measurements, Metric
 from alsolike.metrics.verdicts import BASELINE
 from alsolike.models.als import Als
 from alsolike.models.base import Model
-from alsolike.ranking.baselines import baselines, fit_baseline
+from alsolike.models.popular import Popular
+from alsolike.ranking.baselines import baselines, fit_baselines
 from alsolike.scoring.goal import Goal
+from alsolike.scoring.scorer import Scorer
+from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.settings import format_duration
 
 _REFERENCE = Als(rank=32, iterations=5, regularisation=0.05, confidence=Confidence(half_life=None))
@@ -42,11 +45,18 @@ class FoldResult:
 
 def baseline_fits(past: Log, goal: Goal, taken: Mapping[str, Model | None]) -> dict[str, Fit]:
     """The baselines by label, except any that `taken` already holds. None in `taken` is an unknown model."""
-    return {
-        model.label + BASELINE * (model.label in taken): partial(fit_baseline, model)
-        for model in baselines(past, goal)
-        if taken.get(model.label) != model
-    }
+    popular: list[tuple[Log, dict[str, Scorer]]] = []
+
+    def fit(model: Model, log: Log, goal: Goal) -> ScorerChain:
+        """`popular` ends several baselines' chains, and is fitted once for each fold."""
+        known = popular[0][1] if popular and popular[0][0] is log else {}
+        scorers = fit_baselines([model], log, goal, known)[model.label]
+        if (label := Popular().label) in scorers:
+            popular[:] = [(log, {label: scorers[label]})]
+        return ScorerChain(log.catalogue.ids, scorers)
+
+    wanted = (model for model in baselines(past, goal) if taken.get(model.label) != model)
+    return {model.label + BASELINE * (model.label in taken): partial(fit, model) for model in wanted}
 
 
 def check_truth(measured: Measurements, past: Log, goal: Goal) -> None:

@@ -13,6 +13,7 @@ from alsolike.config.config import Config
 from alsolike.dataset.log import Log
 from alsolike.errors import InputError, masked
 from alsolike.evaluation.tuning import Trial
+from alsolike.folders import is_ours
 from alsolike.io.artifacts import new_run_id
 from alsolike.jobs.job import Job
 from alsolike.jobs.printing import show_metrics
@@ -25,7 +26,7 @@ _HEADER = "# Written by `alsolike tune`.\n"
 
 def tune(job: Job) -> None:
     config, best_file = job.config, Path(job.config.tune.write_to)
-    if best_file.exists() and not (best_file.is_file() and best_file.read_bytes().startswith(_HEADER.encode())):
+    if best_file.exists() and not is_ours(best_file, _HEADER):
         raise InputError(f"{best_file} is not from `tune`. Name another file in `tune.write_to`.")
     if not best_file.parent.is_dir():
         raise InputError(f"There is no folder {best_file.parent} for `tune.write_to`.")

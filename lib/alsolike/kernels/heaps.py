@@ -40,6 +40,15 @@ def boosted(score: Any, boost: Any) -> Any:
 
 
 @kernel
+def all_boosted(scores: Array, boosts: Array) -> Array:
+    """scores[n], boosts[n] -> float32[n]."""
+    found = np.empty(len(scores), np.float32)
+    for entry in range(len(scores)):
+        found[entry] = boosted(scores[entry], boosts[entry])
+    return found
+
+
+@kernel
 def key_item(key: Any) -> Any:
     return NO_ITEM if key == EMPTY else _LOW_BITS - (key & _LOW_BITS)
 

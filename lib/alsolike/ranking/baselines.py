@@ -1,5 +1,6 @@
 """The simple lists that every result is compared with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self
@@ -17,7 +18,6 @@ from alsolike.models.buy_again import BuyAgain
 from alsolike.models.popular import Popular
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.scorer import ItemFilter, Scorer
-from alsolike.scoring.scorer_chain import ScorerChain
 
 
 @packable("unseen")
@@ -60,15 +60,14 @@ def baselines(log: Log, goal: Goal) -> list[Model]:
     return models
 
 
-def fit_baselines(models: list[Model], log: Log, goal: Goal) -> dict[str, dict[str, Scorer]]:
+def fit_baselines(
+    models: list[Model], log: Log, goal: Goal, known: Mapping[str, Scorer] = {}
+) -> dict[str, dict[str, Scorer]]:
     """Each baseline's fallback chain of scorers, by label. `popular` fills lists that a history leaves short."""
     chains = {model.label: [model] if model.lists_everything else [model, Popular()] for model in models}
-    needed = {model.label: model for chain in chains.values() for model in chain}
+    needed = {model.label: model for chain in chains.values() for model in chain if model.label not in known}
     scorers = goal.for_fitting(log).apply(lambda log: {label: model.fit(log, goal) for label, model in needed.items()})
+    scorers |= known
     if POPULAR_NEW in scorers:
         scorers[POPULAR_NEW] = _Unseen(scorers[POPULAR_NEW], goal.targets)
     return {label: {model.label: scorers[model.label] for model in chain} for label, chain in chains.items()}
-
-
-def fit_baseline(model: Model, log: Log, goal: Goal) -> ScorerChain:
-    return ScorerChain(log.catalogue.ids, fit_baselines([model], log, goal)[model.label])

@@ -7,6 +7,7 @@ from typing import Any
 from alsolike.dataset.log import Log
 from alsolike.engine import codec
 from alsolike.models.base import MODELS, Model
+from alsolike.ranking.item_stats import ItemStats
 from alsolike.ranking.reranking import Reranking
 from alsolike.ranking.similarity import fit_similarity
 from alsolike.ranking.two_stage import TwoStage
@@ -45,9 +46,13 @@ def _with_new_counts(scorer: Reranking, log: Log, goal: Goal) -> Reranking:
     """The second stage was trained on up-to-date counts, so they are renewed. The feature encoding must not be."""
     first, settings = scorer.first, TwoStage.model_validate(scorer.settings)
     schema = settings.feature_schema(log, goal, first)
-    counted = (model for model in settings.candidates if model.type in _COUNT_BASED)
-    refitted = {model.label: _fitted(model, schema.log_for(model, log), schema.goal) for model in counted}
-    *_, stats = schema.context(log)
+    counted = [model for model in settings.candidates if model.type in _COUNT_BASED]
+
+    def count(log: Log) -> tuple[dict[str, Scorer], ItemStats]:
+        scorers = {model.label: _fitted(model, schema.log_for(model, log), schema.goal) for model in counted}
+        return scorers, schema.context(log)[-1]
+
+    refitted, stats = log.apply(count)
     stats = replace(stats, columns={name: stats.columns.get(name, old) for name, old in first.stats.columns.items()})
     return replace(scorer, first=replace(first, sources=first.sources | refitted, stats=stats))
 
@@ -55,6 +60,7 @@ def _with_new_counts(scorer: Reranking, log: Log, goal: Goal) -> Reranking:
 def _copies(recommender: ScorerChain, stored: Reranking, newer: Reranking) -> dict[str, Scorer]:
     """The fallbacks for cold users are copies of candidate models. Returns the refitted model for each copy."""
 
+    # A stored model does not say which are copies, so they are told by their content.
     def content(scorer: Scorer) -> bytes:
         return b"".join(codec.encode(scorer))
 

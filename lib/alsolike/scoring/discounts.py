@@ -9,7 +9,7 @@ from alsolike.dataset.block import Block
 from alsolike.dataset.confidence import Weigher
 from alsolike.engine.codec import stored
 from alsolike.kernels import feedback
-from alsolike.kernels.heaps import NO_ITEM, Ranked, drain, empty_heaps
+from alsolike.kernels.heaps import NO_ITEM, Ranked, all_boosted, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.neighbours import score_from_neighbours
 from alsolike.kernels.sparse import CsrMatrix, look_up, row_numbers
@@ -69,12 +69,12 @@ class Discount:
                 for weigher, events in [(Weigher({}, 1.0, "ignore", self.half_life), ignored), (_COUNT, block)]
             )
             factors /= 1 + np.square(shown / (1 + had) / _IMPRESSIONS_TO_HALVE)
-        return np.where(scores < 0, scores / factors, scores * factors).astype(np.float32)
+        return all_boosted(scores, factors)
 
     def top(self, scorer: Scorer, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
         """Exact: a discount only lowers a score, so the search deepens until no further item could get in."""
         effects = [feedback.IGNORED] * bool(self.half_life) + [feedback.DISLIKED] * bool(self.similarity)
-        affected = np.any([np.diff(block.with_effect(effect).offsets) for effect in effects], axis=0)
+        affected = block.has_effect(effects)
         if not affected.any():
             return scorer.top(block, depth, allowed)
         found, others = drain(empty_heaps(len(block), depth)), np.flatnonzero(~affected)

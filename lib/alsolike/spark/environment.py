@@ -1,4 +1,8 @@
-"""This Python, alsolike and what it depends on, as one archive for hosts that have none of them."""
+"""This Python, alsolike and what it depends on, as one archive for hosts that have none of them.
+
+venv-pack leaves out the interpreter and the standard library, so each host would need the same Python, and it refuses
+an editable installation. conda-pack takes only conda's environments.
+"""
 
 import hashlib
 import io
