@@ -142,15 +142,15 @@ def test_a_log_past_autos_budget_is_still_validated_on_a_later_window(shop):
     scorer = fit(log, {"type": "auto", "events": 1000}).sources["auto"]
     assert scorer.settings["windows"] == 2
     (lead,) = scorer.findings.leads.values()
-    assert lead.own == pytest.approx(scorer.findings.quality["blend"], rel=1e-5)
-    assert lead.theirs >= scorer.findings.quality["recent"] - 1e-6
+    assert lead.own == pytest.approx(scorer.findings.ndcg["blend"], rel=1e-5)
+    assert lead.theirs >= scorer.findings.ndcg["recent"] - 1e-6
     assert lead.margin > 0.1 * lead.own  # one week's best sellers are mostly luck
 
 
 def test_one_window_validates_nothing(shop):
     scorer = fit(log_of(pa.table(shop.to_dict("list"))), {"type": "auto", "windows": 1}).sources["auto"]
     assert scorer.findings.recall
-    assert not (scorer.findings.quality or scorer.findings.leads or scorer.second.rankers)
+    assert not (scorer.findings.ndcg or scorer.findings.leads or scorer.second.rankers)
 
 
 def looking_back(table, days, **options):

@@ -50,7 +50,7 @@ def test_ndcg_is_the_referees(project, public_logs, monkeypatch):
     write_events(project, events, evaluation={"lists": {"theirs": {"path": "theirs.csv"}}})
     project.run("evaluate", "--as-of", CUT)
     log = pq.read_table("events.parquet").to_pandas().assign(event="buy")
-    _, truth = referee.split(log, referee.Config(dict, CUT, "7d", "buy", repeats=False))
+    _, truth = referee.split(log, referee.Task(dict, CUT, "7d", "buy", repeats=False))
     assert project.metrics()["theirs", "warm", "ndcg"]["value"] == pytest.approx(referee.ndcg(lists, truth), abs=1e-9)
 
 

@@ -72,7 +72,7 @@ def _log_second_stage(record: RunRecord, scorer: Reranking, is_new_choice: bool)
     logger.info("Candidates come from %s, and are ordered by %s", ", ".join(scorer.first.sources), combiner)
     for name, title, values in [
         ("recall", "Recall of the candidates", findings.recall),
-        ("held_out_ndcg", "NDCG@10 of other users in later windows", findings.ndcg),
+        ("held_out_ndcg", "NDCG@10 on held-out users in later windows", findings.ndcg),
     ]:
         if values:
             logger.info("  %s: %s", title, ", ".join(f"{source} {value:.3f}" for source, value in values.items()))

@@ -172,7 +172,7 @@ def _suggested_settings(log: Log, config: JobConfig) -> dict[str, tuple[Any, str
         reason = "your choice: `rating` if a low value is a dislike, or `amount` for a quantity, a count or the like"
         choices["value_type"] = types[likeliest] if list(kinds) == list(types) == [likeliest] else types, reason
     share = share_of_repeats(log, Signals(config.target or [likeliest], config.signals))
-    reason = f"your choice: may lists hold items that a user had before? {share:.0%} of the target events do"
+    reason = f"your choice: may lists hold items that a user had before? {share:.0%} of target events are repeats"
     choices["repeats"] = share >= COMMON_REPEATS, reason
     if log.summary.dated:
         choices["horizon"] = _horizon(log)

@@ -23,7 +23,7 @@ UNREADABLE = {
 """The faults that make a row unreadable, each with the advice to give if there are many."""
 
 MULTILINE_FIELD = "a line break in a quoted field"
-AMBIGUOUS_NUMBER = "a number that is not plain"
+AMBIGUOUS_NUMBER = "a number with separators or a currency sign"
 BAD_ENCODING = "a character that may stand for bytes that are not UTF-8"
 SLOW_FAULTS = (MULTILINE_FIELD, AMBIGUOUS_NUMBER, BAD_ENCODING)
 """Faults that the fast first pass only detects. If it finds any, a slower pass reads those rows properly."""

@@ -42,8 +42,8 @@ logger = logging.getLogger(__name__)
 
 _STRAY = "a time far from the rest of the log, which steers nothing"
 _SAVES_A_PASS = {
-    MULTILINE_FIELD: " `options: {multiLine: true}` saves that.",
-    AMBIGUOUS_NUMBER: " `decimal` saves that.",
+    MULTILINE_FIELD: " `options: {multiLine: true}` avoids this pass.",
+    AMBIGUOUS_NUMBER: " Setting `decimal` avoids this pass.",
 }
 
 
