@@ -33,6 +33,7 @@ with (calls := Path(__file__).with_name("calls")).open("a") as file:
 if len(calls.read_text().splitlines()) == 1:
     sys.exit("the first call fails")
 if Path(__file__).stem == "prepare":
+    from alsolike.cli import main
 
     sys.exit(main(["prepare", *sys.argv[1:]]))
 """

@@ -41,6 +41,7 @@ def master(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     bare = {"PATH": f"{tmp_path}/bare/bin:/usr/bin:/bin", "HOME": str(tmp_path), "SPARK_HOME": str(spark_home())}
     bare |= {"SPARK_LOCAL_IP": "127.0.0.1", "JAVA_HOME": str(Path(shutil.which("java")).resolve().parents[1])}
+    bare |= {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}  # for equal rounding
     bare |= {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"}
     assert subprocess.run(["python3", "-c", "import alsolike"], env=bare, capture_output=True).returncode
     url, start = f"spark://127.0.0.1:{(port := free_port())}", spark_home() / "bin/spark-class"
