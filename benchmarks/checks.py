@@ -60,7 +60,7 @@ def _stored(run: Path, users: int) -> tuple[ScorerChain, Block]:
 def worst_shortfall(run: Path, k: int, users: int = 200) -> float:
     """How far a published item's score is below the true one at its rank, by brute force in float64; relative."""
     recommender, block = _stored(run, users)
-    factors = recommender.sources["als"]
+    factors = recommender.scorers["als"]
     scores = np.zeros((len(block), block.item_count))
     scores[:, factors.items] = factors.user_vectors(block).astype(np.float64) @ factors.vectors.T
     scores[row_numbers(block.offsets), block.item] = -np.inf
@@ -76,7 +76,7 @@ def worst_shortfall(run: Path, k: int, users: int = 200) -> float:
 def top_k_microseconds(run: Path, k: int, users: int = 3000) -> tuple[float, float]:
     """Per user on one core: with the fitted vectors, and with the same directions at equal norm."""
     recommender, block = _stored(run, users)
-    fitted = recommender.sources["als"]
+    fitted = recommender.scorers["als"]
     assert isinstance(fitted, Factors)
     queries, unit = fitted.user_vectors(block), fitted.vectors / np.maximum(fitted.norms, 1e-30)[:, None]
     allowed, times = Rules(np.ones(block.item_count, np.float32), block.kinds).allowed(block), []

@@ -127,7 +127,7 @@ def test_nor_what_auto_learns(shop):
     safe, leaky = snapshot(shop)
     plain, log = with_catalogue(shop, safe), with_catalogue(shop, safe | leaky)
     assert recommend(log, "auto", 5) == recommend(plain, "auto", 5)
-    assert set(fit(log, "auto").sources["auto"].settings["leave_out"]) == set(leaky)
+    assert set(fit(log, "auto").scorers["auto"].settings["leave_out"]) == set(leaky)
 
 
 def test_nor_do_rules_on_them(shop):
@@ -139,16 +139,16 @@ def test_nor_do_rules_on_them(shop):
 
 def test_a_log_past_autos_budget_is_still_validated_on_a_later_window(shop):
     log = log_of(pa.table(shop.to_dict("list")))
-    scorer = fit(log, {"type": "auto", "events": 1000}).sources["auto"]
+    scorer = fit(log, {"type": "auto", "events": 1000}).scorers["auto"]
     assert scorer.settings["windows"] == 2
     (lead,) = scorer.findings.leads.values()
     assert lead.own == pytest.approx(scorer.findings.ndcg["blend"], rel=1e-5)
-    assert lead.theirs >= scorer.findings.ndcg["recent"] - 1e-6
+    assert lead.baseline_ndcg >= scorer.findings.ndcg["recent"] - 1e-6
     assert lead.margin > 0.1 * lead.own  # one week's best sellers are mostly luck
 
 
 def test_one_window_validates_nothing(shop):
-    scorer = fit(log_of(pa.table(shop.to_dict("list"))), {"type": "auto", "windows": 1}).sources["auto"]
+    scorer = fit(log_of(pa.table(shop.to_dict("list"))), {"type": "auto", "windows": 1}).scorers["auto"]
     assert scorer.findings.recall
     assert not (scorer.findings.ndcg or scorer.findings.leads or scorer.second.rankers)
 

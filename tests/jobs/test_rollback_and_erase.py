@@ -97,7 +97,7 @@ def test_a_refresh_counts_again_inside_two_stages():
 def test_erasing_reaches_the_vectors_that_models_hold_for_each_user():
     log, hybrid = log_of(random_events(0)), {"type": "hybrid", "rank": 2, "epochs": 1}
     stages = {"type": "two_stage", "candidates": [hybrid], "weights": {"share.hybrid": 1}, "rankers": []}
-    sources = fit_models(ModelSettings(model=stages, fallback=[hybrid]), log, goal_of(log)).sources
+    sources = fit_models(ModelSettings(model=stages, fallback=[hybrid]), log, goal_of(log)).scorers
     erased, other = (Ids.encode(pa.array([user]))[0] for user in ("7", "8"))
     stored = b"".join(codec.encode(sources | without_vectors_of(erased, sources)))
     assert (stored.count(erased.hashes.tobytes()), stored.count(other.hashes.tobytes())) == (0, 2)

@@ -154,7 +154,7 @@ def test_one_vast_history_does_not_swamp_other_lists(model):
 
 def test_scores_of_pairs_are_the_scores_in_the_lists(model):
     log = log_of(random_events(9))
-    scorer, (block,) = fit(log, model).sources[model["type"]], log.blocks.collect()
+    scorer, (block,) = fit(log, model).scorers[model["type"]], log.blocks.collect()
     items, scores = scorer.top(block, 8, Rules.of(log, goal_of(log, True)).allowed(block))
     listed = items != NO_ITEM
     assert listed.sum() > 200

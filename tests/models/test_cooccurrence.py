@@ -25,7 +25,7 @@ def shop_log(seed):
 
 
 def table_of(log, model, goal=None):
-    return dense(next(iter(fit(log, model, goal).sources.values())).table, log.item_count)
+    return dense(next(iter(fit(log, model, goal).scorers.values())).table, log.item_count)
 
 
 def counts_of(log):
@@ -177,7 +177,7 @@ def test_several_cross_events_add_up_by_their_weights():
 def test_the_best_of_long_rows_are_the_start_of_the_whole_rows(similarity):
     log, model = log_of(random_events(0, items=1000, events=9000)), {"type": "cooccurrence", "window": "all"}
     short, whole = (
-        fit(log, model | {"similarity": similarity, "neighbours": n}).sources["cooccurrence"] for n in (20, 999)
+        fit(log, model | {"similarity": similarity, "neighbours": n}).scorers["cooccurrence"] for n in (20, 999)
     )
     np.testing.assert_equal(tuple(short.table), tuple(whole.table.first(20)))
 
@@ -237,7 +237,7 @@ def test_ease_on_a_hundred_thousand_items_finds_the_planted_groups():
     user = np.repeat(np.arange(40_000), 8)
     item = user % 10_000 * 11 + random.integers(11, size=len(user))
     log = log_of(pa.table({"user_id": user, "item_id": item, "timestamp": user}))
-    table, ids = fit(log, "ease").sources["ease"].table, np.array(log.catalogue.ids.text.to_pylist(), int)
+    table, ids = fit(log, "ease").scorers["ease"].table, np.array(log.catalogue.ids.text.to_pylist(), int)
     assert log.item_count > 100_000
     assert np.isfinite(table.values).all()
     assert (np.repeat(ids // 11, np.diff(table.offsets)) == ids[table.columns] // 11).all()

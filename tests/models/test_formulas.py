@@ -26,7 +26,7 @@ def test_only_the_last_items_trigger_but_all_are_seen():
 def test_whole_histories_pair_only_the_latest_items():
     log = log_of(events_table([("a", item, item) for item in range(50)]))
     model = {"type": "cooccurrence", "window": "all", "similarity": "cosine", "longest": 3}
-    table = fit(log, model).sources["cooccurrence"].table
+    table = fit(log, model).scorers["cooccurrence"].table
     assert sorted(log.catalogue.ids.text.take(table.columns).to_pylist()) == ["47", "47", "48", "48", "49", "49"]
 
 
@@ -61,14 +61,14 @@ def test_als_does_not_depend_on_the_number_of_blas_threads():
     log, found = log_of(random_events(0, users=3001, items=2000, events=30_000)), []
     for threads in (1, 2):
         with threadpool_limits(threads):
-            found.append(fit(log, {"type": "als", "iterations": 2}).sources["als"].vectors)
+            found.append(fit(log, {"type": "als", "iterations": 2}).scorers["als"].vectors)
     assert np.array_equal(*found)
 
 
 def test_als_minimises_sparks_objective():
     log = log_of(random_events(0), events_per_block=200)
     model = {"type": "als", "rank": 4, "iterations": 200, "alpha": 5, "regularisation": 0.2, **NO_DECAY}
-    factors, blocks = fit(log, model).sources["als"], log.blocks.collect()
+    factors, blocks = fit(log, model).scorers["als"], log.blocks.collect()
     users = np.vstack([factors.user_vectors(block) for block in blocks])
     weights = np.vstack([dense(factors.weigher.histories(block), log.item_count) for block in blocks])[:, factors.items]
     liked = weights > 0

@@ -68,7 +68,7 @@ def test_a_stored_model_serves_new_users_from_their_ratings():
 
 def test_scores_of_pairs_are_the_scores_in_the_lists():
     log = log_of(random_ratings(4))
-    scorer, (block,) = fit(log, "mf").sources["mf"], log.blocks.collect()
+    scorer, (block,) = fit(log, "mf").scorers["mf"], log.blocks.collect()
     items, scores = scorer.top(block, 4, Rules.of(log, goal_of(log, True)).allowed(block))
     pairs = CsrMatrix(offsets_of(np.full(len(block), 4)), items.ravel(), scores.ravel())
     assert scorer.score(block, pairs) == pytest.approx(pairs.values, rel=1e-5)

@@ -175,7 +175,7 @@ def test_an_ensemble_learns_the_tastes_and_survives_storage(log):
         "rankers": [FEW_TREES | each for each in members],
     }
     recommender = fit(log, model, goal := goal_of(log, True))
-    findings = recommender.sources["two_stage"].findings
+    findings = recommender.scorers["two_stage"].findings
     assert findings.ndcg["rankers"] > 1.2 * findings.ndcg["popular"]
     assert findings.recall["all sources"] == findings.recall["popular"] > 0.5
     assert sum(findings.importance.values()) == pytest.approx(1)
@@ -189,7 +189,7 @@ def test_an_ensemble_learns_the_tastes_and_survives_storage(log):
 
 def test_autos_choice_as_a_config_gives_autos_lists(log):
     recommender = fit(log, "auto", goal := goal_of(log, True))
-    scorer = recommender.sources["auto"]
+    scorer = recommender.scorers["auto"]
     assert scorer.findings.ndcg["blend"] > 1.2 * scorer.findings.ndcg["recent"]
     assert lists_of(fit(log, scorer.settings, goal), log, 10, goal) == lists_of(recommender, log, 10, goal)
 
@@ -204,7 +204,7 @@ def test_auto_takes_a_ranker_where_a_blend_cannot_see_the_pattern():
     catalogue = {"item_id": np.r_[np.arange(40), 100 + users], "price": np.exp(np.r_[np.arange(40), level] / 4)}
     log = log_of(events_table(rows), catalogue=catalogue)
     recommender = fit(log, "auto", goal := goal_of(log))
-    scorer = recommender.sources["auto"]
+    scorer = recommender.scorers["auto"]
     assert scorer.second.rankers
     assert "above_usual.price" in scorer.findings.top_features(3)
     assert lists_of(fit(log, scorer.settings, goal), log, 10, goal) == lists_of(recommender, log, 10, goal)
@@ -219,15 +219,15 @@ def test_a_short_log_gets_a_fixed_blend_and_a_line(log, caplog):
 
 
 def test_auto_does_without_a_source_that_is_past_the_limit(log):
-    sources = fit(log, "auto", goal_of(log, True, limits=Limits(model_size="20KiB"))).sources["auto"].first.sources
+    sources = fit(log, "auto", goal_of(log, True, limits=Limits(model_size="20KiB"))).scorers["auto"].first.scorers
     assert "als" not in sources
     assert "rp3beta" in sources
 
 
 def test_cold_users_get_the_popularity_that_auto_chose(log):
     recommender = fit(log, "auto", goal_of(log, True))
-    assert recommender.sources["popular"] is recommender.sources["auto"].first.sources["recent"]
-    assert list(recommender.for_cold_users.sources) == ["popular_in_age", "popular"]
+    assert recommender.scorers["popular"] is recommender.scorers["auto"].first.scorers["recent"]
+    assert list(recommender.for_cold_users.scorers) == ["popular_in_age", "popular"]
 
 
 def test_todays_columns_reach_no_source():
@@ -240,13 +240,13 @@ def test_todays_columns_reach_no_source():
 
 def test_floods_do_not_stop_the_backtest():
     flood = events_table([(900 + bot, 0, 29 - n / 1e5) for bot in range(5) for n in range(5000)])
-    assert fit(log_of(pa.concat_tables([random_events(0), flood])), "auto").sources["auto"].findings.recall
+    assert fit(log_of(pa.concat_tables([random_events(0), flood])), "auto").scorers["auto"].findings.recall
 
 
 @pytest.mark.parametrize("users", [8, 14, 25])
 def test_rankers_are_used_only_if_they_could_be_validated(users):
     log = log_of(random_events(0, users=users))
-    scorer = fit(log, {"type": "two_stage", "rankers": FEW_TREES}, goal_of(log, True)).sources["two_stage"]
+    scorer = fit(log, {"type": "two_stage", "rankers": FEW_TREES}, goal_of(log, True)).scorers["two_stage"]
     assert bool(scorer.second.rankers) == ("rankers" in scorer.findings.ndcg)
 
 

@@ -144,7 +144,7 @@ def test_the_reasons_of_a_user_with_three_items_add_up_to_the_score(model):
 
 def test_reasons_are_the_largest_contributions(log):
     recommender, block = fit(log, "cooccurrence"), log.blocks.collect()[0]
-    scorer, lists = recommender.sources["cooccurrence"], recommender.lists(block, Rules.of(log, goal_of(log)), 1)
+    scorer, lists = recommender.scorers["cooccurrence"], recommender.lists(block, Rules.of(log, goal_of(log)), 1)
     shares = dense(scorer.triggers(block)[0], log.item_count) * dense(scorer.table, log.item_count).T[lists.items[:, 0]]
     assert (recommender.reasons(block, lists).items[:, 0, 0] == shares.argmax(axis=1)).all()
 

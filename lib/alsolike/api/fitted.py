@@ -37,12 +37,12 @@ class Fitted:
     """The histories to score, with each user's excluded items."""
 
     def __repr__(self) -> str:
-        return f"<Fitted: {', then '.join(self.model.recommender.sources)}, as of {clock.show(self.log.summary.as_of)}>"
+        return f"<Fitted: {', then '.join(self.model.recommender.scorers)}, as of {clock.show(self.log.summary.as_of)}>"
 
     @property
     def settings(self) -> dict[str, Any]:
         """The model's settings, in the form of a config's `model`. For `auto`, those that it chose."""
-        return getattr(self.model.recommender.sources[self.model.recommender.name], "settings", self.model.models[0])
+        return getattr(self.model.recommender.scorers[self.model.recommender.name], "settings", self.model.models[0])
 
     @property
     def importance(self) -> dict[str, float]:

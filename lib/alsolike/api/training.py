@@ -31,7 +31,7 @@ def train_models(data: "Dataset", chain: ModelSettings, previous: Callable[[], S
     log_bot_events(data)
     with data.record.stage("fit", f"Fitting {chain.model.label}"):
         recommender = fit_models(_with_warm_start(chain, data.log, previous), data.log, data.goal_with_rules)
-        if isinstance(scorer := recommender.sources[recommender.name], Reranking):
+        if isinstance(scorer := recommender.scorers[recommender.name], Reranking):
             _log_second_stage(data.record, scorer, isinstance(chain.model, Auto))
     return data.fitted_model(recommender, chain.described_models())
 
@@ -58,7 +58,7 @@ def track_importance(record: RunRecord, findings: TrainingReport, prefix: str = 
 def _with_warm_start(chain: ModelSettings, log: Log, previous: Callable[[], ScorerChain | None]) -> ModelSettings:
     if not any(isinstance(model, Als) and model.warm_start for model in chain.sequence):
         return chain
-    scorers = found.on(log.catalogue.ids).sources if (found := previous()) else {}
+    scorers = found.on(log.catalogue.ids).scorers if (found := previous()) else {}
     model, *fallback = (
         model.starting_from(scorers.get(model.label)) if isinstance(model, Als) and model.warm_start else model
         for model in [chain.model, *chain.fallback]
@@ -69,7 +69,7 @@ def _with_warm_start(chain: ModelSettings, log: Log, previous: Callable[[], Scor
 def _log_second_stage(record: RunRecord, scorer: Reranking, is_new_choice: bool) -> None:
     findings, trees = scorer.findings, sum(ranker.count for ranker in scorer.second.rankers)
     combiner = f"a blend and {trees} trees" if trees else "a blend"
-    logger.info("Candidates come from %s, and are ordered by %s", ", ".join(scorer.first.sources), combiner)
+    logger.info("Candidates come from %s, and are ordered by %s", ", ".join(scorer.first.scorers), combiner)
     for name, title, values in [
         ("recall", "Recall of the candidates", findings.recall),
         ("held_out_ndcg", "NDCG@10 on held-out users in later windows", findings.ndcg),

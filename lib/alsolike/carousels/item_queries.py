@@ -42,8 +42,8 @@ def for_items(scorer: Scorer) -> Scorer:
 
 
 def first_stage_for_items(stage: FirstStage) -> FirstStage:
-    scorers = {name: for_items(scorer) for name, scorer in stage.sources.items()}
-    return replace(stage, sources=scorers, extractor=replace(stage.extractor, weigher=_UNWEIGHTED))
+    scorers = {name: for_items(scorer) for name, scorer in stage.scorers.items()}
+    return replace(stage, scorers=scorers, extractor=replace(stage.extractor, weigher=_UNWEIGHTED))
 
 
 class _ItemQueryFactors(RatedFactors):

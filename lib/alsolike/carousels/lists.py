@@ -61,7 +61,7 @@ def lists_and_report(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[U
     vectors = log.blocks.share(plan.alike.vectors(log, goal)) if plan.alike else None
 
     def lists_of(partition: ItemPartition) -> Iterator[UserLists]:
-        scorers = partition.sources
+        scorers = partition.scorers
         if second and partition.first:
             scorers = {RANKED: Reranking(partition.first, second), **scorers}
         if plan.alike and vectors:
@@ -128,7 +128,7 @@ class ItemPartition:
     bounds: tuple[int, int]
     items: Ids
     triggers: Block
-    sources: dict[str, Scorer]
+    scorers: dict[str, Scorer]
     rules: Rules
     first: FirstStage | None
     truth_pairs: list[PairSlices]

@@ -64,7 +64,7 @@ class Report:
                 "users": f"{summary.users:,}",
                 "items": f"{self.past.known_items.sum():,}",
                 "of target events are repeats": f"{self.profile.repeats:.0%}",
-                "users had something to find": f"{users['all']:,}",
+                "test users": f"{users['all']:,}",
                 "of those were cold": f"{users.get('cold', 0) / users['all']:.0%}",
             },
             log_charts=log_charts(self.profile),

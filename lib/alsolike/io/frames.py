@@ -112,13 +112,13 @@ def with_scores(
 
 def popular_rows(spark: SparkSession, popular: ScorerChain, rules: Rules, types: IdTypes, k: int) -> DataFrame:
     """The lists for cold users: one for each segment that has its own, and one for everyone else."""
-    names, sources = [EVERYONE], dict(popular.sources)
+    names, sources = [EVERYONE], dict(popular.scorers)
     for label, scorer in sources.items():
         if isinstance(scorer, UserSegments):
             names += scorer.names.text.to_pylist()
             sources[label] = replace(scorer, columns=None)
     nobody, item_ids = Block.of_cold_users(names, len(popular.items)), popular.items.typed(to_arrow_type(types.item))
-    parts = replace(popular, sources=sources).in_parts(nobody, rules, k)
+    parts = replace(popular, scorers=sources).in_parts(nobody, rules, k)
     frame = spark.createDataFrame(pa.Table.from_batches([part.rows(item_ids, pa.string()) for part in parts]))
     return frame.select(F.col(USER).alias(SEGMENT), RANK, ITEM, SCORE).coalesce(1)
 

@@ -40,7 +40,7 @@ def model_settings_for(job: Job, log: Log, goal: Goal) -> ModelSettings:
 
 
 def save_choice(job: Job, chain: ModelSettings, recommender: ScorerChain, as_of: int) -> None:
-    scorer = recommender.sources[recommender.name]
+    scorer = recommender.scorers[recommender.name]
     if isinstance(scorer, Reranking) and isinstance(chain.model, Auto):
         _save_as_config(job, scorer.settings)
         if scorer.findings.recall:  # else the log was too short to choose, and tomorrow's may be long enough

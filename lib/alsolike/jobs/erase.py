@@ -91,8 +91,8 @@ def without_vectors_of(users: Ids, sources: dict[str, Scorer]) -> dict[str, Scor
             kept = ~np.isin(known.hashes, users.hashes)
             known = replace(known, hashes=known.hashes[kept], vectors=known.vectors[kept])
             changed[name] = replace(scorer, users=known)
-        elif isinstance(scorer, Reranking) and (inner := without_vectors_of(users, scorer.first.sources)):
-            changed[name] = replace(scorer, first=replace(scorer.first, sources=scorer.first.sources | inner))
+        elif isinstance(scorer, Reranking) and (inner := without_vectors_of(users, scorer.first.scorers)):
+            changed[name] = replace(scorer, first=replace(scorer.first, scorers=scorer.first.scorers | inner))
     return changed
 
 
@@ -134,7 +134,7 @@ def _from_table(job: Job, name: str, users: Ids) -> int:
 
 def _from_model(artifact: Artifact, _: Workspace, users: Ids) -> None:
     recommender = read_recommender(artifact)
-    if known_users(recommender.sources):
+    if known_users(recommender.scorers):
         replace_recommender(artifact, _recommender_without(users, recommender))
 
 
@@ -176,7 +176,7 @@ def _from_saved(artifact: Artifact, workspace: Workspace, users: Ids) -> None:
 
 
 def _recommender_without(users: Ids, recommender: ScorerChain) -> ScorerChain:
-    return replace(recommender, sources=recommender.sources | without_vectors_of(users, recommender.sources))
+    return replace(recommender, scorers=recommender.scorers | without_vectors_of(users, recommender.scorers))
 
 
 def _origin_without(users: Ids, origin: RefreshSettings) -> RefreshSettings:

@@ -127,7 +127,7 @@ def _with_stored_lists(
     baseline = name + BASELINE * (name == model)
     held_out = with_recommender(held_out, past, baseline, popular.last_resort, rules, depth)
     for_cold_users = baseline
-    if len(popular.sources) > 1:
+    if len(popular.scorers) > 1:
         held_out = with_recommender(held_out, past, for_cold_users := "", popular, rules, depth)
 
     def served(part: HeldOutUsers) -> HeldOutUsers:

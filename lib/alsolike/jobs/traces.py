@@ -63,7 +63,7 @@ def known_users(sources: dict[str, Scorer]) -> list[Array]:
         if isinstance(scorer, PooledFactors) and scorer.users:
             found.append(scorer.users.hashes)
         elif isinstance(scorer, Reranking):
-            found += known_users(scorer.first.sources)
+            found += known_users(scorer.first.scorers)
     return found
 
 
@@ -121,7 +121,7 @@ class UserSearch:
             if any("/" in name for name in names):
                 found = found.union(*artifact.readable_shards().map(lambda part: among(part.users)).collect())
             if {"recommender", "model"} & names:
-                for hashes in known_users(read_recommender(artifact).sources):
+                for hashes in known_users(read_recommender(artifact).scorers):
                     found |= set(users.text.filter(np.isin(users.hashes, hashes)).to_pylist())
         except Exception as error:
             if not input_error_in(error):  # else it is damaged, and `erase` deletes it

@@ -130,7 +130,7 @@ def train_towers(setup: TrainingSetup, row_block: RowBlock) -> Trained:
     torch.manual_seed(setup.seed)
     users, items = (_Tower.of(bags, towers.layers, setup.rank, device) for bags in (setup.users, setup.items))
     tables, layers = [users.table.weight, items.table.weight], [*users.layers.parameters(), *items.layers.parameters()]
-    groups = [{"params": tables}, {"params": layers, "lr": towers.learning_rate / 10}]
+    groups: list[dict[str, Any]] = [{"params": tables}, {"params": layers, "lr": towers.learning_rate / 10}]
     optimiser = torch.optim.Adagrad(groups, towers.learning_rate, initial_accumulator_value=1e-6)
     random, best, recalls = np.random.default_rng([setup.seed, process]), list[Array](), list[float]()
     examples = _Examples.of(row_block, _MAX_VALIDATION_USERS // processes, random)

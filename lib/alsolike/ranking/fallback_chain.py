@@ -73,7 +73,7 @@ def fit_models(chain: ModelSettings, log: Log, goal: Goal) -> ScorerChain:
 def _with_cold_start(earlier: dict[str, Scorer], last: tuple[str, Scorer], keep_last: bool) -> dict[str, Scorer]:
     """Adds fallbacks for cold users from the popularity candidate models: by segment first, then overall."""
     stages = [scorer.first for scorer in earlier.values() if isinstance(scorer, Reranking)]
-    candidates = [pair for stage in stages for pair in stage.sources.items()]
+    candidates = [pair for stage in stages for pair in stage.scorers.items()]
     taken = (*earlier, last[0])
     segments = {name: scorer for name, scorer in candidates if isinstance(scorer, UserSegments) and name not in taken}
     overall = [scorer for _, scorer in candidates if isinstance(scorer, CommonList) and scorer.lists_new_items]

@@ -60,7 +60,7 @@ class Candidates:
 @stored("first_stage", "sources depths reader codes stats")
 @dataclass(frozen=True)
 class FirstStage:
-    sources: dict[str, Scorer]
+    scorers: dict[str, Scorer]
     depths: dict[str, int]
     extractor: FeatureExtractor
     codes: AttributeFeatures
@@ -69,7 +69,7 @@ class FirstStage:
     def renumbered(self, new_numbers: Array, item_count: int) -> "FirstStage":
         change = new_numbers, item_count
         return FirstStage(
-            {name: scorer.renumbered(*change) for name, scorer in self.sources.items()},
+            {name: scorer.renumbered(*change) for name, scorer in self.scorers.items()},
             self.depths,
             replace(self.extractor, weigher=self.extractor.weigher.renumbered(*change)),
             self.codes.renumbered(*change),
@@ -78,7 +78,7 @@ class FirstStage:
 
     def candidates(self, block: Block, allowed: ItemFilter, also: Sequence[CsrMatrix] = ()) -> Candidates:
         """The candidate models' items for each user, plus the entries of `also`."""
-        models, lists = {name: BoundScorer.of(scorer, block) for name, scorer in self.sources.items()}, {}
+        models, lists = {name: BoundScorer.of(scorer, block) for name, scorer in self.scorers.items()}, {}
         for name, model in models.items():
             listed = model.top(min(self.depths[name], block.item_count), allowed).rows()
             places = np.arange(len(listed.columns)) - listed.offsets[row_numbers(listed.offsets)] + 1

@@ -22,7 +22,7 @@ _COUNT_BASED = ("popular", "trending")
 
 def with_similarity(recommender: ScorerChain, log: Log, goal: Goal) -> ScorerChain:
     """Adds item similarity if it is missing, as in a model that was fitted before the log's first dislike."""
-    if recommender.similarity or isinstance(recommender.sources[recommender.name], RatedFactors):
+    if recommender.similarity or isinstance(recommender.scorers[recommender.name], RatedFactors):
         return recommender
     return replace(recommender, similarity=fit_similarity(goal.for_fitting(log), goal))
 
@@ -34,12 +34,12 @@ def with_counts_refitted(
     models = [MODELS[given["type"]].model_validate(given) for given in described if given["type"] in _COUNT_BASED]
     log = goal.for_fitting(log)
     fresh: dict[str, Scorer] = {}
-    for name, scorer in recommender.sources.items():
+    for name, scorer in recommender.scorers.items():
         if isinstance(scorer, Reranking):
             fresh[name] = newer = _with_new_counts(scorer, log, goal)
             fresh |= _copies(recommender, scorer, newer)
     fresh |= {model.label: _fitted(model, log, goal) for model in models if model.label not in fresh}
-    return replace(recommender, sources=recommender.sources | fresh)
+    return replace(recommender, scorers=recommender.scorers | fresh)
 
 
 def _with_new_counts(scorer: Reranking, log: Log, goal: Goal) -> Reranking:
@@ -54,7 +54,7 @@ def _with_new_counts(scorer: Reranking, log: Log, goal: Goal) -> Reranking:
 
     refitted, stats = log.apply(count)
     stats = replace(stats, columns={name: stats.columns.get(name, old) for name, old in first.stats.columns.items()})
-    return replace(scorer, first=replace(first, sources=first.sources | refitted, stats=stats))
+    return replace(scorer, first=replace(first, scorers=first.scorers | refitted, stats=stats))
 
 
 def _copies(recommender: ScorerChain, stored: Reranking, newer: Reranking) -> dict[str, Scorer]:
@@ -64,10 +64,10 @@ def _copies(recommender: ScorerChain, stored: Reranking, newer: Reranking) -> di
     def content(scorer: Scorer) -> bytes:
         return b"".join(codec.encode(scorer))
 
-    changed = [name for name, scorer in stored.first.sources.items() if newer.first.sources[name] is not scorer]
-    successors = {content(stored.first.sources[name]): newer.first.sources[name] for name in reversed(changed)}
+    changed = [name for name, scorer in stored.first.scorers.items() if newer.first.scorers[name] is not scorer]
+    successors = {content(stored.first.scorers[name]): newer.first.scorers[name] for name in reversed(changed)}
     kinds = tuple(map(type, successors.values()))
-    similar = {name: content(scorer) for name, scorer in recommender.sources.items() if isinstance(scorer, kinds)}
+    similar = {name: content(scorer) for name, scorer in recommender.scorers.items() if isinstance(scorer, kinds)}
     return {name: successors[held] for name, held in similar.items() if held in successors}
 
 

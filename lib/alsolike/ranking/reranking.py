@@ -82,12 +82,12 @@ list_scores.register(Reranking, Reranking.score_among)
 def _(scorer: Reranking, block: Block, pairs: CsrMatrix) -> Ranked:
     """The reasons from the first candidate model that has any."""
     found = reasons(None, block, pairs)
-    for model in scorer.first.sources.values():
+    for model in scorer.first.scorers.values():
         lacking = found.items[:, 0] == NO_ITEM
         found.items[lacking], found.scores[lacking] = reasons(model, block, pairs.where(lacking))
     return found
 
 
 def training_report_of(recommender: ScorerChain) -> TrainingReport:
-    scorer = recommender.sources[recommender.name]
+    scorer = recommender.scorers[recommender.name]
     return scorer.findings if isinstance(scorer, Reranking) else TrainingReport()

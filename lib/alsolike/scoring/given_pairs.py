@@ -26,7 +26,7 @@ def scored_pairs(pairs: Shards[pa.Table], recommender: ScorerChain, log: Log, ru
         with_pairs = np.flatnonzero(np.diff(rows.offsets))
         block, rows = block.take(with_pairs), rows.take(with_pairs)
         rows = sorted_sets(row_numbers(rows.offsets), rows.columns, len(block))
-        scorer, scores, ranks = recommender.sources[recommender.name], rows.values, np.zeros(len(rows.columns))
+        scorer, scores, ranks = recommender.scorers[recommender.name], rows.values, np.zeros(len(rows.columns))
         if len(block):
             scores = recommender.scores(block, rows, rules)
         if len(block) and k:

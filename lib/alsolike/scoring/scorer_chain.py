@@ -33,31 +33,31 @@ _MAX_DEPTH, _MAX_DEPTH_OF_LAST_SCORER = 1000, 10_000
 class ScorerChain:
     items: Ids
     """The item index that the scorers' numbers refer to."""
-    sources: dict[str, Scorer]
+    scorers: dict[str, Scorer]
     similarity: ItemSimilarity | None = None
     """Used to lower the scores of items that are similar to a user's dislikes."""
 
     @property
     def name(self) -> str:
-        return next(iter(self.sources))
+        return next(iter(self.scorers))
 
     @property
     def last_resort(self) -> "ScorerChain":
         """Only the last scorer, which can rank every item."""
-        return ScorerChain(self.items, dict([list(self.sources.items())[-1]]))
+        return ScorerChain(self.items, dict([list(self.scorers.items())[-1]]))
 
     @property
     def for_cold_users(self) -> "ScorerChain":
         """For users without events: the lists by segment, then the last scorer."""
-        segments = {name: scorer for name, scorer in self.sources.items() if isinstance(scorer, UserSegments)}
-        return ScorerChain(self.items, segments | self.last_resort.sources)
+        segments = {name: scorer for name, scorer in self.scorers.items() if isinstance(scorer, UserSegments)}
+        return ScorerChain(self.items, segments | self.last_resort.scorers)
 
     def on(self, items: Ids) -> "ScorerChain":
         """The same chain for a log with another item index."""
         if self.items.text.equals(items.text):
             return self
         new_numbers = items.find(self.items)
-        sources = {name: scorer.renumbered(new_numbers, len(items)) for name, scorer in self.sources.items()}
+        sources = {name: scorer.renumbered(new_numbers, len(items)) for name, scorer in self.scorers.items()}
         return ScorerChain(items, sources, self.similarity and self.similarity.renumbered(new_numbers, len(items)))
 
     def recommend(self, log: Log, rules: Rules, k: int, explain: bool = False) -> Shards[UserLists]:
@@ -74,7 +74,7 @@ class ScorerChain:
         block = rules.signals.positives(block)
         shape = len(block), max(1, min(k, block.item_count, rules.longest or k))
         ranked = Ranked(np.full(shape, NO_ITEM, np.int32), np.zeros(shape, np.float32))
-        sources, scorers = np.zeros(shape, np.uint8), self.sources
+        sources, scorers = np.zeros(shape, np.uint8), self.scorers
         quotas = rules.quotas or Quotas(sorted_sets(block.item[:0], block.item[:0], block.item_count), 0)
         if rules.pinned:
             scorers = {PINNED: rules.pinned, **scorers}
@@ -101,7 +101,7 @@ class ScorerChain:
 
     def scores(self, block: Block, pairs: CsrMatrix, rules: Rules) -> Array:
         """The first scorer's scores, as they appear in its lists before any boost."""
-        block, scorer = rules.signals.positives(block), self.sources[self.name]
+        block, scorer = rules.signals.positives(block), self.scorers[self.name]
         scores = list_scores(scorer, block, pairs, rules.allowed(block))
         return self._discount(scorer, rules).applied(block, pairs, scores)
 
@@ -118,5 +118,5 @@ class ScorerChain:
         for source, name in enumerate(lists.source_names):
             if (from_source := (lists.sources == source) & (lists.items != NO_ITEM)).any():
                 pairs = Ranked(np.where(from_source, lists.items, NO_ITEM), lists.scores).rows()
-                found.items[from_source], found.scores[from_source] = reasons(self.sources.get(name), block, pairs)
+                found.items[from_source], found.scores[from_source] = reasons(self.scorers.get(name), block, pairs)
         return found
