@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from alsolike.dataset.block import Block
-from alsolike.dataset.confidence import Weigher
+from alsolike.dataset.confidence import EVENT_COUNTS
 from alsolike.dataset.ids import Ids
 from alsolike.kernels.dot_products import weighted_sums
 from alsolike.kernels.jit import Array
@@ -18,8 +18,6 @@ from alsolike.scoring.pooled import PooledFactors
 from alsolike.scoring.rated_factors import OFFSETS, RatedFactors
 from alsolike.scoring.scorer import Scorer
 
-_UNWEIGHTED = Weigher(kinds={}, other_kinds=1.0, value="ignore", half_life=None)
-
 
 def item_histories(items: Array, ids: Ids, kind: str, newest: int) -> Block:
     """A one-event history for each of the sorted `items`, with the item's id as its user id."""
@@ -31,19 +29,19 @@ def for_items(scorer: Scorer) -> Scorer:
     """The scorer without what only applies to users: event weights, stored user vectors and ratings."""
     match scorer:
         case Neighbours():
-            return replace(scorer, weighers=[_UNWEIGHTED] * len(scorer.weighers))
+            return replace(scorer, weighers=[EVENT_COUNTS] * len(scorer.weighers))
         case PooledFactors():
-            return replace(scorer, weigher=_UNWEIGHTED, users=None)
+            return replace(scorer, weigher=EVENT_COUNTS, users=None)
         case RatedFactors():
-            return _ItemQueryFactors(scorer.items, scorer.vectors, scorer.norms, _UNWEIGHTED, scorer.fold_in)
+            return _ItemQueryFactors(scorer.items, scorer.vectors, scorer.norms, EVENT_COUNTS, scorer.fold_in)
         case Factors() | OwnList():
-            return replace(scorer, weigher=_UNWEIGHTED)
+            return replace(scorer, weigher=EVENT_COUNTS)
     return scorer
 
 
 def first_stage_for_items(stage: FirstStage) -> FirstStage:
-    scorers = {name: for_items(scorer) for name, scorer in stage.scorers.items()}
-    return replace(stage, scorers=scorers, extractor=replace(stage.extractor, weigher=_UNWEIGHTED))
+    """Its features without event weights. Its scorers must already be `for_items`."""
+    return replace(stage, extractor=replace(stage.extractor, weigher=EVENT_COUNTS))
 
 
 class _ItemQueryFactors(RatedFactors):

@@ -171,11 +171,11 @@ def _item_partitions(
                 scorers[step.label] = step.scorer(link_weighers, link_blocks, len(ids))
             else:
                 scorers[step.label] = fitted[step.label]
+        scorers = {label: for_items(scorer) for label, scorer in scorers.items()}
         first, end = ranges.bounds(number)
         triggers = item_histories(first + np.flatnonzero(has_list[first:end]), ids, kind, newest)
         depths = {step.label: step.depth for step in steps}
         stage = first_stage_for_items(FirstStage(scorers, depths, *context)) if context else None
-        scorers = {label: for_items(scorer) for label, scorer in scorers.items()}
         truth = [part for part in received if type(part) is PairSlices]
         return ItemPartition((first, end), ids, triggers, scorers, rules, stage, truth)
 

@@ -161,3 +161,7 @@ class Weigher:
 
 def _log2_1p(amounts: Array) -> Array:
     return np.log1p(amounts) * np.float32(1 / np.log(2))
+
+
+EVENT_COUNTS = Weigher(kinds={}, other_kinds=1.0, value="ignore", half_life=None)
+"""Every event weighs 1."""

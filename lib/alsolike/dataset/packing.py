@@ -101,10 +101,12 @@ def pack(
     chunks, facts, as_of = cleaned.chunks, cleaned.facts, cleaned.as_of
     if not (events := cleaned.events):
         raise InputError(_why_empty(sum(cleaned.outcomes, Counter()), cleaned.now if as_of is None else as_of))
-    end = cleaned.timeline.newest + 1 if as_of is None else as_of
     if as_of is None:
-        last = int(cleaned.timeline.last[-1])
+        timeline = cleaned.timeline
+        last, end = int(timeline.last[-1]), timeline.newest + 1
         as_of = cleaned.now if last == UNDATED else last + 1
+    else:
+        end = as_of
     lookbacks = [source.lookback for source in cleaned.sources]
     kinds = sorted({kind for chunk in facts for kind in chunk["kinds"]})
     check_kinds(kinds)

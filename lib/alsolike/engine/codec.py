@@ -2,7 +2,7 @@
 
 Layout: MAGIC, the JSON's length as 8 little-endian bytes, the JSON, then each array at a multiple of 64 bytes.
 Decoding makes views, so a memory-mapped file is shared by all processes that read it.
-Stored values start with SEALED instead, and end with a CRC-32 of all earlier bytes. Format 1 has no checksum.
+Stored values start with CHECKSUMMED instead, and end with a CRC-32 of all earlier bytes. Format 1 has no checksum.
 """
 
 import dataclasses

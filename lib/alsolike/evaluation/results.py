@@ -45,14 +45,18 @@ class FoldResult:
 
 def baseline_fits(past: Log, goal: Goal, taken: Mapping[str, Model | None]) -> dict[str, Fit]:
     """The baselines by label, except any that `taken` already holds. None in `taken` is an unknown model."""
-    popular: list[tuple[Log, dict[str, Scorer]]] = []
+    popular = Popular().label
+    last_log: Log | None = None
+    known: dict[str, Scorer] = {}
 
     def fit(model: Model, log: Log, goal: Goal) -> ScorerChain:
         """`popular` ends several baselines' chains, and is fitted once for each fold."""
-        known = popular[0][1] if popular and popular[0][0] is log else {}
+        nonlocal last_log, known
+        if log is not last_log:
+            last_log, known = log, {}
         scorers = fit_baselines([model], log, goal, known)[model.label]
-        if (label := Popular().label) in scorers:
-            popular[:] = [(log, {label: scorers[label]})]
+        if popular in scorers:
+            known = {popular: scorers[popular]}
         return ScorerChain(log.catalogue.ids, scorers)
 
     wanted = (model for model in baselines(past, goal) if taken.get(model.label) != model)

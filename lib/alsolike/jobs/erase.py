@@ -40,7 +40,8 @@ def erase(job: Job, user: list[str]) -> None:
     with job.writing():
         with job.tracker.stage("find", f"Looking for {len(names):,} users under {output}"):
             unknown = (search := UserSearch(job, given)).missing(set(names) - job.workspace.being_erased(names))
-            for path in (mentions := search.unreadable_rows(unknown)):
+            mentions = search.unreadable_rows(unknown) if unknown else []
+            for path in mentions:
                 Files(job.spark).delete(path)
         if found := [name for name in names if name not in unknown]:
             job.workspace.mark_being_erased(found)

@@ -153,8 +153,10 @@ class UserSearch:
 
     def _in_export(self, file: File, is_text: bool) -> Iterable[str]:
         """Reads the file like a source. If that fails, any mention of an id in its text counts."""
-        if is_text and not any(folded(name) in folded(self._start(file, _HEAD_BYTES)) for name in self._columns):
-            return []
+        if is_text:
+            head = folded(self._start(file, _HEAD_BYTES))
+            if not any(folded(name) in head for name in self._columns):
+                return []
         try:
             (source := UserSource(path=file.path)).follow(self._job.config.conventions)
             rows = source.scan(self._spark)

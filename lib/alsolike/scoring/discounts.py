@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from alsolike.dataset.block import Block
-from alsolike.dataset.confidence import Weigher
+from alsolike.dataset.confidence import EVENT_COUNTS, Weigher
 from alsolike.engine.codec import stored
 from alsolike.kernels import feedback
 from alsolike.kernels.heaps import NO_ITEM, Ranked, all_boosted, drain, empty_heaps
@@ -16,7 +16,6 @@ from alsolike.kernels.sparse import CsrMatrix, look_up, row_numbers
 from alsolike.scoring.lists import top_of_rows
 from alsolike.scoring.scorer import ItemFilter, Scorer
 
-_COUNT = Weigher({}, 1.0, "ignore", None)
 _HISTORY = 200
 _SMOOTHING = 0.5
 _IMPRESSIONS_TO_HALVE = 3
@@ -60,13 +59,14 @@ class Discount:
         factors = np.ones(len(scores))
         if self.similarity and len((disliked := block.with_effect(feedback.DISLIKED)).item):
             like, unlike = (
-                self.similarity.to_histories(_COUNT.histories(events, _HISTORY), pairs) for events in (block, disliked)
+                self.similarity.to_histories(EVENT_COUNTS.histories(events, _HISTORY), pairs)
+                for events in (block, disliked)
             )
             factors *= (like + _SMOOTHING) / (like + unlike + _SMOOTHING)
         if self.half_life and len((ignored := block.with_effect(feedback.IGNORED)).item):
             shown, had = (
                 look_up(weigher.totals(events), pairs, block.item_count)
-                for weigher, events in [(Weigher({}, 1.0, "ignore", self.half_life), ignored), (_COUNT, block)]
+                for weigher, events in [(Weigher({}, 1.0, "ignore", self.half_life), ignored), (EVENT_COUNTS, block)]
             )
             factors /= 1 + np.square(shown / (1 + had) / _IMPRESSIONS_TO_HALVE)
         return all_boosted(scores, factors)
