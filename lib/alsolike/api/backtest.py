@@ -14,11 +14,12 @@ from alsolike.carousels.lists import evaluate_baselines, lists_and_report
 from alsolike.carousels.presets import CarouselPlan
 from alsolike.config.config import Config
 from alsolike.dataset.log import Log
+from alsolike.dataset.titles import titles_of
 from alsolike.errors import InputError
 from alsolike.evaluation.comparison import Backtest, compare_models
 from alsolike.evaluation.folds import Fold
 from alsolike.evaluation.profile import examples, profile
-from alsolike.evaluation.report import Report, titles_of
+from alsolike.evaluation.report import Report
 from alsolike.evaluation.results import FoldResult, baseline_fits
 from alsolike.metrics.measures import Measurements, Metric, pooled
 from alsolike.metrics.verdicts import is_baseline

@@ -16,11 +16,11 @@ from alsolike.dataset.columns import ITEM, RANK, RELATED, SCORE, USER
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
 from alsolike.dataset.matrix import Ranges
+from alsolike.dataset.titles import titles_of
 from alsolike.embeddings.pipeline import EmbeddingResults
 from alsolike.embeddings.space import EmbeddingSpace
 from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.errors import InputError
-from alsolike.evaluation.report import titles_of
 from alsolike.io.delta.tables import Table
 from alsolike.io.frames import IdTypes, long_form
 from alsolike.io.metric_frames import metrics_frame

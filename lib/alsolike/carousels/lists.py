@@ -29,9 +29,11 @@ from alsolike.ranking.reranking import Reranking, TrainingReport
 from alsolike.ranking.training_set import TrainingSet
 from alsolike.ranking.windows import TrainingWindow, random_rows, rules_for_learning, windows_of
 from alsolike.scoring.goal import Goal
+from alsolike.scoring.rule_settings import CarouselRuleSettings
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.scorer import Scorer
 from alsolike.scoring.scorer_chain import ScorerChain
+from alsolike.scoring.trigger_filter import TriggerFilter
 from alsolike.scoring.user_lists import UserLists
 
 logger = logging.getLogger(__name__)
@@ -157,7 +159,12 @@ def _item_partitions(
     has_list = listed if plan.rule_settings.listed_only and listed is not None else log.known_items
     same = group_numbers(column_of(log.catalogue.attributes, plan.same, "items", "same")) if plan.same else None
     kind = goal.targets[0]
-    rules = replace(rules, barring_kinds=[kind], same=same, signals=Signals())
+    rules = replace(
+        rules,
+        barring_kinds=[kind],
+        by_trigger=TriggerFilter.of(CarouselRuleSettings(), log, same, []),
+        signals=Signals(),
+    )
     shared = log.blocks.share((fitted, weighers, rules, log.catalogue.ids, has_list, schema and schema.context(log)))
 
     def partition(number: int, received: list[Any]) -> ItemPartition:

@@ -11,8 +11,8 @@ from alsolike import clock
 from alsolike.dataset.columns import AS_OF, CAROUSEL, ITEM, RANK, RELATED, SCORE, SEGMENT, SOURCE, USER
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
+from alsolike.dataset.titles import titles_of
 from alsolike.errors import InputError
-from alsolike.evaluation.report import titles_of
 from alsolike.io.frames import EVERYONE
 from alsolike.jobs import prepare, train
 from alsolike.jobs.job import Job

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from alsolike import clock
 from alsolike.dataset.block import Block
+from alsolike.dataset.column_roles import ColumnRoles, RoleSettings, find_roles
 from alsolike.dataset.columns import EFFECT, UNDATED, VALUE
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.names import is_among
+from alsolike.dataset.text_vectors import TextVectors
 from alsolike.dataset.timeline import Timeline
 from alsolike.engine.codec import stored
 from alsolike.engine.shards import InMemory, Shards
@@ -28,9 +30,10 @@ ValueColumns = dict[str, list[tuple[str, float]]]
 """For each kind, per source that has values for it: the name of the value column, and the highest value."""
 
 _ITEMS_PER_SUM = 250_000
+_SAMPLED_EVENTS = 200_000
 
 
-@stored("catalogue", "ids listed attributes")
+@stored("catalogue", "ids listed attributes roles text")
 @dataclass(frozen=True)
 class Catalogue:
     """The item index: every item of the events and of the `items` table."""
@@ -40,10 +43,17 @@ class Catalogue:
     """bool[items]: which are in the `items` table, if there is one."""
     attributes: pa.Table | None = None
     """That table's other columns, one row per item."""
+    known_roles: ColumnRoles | None = None
+    """What those columns are, if that was settled when the log was read."""
+    text: TextVectors | None = None
 
     @property
     def names(self) -> list[str]:
         return [] if self.attributes is None else self.attributes.column_names
+
+    @cached_property
+    def roles(self) -> ColumnRoles:
+        return self.known_roles or find_roles(self.attributes, self.listed, RoleSettings())
 
 
 @stored(
@@ -155,6 +165,22 @@ class Log:
         as_of, count = self.summary.as_of if as_of is None else as_of, len(self.summary.block_users)
         return Log.survey(blocks, count, self.catalogue, as_of, self.summary.value_columns)
 
+    def with_catalogue(self, catalogue: Catalogue) -> "Log":
+        """The catalogue must have the same item index."""
+        return replace(self, catalogue=catalogue, uncut=self.uncut and self.uncut.with_catalogue(catalogue))
+
+    def with_roles(self, given: RoleSettings) -> "Log":
+        """With the roles of the catalogue's columns settled. Where they are in doubt, the events decide."""
+        sample = next(number for number, users in enumerate(self.summary.block_users) if users)
+
+        def pairs() -> tuple[Array, Array]:
+            return self.blocks.flat_map(lambda block: [_successive_items(block)] * (block.number == sample)).collect()[
+                0
+            ]
+
+        roles = find_roles(self.catalogue.attributes, self.catalogue.listed, given, pairs)
+        return self.with_catalogue(replace(self.catalogue, known_roles=roles))
+
     @property
     def history(self) -> "Log":
         """All events that were read, including those before the lookback."""
@@ -230,6 +256,12 @@ def _emptied(table: pa.Table | None, names: Collection[str]) -> pa.Table | None:
         if table is not None and is_among(name, names):
             table = table.set_column(number, name, pa.nulls(len(table)))
     return table
+
+
+def _successive_items(block: Block) -> tuple[Array, Array]:
+    later = np.flatnonzero(np.diff(block.item[:_SAMPLED_EVENTS])) + 1
+    later = later[~np.isin(later, block.offsets)]
+    return block.item[later - 1], block.item[later]
 
 
 def _block_stats(block: Block) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from importlib.resources import files
 from typing import Any
 
@@ -14,8 +14,8 @@ from pydantic import Field
 from alsolike import clock
 from alsolike.carousels.evaluation import CarouselResult
 from alsolike.carousels.summary import CarouselSummary
-from alsolike.dataset.log import Catalogue, Log
-from alsolike.dataset.names import find_name, require_name
+from alsolike.dataset.log import Log
+from alsolike.dataset.titles import titles_of
 from alsolike.evaluation.profile import SHOWN_ITEMS, Profile
 from alsolike.metrics.ground_truth import PARTS
 from alsolike.metrics.measures import Measurements, Metric
@@ -24,7 +24,6 @@ from alsolike.settings import Settings
 
 REPORT_MARK = b"<title>alsolike report"
 """Appears near the start of every report, and identifies a file as one of ours."""
-_TITLE_COLUMNS = ("title", "name", "description")
 _FEWEST_USERS = 20
 _WORST_SLICES = 12
 _FEATURES = 15
@@ -81,8 +80,12 @@ class Report:
             examples=[self._example(example) for example in self.examples] if with_examples else None,
         )
 
+    @cached_property
+    def _titles(self) -> pa.Array | None:
+        return titles_of(self.past.catalogue, self.title_column)
+
     def _shown(self, items: Sequence[int], wanted: Collection[int] = ()) -> list[dict[str, Any]]:
-        ids, titles = self.past.catalogue.ids, titles_of(self.past.catalogue, self.title_column)
+        ids, titles = self.past.catalogue.ids, self._titles
         return [
             {"id": ids.text[item].as_py(), "title": titles and titles[item].as_py(), "hit": item in wanted}
             if item < len(ids)
@@ -113,17 +116,10 @@ def _worst_slices(metrics: list[Metric], model: str) -> dict[str, dict[str, Metr
     return dict(sorted(slices.items(), key=lambda named: named[1][model].value)[:_WORST_SLICES])
 
 
-def titles_of(catalogue: Catalogue, column: str | None) -> pa.ChunkedArray | None:
-    """Item titles, from this column of `items` or else from the first of `_TITLE_COLUMNS` that exists."""
-    column = column or next((usual for usual in _TITLE_COLUMNS if find_name(catalogue.names, usual)), None)
-    name = column and require_name(catalogue.names, column, "items", "report.title")
-    return catalogue.attributes[name] if name and catalogue.attributes is not None else None
-
-
 class Reporting(Settings):
     examples: int = Field(300, ge=0, le=5000)
     """The number of example users whose histories and lists the report shows."""
     title: str | None = None
-    """The column of `items` to show as an item's title. Defaults to one named title, name or description."""
+    """The column of `items` to show as an item's title. Defaults to `items.title`."""
     histories_in_mlflow: bool = False
     """Whether the copy of the report in MLflow includes the example users and their histories."""

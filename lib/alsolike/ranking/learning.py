@@ -1,7 +1,6 @@
 """Trains and validates a second stage, for users' lists and for carousels."""
 
 import logging
-import re
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self, TypeGuard
 
@@ -9,6 +8,7 @@ import numpy as np
 from pydantic import Field, StringConstraints
 
 from alsolike import clock
+from alsolike.dataset.column_roles import CURRENT_STATE
 from alsolike.dataset.columns import ITEM_MEMBERSHIP
 from alsolike.dataset.leaks import leaking_columns
 from alsolike.dataset.log import Log
@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 
 FEWEST_HITS = 30
 _CLEAR_LEAD = 2.0
-_CURRENT_STATE = re.compile(r"stock|availab|inventory", re.IGNORECASE)
 _MOST_RANDOM_ITEMS = 200
 
 Feature = Annotated[
@@ -60,7 +59,7 @@ class LabelSettings(Settings):
 
     def left_out(self, log: Log, goal: Goal) -> list[str]:
         conditions = " ".join(goal.rule_settings.conditions)
-        current = (name for name in log.catalogue.names if _CURRENT_STATE.search(name) or mentions(conditions, name))
+        current = (name for name in log.catalogue.names if CURRENT_STATE.search(name) or mentions(conditions, name))
         return [*self.leave_out, *goal.leaks, *current]
 
     def check_columns(self, log: Log, key: str) -> None:

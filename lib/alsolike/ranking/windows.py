@@ -50,7 +50,9 @@ def windows_of(log: Log, goal: Goal, most: int) -> list[TrainingWindow]:
 
 def rules_for_learning(past: Log, goal: Goal) -> Rules:
     """Only rules that do not leak. Items without events are excluded: being in today's catalogue gives them away."""
-    rule_settings = RuleSettings(listed_only=False, active_within=goal.rule_settings.active_within)
+    rule_settings = RuleSettings(
+        listed_only=False, one_per_product=False, active_within=goal.rule_settings.active_within
+    )
     rules = Rules.of(past, replace(goal, rule_settings=rule_settings))
     return replace(rules, boost=rules.boost * (past.summary.item_events > 0))
 

@@ -1,5 +1,6 @@
 """Business rules, as the config states them."""
 
+import math
 from collections.abc import Collection
 from typing import Annotated, Self
 
@@ -47,6 +48,8 @@ class RuleSettings(Settings):
     """Item ids that lead every list, in this order, unless another rule excludes them. Quote ids with leading zeros."""
     at_most: dict[str, Annotated[int, Field(ge=1, le=10_000)]] = {}
     """For columns of `items`, the most items in a list that may share a value. `{seller: 2}` allows two per seller."""
+    one_per_product: bool = True
+    """Whether the variants of one product, such as its sizes and colours, take only one place in a list."""
     diversity: Diversity | None = None
     """Reorders lists so that their items are less alike, by maximal marginal relevance."""
 
@@ -65,4 +68,30 @@ class RuleSettings(Settings):
         return self.model_copy(update=changes | {"listed_only": self.listed_only and ITEM_MEMBERSHIP not in columns})
 
     def overridden(self, by: "RuleSettings") -> "RuleSettings":
-        return self.model_copy(update={name: getattr(by, name) for name in by.model_fields_set})
+        keys = by.model_fields_set & set(RuleSettings.model_fields)
+        return self.model_copy(update={name: getattr(by, name) for name in keys})
+
+
+class Ratio(Settings):
+    at_least: float | None = Field(None, gt=0)
+    """The lowest multiple of the trigger's value."""
+    at_most: float | None = Field(None, gt=0)
+    """The highest multiple of the trigger's value."""
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if not (self.at_least or self.at_most) or self.bounds[0] > self.bounds[1]:
+            raise ValueError("give `at_least`, `at_most`, or both with the first not above the second.")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.at_least or -math.inf, self.at_most or math.inf
+
+
+class CarouselRuleSettings(RuleSettings):
+    differs: Annotated[list[str], OneOrMore] = Field([], max_length=10)
+    """Columns of `items` in which a related item must not have the trigger's value, such as the category."""
+    relative: dict[str, Ratio] = {}
+    """For numeric columns of `items`, bounds as multiples of the trigger's value. `{price: {at_most: 2}}` allows at
+    most twice its price."""

@@ -9,17 +9,19 @@ from alsolike import clock
 from alsolike.dataset.attribute_encoding import column_of, hstack, members, unit_vectors
 from alsolike.dataset.block import Block
 from alsolike.dataset.ids import Ids
+from alsolike.dataset.item_groups import products
 from alsolike.dataset.log import Log
 from alsolike.dataset.signals import Signals
 from alsolike.engine.codec import stored
 from alsolike.kernels.assembly import Quotas, diversify
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import CsrMatrix, row_numbers, union
+from alsolike.kernels.sparse import CsrMatrix, row_numbers, sorted_sets, union
 from alsolike.scoring.goal import Goal, check_dated
 from alsolike.scoring.lists import CommonList
 from alsolike.scoring.rule_settings import RuleSettings
 from alsolike.scoring.scorer import ItemFilter
+from alsolike.scoring.trigger_filter import TriggerFilter
 
 stored("quotas", "groups width")(Quotas)
 
@@ -48,8 +50,8 @@ class Rules:
     longest: int | None = None
     """The most items that any list can have within the quotas."""
     mmr: MmrSettings | None = None
-    same: Array | None = None
-    """For a carousel, int32[items]: the group that an item must share with the trigger."""
+    by_trigger: TriggerFilter | None = None
+    """For a carousel, the rules that compare an item with the trigger."""
     signals: Signals = field(default_factory=Signals)
     impression_half_life: float | None = None
 
@@ -63,14 +65,14 @@ class Rules:
         if diversity := rule_settings.diversity:
             vectors = unit_vectors(log.catalogue.attributes, diversity.by, log.known_items, "rules.diversity")
             mmr = MmrSettings(*vectors, diversity.weight, diversity.pool)
-        quotas, longest = _quotas(log, rule_settings, boost > 0) if rule_settings.at_most else (None, None)
+        quotas, longest = _quotas(log, rule_settings, boost > 0)
         barring, half_life = [] if goal.repeats else goal.targets, _IMPRESSION_HORIZONS * clock.micros(goal.horizon)
         return Rules(boost, barring, pinned, quotas, longest, mmr, None, goal.signals, half_life)
 
     @property
     def rejects(self) -> bool:
         """Whether some of a model's allowed items may not get into the list."""
-        return self.quotas is not None or self.same is not None
+        return self.quotas is not None or self.by_trigger is not None
 
     def allowed(self, block: Block) -> ItemFilter:
         """The item filter for a block from `signals.positives`."""
@@ -79,13 +81,13 @@ class Rules:
         return ItemFilter(self.boost, union([seen, *more]) if more else seen)
 
     def reranked(self, ranked: Ranked, block: Block, picks: int) -> Ranked:
-        """A model's best items, diversified for the first `picks` places, without those outside the trigger's group."""
+        """A model's best items, diversified for the first `picks` places, less those that fail `by_trigger`."""
         if mmr := self.mmr:
             diversify(ranked, mmr.vectors, mmr.width, mmr.weight, mmr.pool, picks)
-        if self.same is None:
+        if self.by_trigger is None:
             return ranked
-        wanted = self.same[block.item][:, None]
-        items = np.where((self.same[ranked.items] == wanted) & (wanted >= 0), ranked.items, NO_ITEM)
+        items, pairs = ranked.items.copy(), ranked.rows()
+        items[items != NO_ITEM] = np.where(self.by_trigger.passes(block.item, pairs), pairs.columns, NO_ITEM)
         order = np.argsort(items == NO_ITEM, axis=1, kind="stable")
         return Ranked(np.take_along_axis(items, order, 1), np.take_along_axis(ranked.scores, order, 1))
 
@@ -123,10 +125,18 @@ def _boost(log: Log, goal: Goal) -> Array:
     return np.minimum(boost, 1e12).astype(np.float32)
 
 
-def _quotas(log: Log, rule_settings: RuleSettings, allowed: Array) -> tuple[Quotas, int]:
+def _quotas(log: Log, rule_settings: RuleSettings, allowed: Array) -> tuple[Quotas | None, int | None]:
+    limits = [
+        (*members(column_of(log.catalogue.attributes, name, "items", "rules.at_most")), quota)
+        for name, quota in rule_settings.at_most.items()
+    ]
+    if rule_settings.one_per_product and (product := products(log.catalogue)) is not None:
+        variants = np.flatnonzero(product >= 0)
+        limits.append((sorted_sets(variants, product[variants], log.item_count), product.max() + 1, 1))
+    if not limits:
+        return None, None
     parts, most, longest = [], [], log.item_count
-    for name, quota in rule_settings.at_most.items():
-        groups, count = members(column_of(log.catalogue.attributes, name, "items", "rules.at_most"))
+    for groups, count, quota in limits:
         sizes = np.bincount(groups.columns[allowed[row_numbers(groups.offsets)]], minlength=count)
         ungrouped = np.count_nonzero(allowed & (np.diff(groups.offsets) == 0))
         longest = min(longest, int(np.minimum(sizes, quota).sum() + ungrouped))

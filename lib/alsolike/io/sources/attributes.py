@@ -19,6 +19,7 @@ from pyspark.sql.types import (
 )
 
 from alsolike.dataset.attributes import FINGERPRINT
+from alsolike.dataset.column_roles import RoleSettings
 from alsolike.dataset.columns import FAULT, ITEM, ROW, USER
 from alsolike.dataset.findings import MOST_UNREADABLE_EXAMPLES, Finding, format_row, log_finding, unreadable_among
 from alsolike.io.sources.columns import own_columns, quoted
@@ -30,7 +31,7 @@ _MOST_NOTES = 5
 _PLAIN = StringType | NumericType | BooleanType | DateType | TimestampType | TimestampNTZType
 
 
-class ItemSource(Source):
+class ItemSource(RoleSettings, Source):
     item: str = ITEM
     """The column of item ids. Its name in `events` will do too. Every other column is an attribute."""
 

@@ -137,6 +137,7 @@ def read_log(
         set_aside += unreadable_among(source.place, found, outcomes.total())
         findings += [Finding("failed `where`", rows - outcomes.total()), *found]
     log, duplicates_and_returns, stats = pack(cleaned, items, users, events_per_block, uncut)
+    log = log.with_roles(inputs.items) if inputs.items else log
     duplicates_and_returns += [Finding(_STRAY, log.summary.strays)] if log.summary.strays else []
     too_old = Finding("older than lookback", sum(cleaned.outcomes, Counter())[KEPT] - log.summary.events)
     dropped = [finding for finding in merge_findings([*findings, too_old]) if finding.count]
@@ -192,6 +193,8 @@ def _report(prepared: Prepared, dropped: list[Finding]) -> None:
             log_finding(verb, found)
     span = f"from {clock.show(summary.oldest)} to {clock.show(summary.newest)}" if summary.dated else "without times"
     logger.info("%s users and %s items, %s", f"{summary.users:,}", f"{prepared.log.known_items.sum():,}", span)
+    if prepared.log.catalogue.names:
+        logger.info("In `items`, found %s", prepared.log.catalogue.roles)
 
 
 def id_type(frames: tuple[DataFrame, ...], column: str) -> DataType:
