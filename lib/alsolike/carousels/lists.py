@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from alsolike.carousels import exposure
 from alsolike.carousels.evaluation import CarouselResult, evaluate_carousel
 from alsolike.carousels.item_queries import first_stage_for_items, for_items, item_histories
+from alsolike.carousels.likeness import Likeness
+from alsolike.carousels.pair_model import PairModel, PairRules
 from alsolike.carousels.presets import CarouselPlan
 from alsolike.cooccurrence.pair_counts import by_trigger, scattered
-from alsolike.dataset.attribute_encoding import column_of, group_numbers
 from alsolike.dataset.block import Block
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
@@ -21,6 +23,8 @@ from alsolike.dataset.signals import Signals
 from alsolike.embeddings.cosine_filter import Filtered
 from alsolike.engine.shards import Shards
 from alsolike.kernels.hashing import draws
+from alsolike.kernels.heaps import Ranked
+from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import PairSlices, count_listed
 from alsolike.models.neighbour_model import NeighbourModel
 from alsolike.ranking.first_stage import FeatureSchema, FirstStage
@@ -29,11 +33,9 @@ from alsolike.ranking.reranking import Reranking, TrainingReport
 from alsolike.ranking.training_set import TrainingSet
 from alsolike.ranking.windows import TrainingWindow, random_rows, rules_for_learning, windows_of
 from alsolike.scoring.goal import Goal
-from alsolike.scoring.rule_settings import CarouselRuleSettings
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.scorer import Scorer
 from alsolike.scoring.scorer_chain import ScorerChain
-from alsolike.scoring.trigger_filter import TriggerFilter
 from alsolike.scoring.user_lists import UserLists
 
 logger = logging.getLogger(__name__)
@@ -55,12 +57,21 @@ def lists_and_report(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[U
             step.check_size(log, goal)
 
     log, in_tasks = goal.for_fitting(log), not any(step.needs_spark for step in plan.steps)
+    plan, report = _with_weights(plan, log, goal)
     schema = (
         FeatureSchema.of(log, goal, plan.ranker.without_leaks(log, goal).left_out(log, goal)) if plan.ranker else None
     )
     learnt = _learn(plan, plan.ranker, log, schema, in_tasks) if plan.ranker and schema else None
-    second, findings = (learnt.second, learnt.findings) if learnt else (None, TrainingReport())
+    second, findings = (learnt.second, learnt.findings) if learnt else (None, report)
+    ranges = Ranges.of_items(log).size
     vectors = log.blocks.share(plan.alike.vectors(log, goal)) if plan.alike else None
+
+    def sample_of(partition: ItemPartition) -> Iterator[tuple[Array, Array]]:
+        triggers = partition.triggers.take(np.arange(len(partition.triggers))[: exposure.SAMPLE // ranges + 1])
+        if second and partition.first and len(triggers):
+            yield tuple(
+                Reranking(partition.first, second).top(triggers, exposure.DEPTH, partition.rules.allowed(triggers))
+            )
 
     def lists_of(partition: ItemPartition) -> Iterator[UserLists]:
         scorers = partition.scorers
@@ -71,9 +82,43 @@ def lists_and_report(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[U
         return ScorerChain(partition.items, scorers).in_parts(partition.triggers, partition.rules, plan.k)
 
     def lists(log: Log) -> Shards[UserLists]:
-        return _item_partitions(plan, log, goal, Rules.of(log, goal), schema).flat_map(lists_of)
+        rules = Rules.of(log, goal)
+        partitions = _item_partitions(plan, log, goal, rules, schema)
+        if second and (sample := partitions.flat_map(sample_of).collect()):
+            discounts = exposure.exposure_discounts(
+                Ranked(*map(np.concatenate, zip(*sample, strict=True))), rules.boost > 0
+            )
+            shared = log.blocks.share(rules.boost * discounts)
+            partitions = partitions.map(lambda each: replace(each, rules=replace(each.rules, boost=shared.value)))
+        return partitions.flat_map(lists_of)
 
     return log.flat_apply(lists) if in_tasks else lists(log), findings
+
+
+def _with_weights(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[CarouselPlan, TrainingReport]:
+    """The plan with the weights of its pair models learnt, and what was measured for the first."""
+    if not any(isinstance(step, PairModel) for step in plan.steps):
+        return plan, TrainingReport()
+
+    def learn(log: Log) -> dict[str, tuple[dict[str, float] | None, TrainingReport]]:
+        likeness, rules = Likeness.of(log), PairRules(log.known_items, plan.trigger_filter(log))
+        learnt = (step.learnt(log, goal, likeness, rules) for step in plan.steps if isinstance(step, PairModel))
+        return {step.label: (step.weights, report) for step, report in learnt}
+
+    found = log.apply(learn)
+    for label, (_, report) in found.items():
+        _log_findings(f"{label}: recall@10 of held-out triggers in the last horizon", report)
+    steps = [
+        step.model_copy(update={"weights": found[step.label][0]}) if step.label in found else step
+        for step in plan.steps
+    ]
+    return replace(plan, steps=steps), next(iter(found.values()))[1]
+
+
+def _log_findings(what: str, findings: TrainingReport) -> None:
+    if findings.recall:
+        recall = ", ".join(f"{name} {value:.3f}" for name, value in findings.recall.items())
+        logger.info("  %s: %s. Top features: %s", what, recall, ", ".join(findings.top_features(5)))
 
 
 def _learn(
@@ -92,11 +137,7 @@ def _learn(
 
     parts = log.collect_each([partial(training_sets, window=each) for each in windows], in_tasks)
     learnt = learning.learn(TrainingSet.joined(parts))
-    if learnt.findings.recall:
-        recall = ", ".join(f"{name} {value:.3f}" for name, value in learnt.findings.recall.items())
-        logger.info(
-            "  Recall of the candidates: %s. Top features: %s", recall, ", ".join(learnt.findings.top_features(5))
-        )
+    _log_findings("Recall of the candidates", learnt.findings)
     return learnt
 
 
@@ -148,23 +189,21 @@ def _item_partitions(
     logs = {step.label: schema.log_for(step, log) if schema else log for step in steps}
     fitted = {step.label: step.fit(logs[step.label], goal) for step in steps if not isinstance(step, NeighbourModel)}
     messages: Shards[Any] = truth_pairs or ranges.each(log).map(lambda number: (number, None))
-    weighers = {}
+    weighers, trigger_filter = {}, plan.trigger_filter(log)
+    likeness = Likeness.of(log) if any(isinstance(step, PairModel) for step in steps) else None
     for step in steps:
         if isinstance(step, NeighbourModel):
-            links = step.neighbour_tables(logs[step.label], goal)
+            if isinstance(step, PairModel) and likeness:
+                links = [step.table(log, goal, likeness, PairRules(rules.boost > 0, trigger_filter))]
+            else:
+                links = step.neighbour_tables(logs[step.label], goal)
             weighers[step.label] = [link.weigher for link in links]
             for link_index, link in enumerate(links):
                 messages = messages.union(link.row_blocks.map(partial(_keyed_by_range, ranges, step.label, link_index)))
     listed = log.catalogue.listed
     has_list = listed if plan.rule_settings.listed_only and listed is not None else log.known_items
-    same = group_numbers(column_of(log.catalogue.attributes, plan.same, "items", "same")) if plan.same else None
     kind = goal.targets[0]
-    rules = replace(
-        rules,
-        barring_kinds=[kind],
-        by_trigger=TriggerFilter.of(CarouselRuleSettings(), log, same, []),
-        signals=Signals(),
-    )
+    rules = replace(rules, barring_kinds=[kind], by_trigger=trigger_filter, signals=Signals())
     shared = log.blocks.share((fitted, weighers, rules, log.catalogue.ids, has_list, schema and schema.context(log)))
 
     def partition(number: int, received: list[Any]) -> ItemPartition:
@@ -182,7 +221,9 @@ def _item_partitions(
         first, end = ranges.bounds(number)
         triggers = item_histories(first + np.flatnonzero(has_list[first:end]), ids, kind, newest)
         depths = {step.label: step.depth for step in steps}
-        stage = first_stage_for_items(FirstStage(scorers, depths, *context)) if context else None
+        # The last step gives all triggers the same best sellers, which a ranker would put at the top of every list.
+        candidates = dict(list(scorers.items())[: max(len(scorers) - 1, 1)])
+        stage = first_stage_for_items(FirstStage(candidates, depths, *context)) if context else None
         truth = [part for part in received if type(part) is PairSlices]
         return ItemPartition((first, end), ids, triggers, scorers, rules, stage, truth)
 

@@ -1,26 +1,33 @@
 """A carousel's settings, and the presets that fill in what they leave out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from alsolike.carousels.association import Association
 from alsolike.carousels.evaluation import CarouselTruth
+from alsolike.carousels.pair_model import PairModel
+from alsolike.carousels.substitutes import Substitutes
 from alsolike.cooccurrence.scopes import Scope
+from alsolike.dataset.attribute_encoding import column_of, group_numbers
+from alsolike.dataset.block import Block
 from alsolike.dataset.columns import BASKET
+from alsolike.dataset.item_groups import products
 from alsolike.dataset.log import Log
-from alsolike.dataset.names import find_name, is_among, require_name
+from alsolike.dataset.names import is_among, require_name
 from alsolike.embeddings.cosine_filter import CosineFilter
 from alsolike.errors import InputError, suggest
 from alsolike.models.base import AnyModel, Model, check_labels
 from alsolike.models.cooccurrence import Cooccurrence, Cross, SomeKinds
 from alsolike.models.popular import Popular
-from alsolike.models.similar_attributes import SimilarAttributes
 from alsolike.ranking.learning import SecondStageSettings
 from alsolike.scoring.goal import Goal, check_kinds_count, check_kinds_occur
-from alsolike.scoring.rule_settings import RuleSettings
+from alsolike.scoring.rule_settings import CarouselRuleSettings, RuleSettings
+from alsolike.scoring.trigger_filter import TriggerFilter
 from alsolike.settings import OneOrMore, Settings, as_list
 
 Preset = Literal["view_to_purchase", "bought_together", "same_seller", "similar"]
@@ -40,8 +47,8 @@ class Carousel(Settings):
     k: int | None = Field(None, ge=1, le=10_000)
     """The length of each list. Defaults to the top-level `k`."""
     model: CarouselStep | None = None
-    """The first model of the carousel's fallback chain. Without a `type`, or with the same type as the preset's model,
-    it overrides only the keys that it gives."""
+    """The first model of the carousel's fallback chain. With the type of the preset's model, it overrides only the
+    keys that it gives. Without a `type` it is `cooccurrence`, on the preset's pairs."""
     fallback: Annotated[Annotated[list[CarouselStep], Field(max_length=20)] | None, OneOrMore] = None
     """Models that fill short lists, in place of the preset's. The last is always `popular`, within `same` if set."""
     views: SomeKinds = None
@@ -49,9 +56,9 @@ class Carousel(Settings):
     same: str | None = None
     """A column of `items` whose value every related item must share. `same_seller` defaults to seller."""
     category: str | None = None
-    """The column of `items` for the presets' fallback "popular in the category". Defaults to `category`, if present."""
-    rules: RuleSettings = RuleSettings()
-    """Overrides the top-level `rules`, key by key."""
+    """The column of `items` for the fallback "popular in the category". Defaults to the finest categories."""
+    rules: CarouselRuleSettings = CarouselRuleSettings()
+    """Overrides the top-level `rules`, key by key, and adds those that compare an item with the trigger."""
     alike: CosineFilter | None = None
     """Filters the related items by the cosine similarity of their vectors to the trigger's."""
     ranker: SecondStageSettings | None = None
@@ -69,20 +76,15 @@ class Carousel(Settings):
 
     def plan(self, name: str, log: Log, goal: Goal, k: int) -> "CarouselPlan":
         """Resolves the preset for this log. Raises InputError for settings that cannot work."""
-        key, columns = f"related.{name}", log.catalogue.names
+        key, columns, k = f"related.{name}", log.catalogue.names, self.k or k
         check_kinds_occur(f"{key}.views", self.views or [], log)
         check_kinds_count(f"{key}.views", self.views or [], goal)
         same = self.same or ("seller" if self.preset == "same_seller" else None)
         same = same and require_name(columns, same, "items", f"{key}.same")
-        category = require_name(columns, self.category, "items", f"{key}.category") if self.category else None
-        (first, *rest), truth_scope = _PRESETS[self.preset or "similar"](self, log, goal)
-        if not same and (category := category or find_name(columns, "category")):
-            rest.append(Popular(within=category))
-        if self.model is not None:
-            changes = {field: getattr(self.model, field) for field in self.model.model_fields_set}
-            first = first.model_copy(update=changes) if self.preset and self.model.type == first.type else self.model
-        steps = [first, *(rest if self.fallback is None else self.fallback)]
-        steps = [step.model_copy(update={"same": same}) if same and hasattr(step, "same") else step for step in steps]
+        given = [require_name(columns, self.category, "items", f"{key}.category")] if self.category else None
+        categories = [] if same else given or log.catalogue.roles.categories[::-1][:2]
+        preset = _PRESETS[self.preset or "similar"](self, log, goal)
+        steps = [_adjusted(step, same, k) for step in self._steps(preset, categories, given is not None)]
         if steps[-1].label != (last := Popular(within=same)).label:
             steps.append(last)
         try:
@@ -97,13 +99,39 @@ class Carousel(Settings):
             step.check(log, goal)
         if self.alike:
             self.alike.model_for(log).check(log, goal)
-        truth_scope = CarouselTruth(self.judge or truth_scope.scope, truth_scope.triggers)
+        truth_scope = CarouselTruth(self.judge or preset.truth.scope, preset.truth.triggers)
         # All of a list's items share the column `same`, so a top-level quota on it is meant for other lists.
         quotas = {
             column: most for column, most in goal.rule_settings.at_most.items() if not is_among(column, [same or ""])
         }
         rule_settings = goal.rule_settings.model_copy(update={"at_most": quotas}).overridden(self.rules)
-        return CarouselPlan(name, self.k or k, steps, same, rule_settings, truth_scope, self.ranker, self.alike)
+        category = next(iter(categories), None)
+        plan = CarouselPlan(
+            name, k, steps, same, category, rule_settings, self.rules, steps[0], truth_scope, self.ranker, self.alike
+        )
+        if self.rules.differs or self.rules.relative:
+            plan.trigger_filter(log)  # refuses their columns before anything is fitted
+        return plan
+
+    def _steps(self, preset: "_Preset", categories: list[str], category_given: bool) -> list[Model]:
+        first, *rest = preset.steps
+        if self.model is not None:
+            changes = {field: getattr(self.model, field) for field in self.model.model_fields_set}
+            own = [step for step in (first, preset.counts) if self.preset and step.type == self.model.type]
+            first, rest = own[0].model_copy(update=changes) if own else self.model, rest or [first]
+        if self.fallback is not None:
+            return [first, *self.fallback]
+        # The best sellers of an item's category are its substitutes.
+        if self.preset != "bought_together" or category_given:
+            rest += [Popular(within=category) for category in categories]
+        return [first, *(step for step in rest if step.label != first.label)]
+
+
+def _adjusted(step: Model, same: str | None, k: int) -> Model:
+    changes: dict[str, Any] = {"same": same} if same and hasattr(step, "same") else {}
+    if isinstance(step, PairModel) and "neighbours" not in step.model_fields_set:
+        changes["neighbours"] = min(max(_FEWEST_NEIGHBOURS, 2 * k), 10_000)
+    return step.model_copy(update=changes)
 
 
 @dataclass(frozen=True)
@@ -112,10 +140,20 @@ class CarouselPlan:
     k: int
     steps: list[Model]
     same: str | None
+    category: str | None
     rule_settings: RuleSettings
+    own_rules: CarouselRuleSettings
+    main: Model
+    """The carousel's first step. What it keeps apart, the fallbacks and baselines keep apart too."""
     truth_scope: CarouselTruth
     ranker: SecondStageSettings | None
     alike: CosineFilter | None = None
+
+    def trigger_filter(self, log: Log) -> TriggerFilter | None:
+        same = group_numbers(column_of(log.catalogue.attributes, self.same, "items", "same")) if self.same else None
+        apart = self.main.apart(log) if isinstance(self.main, PairModel) else []
+        variants = products(log.catalogue) if self.rule_settings.one_per_product else None
+        return TriggerFilter.of(self.own_rules, log, same, apart if variants is None else [*apart, variants])
 
     @property
     def baselines(self) -> "dict[str, CarouselPlan]":
@@ -123,58 +161,74 @@ class CarouselPlan:
         scope, last = self.truth_scope.scope.model_dump() | {"longest": _BASELINE_HISTORY}, Popular(within=self.same)
         cross = [Cross(trigger=None if self.truth_scope.triggers is None else list(self.truth_scope.triggers))]
         counts = Cooccurrence(name="most_often_together", similarity="count", cross=cross, same=self.same, **scope)
-        within = [step for step in self.steps[:-1] if isinstance(step, Popular) and step.within]
-        steps: list[list[Model]] = [[last], *([step, last] for step in [*within[:1], counts])]
+        within = [Popular(within=self.category)] if self.category else []
+        steps: list[list[Model]] = [[last], *([step, last] for step in [*within, counts])]
         return {each[0].label: replace(self, steps=each, ranker=None, alike=None) for each in steps}
 
 
 _BASELINE_HISTORY = 200
+_FEWEST_NEIGHBOURS = 60
+_LARGEST_BASKET = 200
+_FEW_BASKETS = 0.5
 _LATER_EVENTS = Scope(window="all", direction="forward")
+
+
+class _Preset(NamedTuple):
+    steps: list[Model]
+    counts: Cooccurrence
+    """The first step if the carousel's `model` gives keys of co-occurrence."""
+    truth: CarouselTruth
 
 
 def _window_if_dated(log: Log, window: Any) -> Any:
     return window if log.summary.dated else "all"
 
 
-def _view_to_purchase(carousel: Carousel, log: Log, goal: Goal) -> tuple[list[Model], CarouselTruth]:
+def _view_to_purchase(carousel: Carousel, log: Log, goal: Goal) -> _Preset:
     views = carousel.views or goal.other_kinds(log)
     if not views:
         raise InputError(
             "`view_to_purchase` needs views, and every positive event of the log is a target. Add them to `events`, "
             "or use the preset `similar`."
         )
-    purchases = Cross(trigger=views, result=goal.targets)
-    window = max(goal.horizon, timedelta(days=7))
-    steps: list[Model] = [
-        Cooccurrence(name="bought_after_viewing", cross=[purchases], window=window, direction="forward"),
-        Cooccurrence(name="viewed_together", cross=[Cross(trigger=views, result=views)]),
-    ]
-    return steps, CarouselTruth(_LATER_EVENTS, views)
+    keys: Any = {"name": "bought_after_viewing", "window": max(goal.horizon, timedelta(days=7)), "direction": "forward"}
+    steps = [Association(trigger=views, result=goal.targets, **keys), *_similar(carousel, log, goal).steps]
+    counts = Cooccurrence(cross=[Cross(trigger=views, result=goal.targets)], **keys)
+    return _Preset(steps, counts, CarouselTruth(_LATER_EVENTS, views))
 
 
-def _bought_together(_: Carousel, log: Log, goal: Goal) -> tuple[list[Model], CarouselTruth]:
-    purchases = [Cross(trigger=goal.targets)]
+def _bought_together(_: Carousel, log: Log, goal: Goal) -> _Preset:
     basket = "basket" if BASKET in log.summary.extras else _window_if_dated(log, "session")
-    steps: list[Model] = [
-        Cooccurrence(name="bought_together", cross=purchases, window=basket),
-        Cooccurrence(name="bought_by_same_users", cross=purchases, window=_window_if_dated(log, 10)),
-    ]
-    return steps, CarouselTruth(Scope(window=basket), goal.targets)
+    keys: Any = {"trigger": goal.targets, "result": goal.targets, "substitutes": False, "longest": _LARGEST_BASKET}
+    steps: list[Model] = [Association(name="bought_together", window=basket, **keys)]
+    if basket != "all" and _share_in_baskets(log, goal, Scope(window=basket)) < _FEW_BASKETS:
+        steps.append(Association(name="bought_by_same_users", window=_window_if_dated(log, 10), **keys))
+    counts = Cooccurrence(name="bought_together", cross=[Cross(trigger=goal.targets)], window=basket)
+    return _Preset(steps, counts, CarouselTruth(Scope(window=basket), goal.targets))
 
 
-def _same_seller(_: Carousel, log: Log, goal: Goal) -> tuple[list[Model], CarouselTruth]:
-    return [Cooccurrence(name="had_together", window=_window_if_dated(log, 10))], CarouselTruth(_LATER_EVENTS, None)
+def _share_in_baskets(log: Log, goal: Goal, scope: Scope) -> float:
+    """The share of purchases that have another beside them, among one block's users."""
+    sample = next(number for number, users in enumerate(log.summary.block_users) if users)
+
+    def share(block: Block) -> Iterator[float]:
+        if block.number == sample:
+            paired = scope.pairing(goal.signals.positives(block), goal.targets, goal.targets)
+            yield float(np.count_nonzero(paired.stop - paired.start > 1) / max(len(paired.stop), 1))
+
+    return sum(log.blocks.flat_map(share).collect())
 
 
-def _similar(carousel: Carousel, log: Log, goal: Goal) -> tuple[list[Model], CarouselTruth]:
-    steps, truth_scope = _same_seller(carousel, log, goal)
-    return [*steps, SimilarAttributes()] if log.catalogue.names else steps, truth_scope
+def _similar(_: Carousel, log: Log, goal: Goal) -> _Preset:
+    counts = Cooccurrence(name="had_together", window=_window_if_dated(log, 10))
+    first = Substitutes() if log.catalogue.names else Substitutes(name=counts.name)
+    return _Preset([first], counts, CarouselTruth(_LATER_EVENTS, None))
 
 
-_PRESETS: dict[str, Callable[[Carousel, Log, Goal], tuple[list[Model], CarouselTruth]]] = {
+_PRESETS: dict[str, Callable[[Carousel, Log, Goal], _Preset]] = {
     "view_to_purchase": _view_to_purchase,
     "bought_together": _bought_together,
-    "same_seller": _same_seller,
+    "same_seller": _similar,
     "similar": _similar,
 }
 

@@ -70,7 +70,7 @@ class Pairing:
 
     def pair_slices(self, weigh: Callable[[Block], tuple[Array, Array]] | None = None) -> PairSlices:
         """`weigh` gives each event's weight as a trigger and as a result."""
-        block, start, stop = self.block, self.start, self.stop
+        block = self.block
         marks = context_weights = UNWEIGHTED
         if weigh or self.shares is not None:
             position = np.arange(len(block.item)) - self.units[row_numbers(self.units)]
@@ -78,7 +78,11 @@ class Pairing:
             marks, context_weights = (np.column_stack([side, position]).astype(np.float32) for side in sides)
             marks[:, 0] *= 1 if self.shares is None else self.shares
             context_weights = context_weights[self.is_result]
-        context = block.item
+        return self.marked(marks, context_weights)
+
+    def marked(self, marks: Array, context_weights: Array = UNWEIGHTED) -> PairSlices:
+        """With float32 marks[events, 2] on the triggers."""
+        block, context, start, stop = self.block, self.block.item, self.start, self.stop
         if not self.is_result.all():
             results_before = offsets_of(self.is_result)
             context, start, stop = context[self.is_result], results_before[start], results_before[stop]

@@ -77,32 +77,40 @@ def fit_blend(training_set: TrainingSet, guess: Weights | None = None) -> Weight
     """Maximum-likelihood softmax weights, with an L2 penalty towards the prior. Rounded, to go in a config."""
     start = prior(training_set.names)
     training_set = training_set.keeping(list(start)).take(training_set.per_query(training_set.gain) > 0)
-    features, query = np.nan_to_num(training_set.features), training_set.query
-    prior_weights = np.array(list(start.values()))
-    if not len(query):
+    if not len(training_set.query):
         return start
-    query_gain, observed = training_set.per_query(training_set.gain), features.astype(np.float64) @ training_set.gain
+    priors, features = np.array(list(start.values())), np.nan_to_num(training_set.features)
+    first = np.array([guess[name] for name in start]) if guess else priors
+    weights = fit_softmax(features, training_set.offsets, training_set.gain, priors, _L2_PENALTY, first)
+    return {name: round(float(weight), 3) for name, weight in zip(start, weights, strict=True)}
+
+
+def fit_softmax(
+    features: Array, offsets: Array, gain: Array, priors: Array, penalty: Array | float, weights: Array
+) -> Array:
+    """By Newton's method from `weights`. Query q has the rows offsets[q]:offsets[q + 1] of features[names, rows]."""
+    query = row_numbers(offsets)
+    query_gain, observed = np.bincount(query, gain), features.astype(np.float64) @ gain
 
     def loss(weights: Array) -> tuple[float, Array]:
-        shares = log_softmax(weights.astype(np.float32) @ features, training_set.offsets)
-        penalty = _L2_PENALTY / 2 * np.square(weights - prior_weights).sum()
-        return penalty - np.dot(training_set.gain, shares.astype(np.float64)), np.exp(shares)
+        shares = log_softmax(weights.astype(np.float32) @ features, offsets)
+        distance = (penalty / 2 * np.square(weights - priors)).sum()
+        return distance - np.dot(gain, shares.astype(np.float64)), np.exp(shares)
 
     with one_thread():
-        weights = np.array([guess[name] for name in start]) if guess else prior_weights
         value, shares = loss(weights)
         for _ in range(_NEWTON_STEPS):
-            means = np.add.reduceat(features * shares, training_set.offsets[:-1], axis=1).astype(np.float64)
-            centred = features - means.astype(np.float32).repeat(np.diff(training_set.offsets), axis=1)
+            means = np.add.reduceat(features * shares, offsets[:-1], axis=1).astype(np.float64)
+            centred = features - means.astype(np.float32).repeat(np.diff(offsets), axis=1)
             centred *= np.sqrt(shares * query_gain[query]).astype(np.float32)
-            gradient = means @ query_gain - observed + _L2_PENALTY * (weights - prior_weights)
-            step = np.linalg.solve(centred @ centred.T + _L2_PENALTY * np.eye(len(prior_weights)), gradient)
+            gradient = means @ query_gain - observed + penalty * (weights - priors)
+            step = np.linalg.solve(centred @ centred.T + penalty * np.eye(len(priors)), gradient)
             while (tried := loss(weights - step))[0] > value and np.abs(step).max() > 1e-4:
                 step /= 2
             weights, (value, shares) = weights - step, tried
             if np.abs(step).max() < 2e-3:
                 break
-    return {name: round(float(weight), 3) for name, weight in zip(start, weights, strict=True)}
+    return weights
 
 
 def blend_importance(weights: Weights, training_set: TrainingSet) -> dict[str, float]:

@@ -1,0 +1,242 @@
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from alsolike import clock
+from alsolike.carousels.kinds import Kinds
+from alsolike.carousels.likeness import TITLE, Likeness
+from alsolike.carousels.pair_model import (
+    Columns,
+    PairContext,
+    PairModel,
+    PairRules,
+    Slicer,
+    as_keys,
+    best_sellers,
+    is_supported,
+)
+from alsolike.carousels.pair_weights import Weight
+from alsolike.cooccurrence.scopes import Scope
+from alsolike.dataset.block import Block
+from alsolike.dataset.confidence import EVENT_COUNTS
+from alsolike.dataset.item_groups import category_levels, product_types
+from alsolike.dataset.log import Log
+from alsolike.engine.codec import packable
+from alsolike.kernels.jit import Array
+from alsolike.kernels.lists import strongest
+from alsolike.kernels.pair_evidence import Evidence, sums_by_group
+from alsolike.kernels.pairs import PairSlices
+from alsolike.kernels.sparse import CsrMatrix, offsets_of, row_numbers
+from alsolike.models.cooccurrence import SomeKinds
+from alsolike.ranking.blend import blended
+from alsolike.scoring.goal import Goal, check_dated, check_kinds_count, check_kinds_occur
+
+_HALF_LIVES = (0.25, 1, 4)
+_PRIOR_WEIGHTS = {"thin": 0.1, "solid": 2.0}
+_LEAST_LOG_LIFT = 0.2
+_SAME_TITLE = 0.5
+_BY_KIND, _SELLERS = 70, 6000
+_POPULARITY_POWER = 0.8
+_EXCESS = 0.5
+_HABITS = 0.35
+_STAPLES = 0.3
+_SAME_TYPE_AGAIN = 0.5
+
+
+@packable("association_facts")
+@dataclass(frozen=True)
+class _Facts:
+    kinds: Kinds
+    category_lifts: Array
+    kind_lifts: Array
+    popularity: dict[str, Array]
+    """float32[items] logarithms of shares: of all pairs, and of recent events."""
+    staples: Array
+    """float32[items]: 0, or for the very best sellers a discount on those logarithms. Nobody needs help to find them."""
+
+
+class Association(Scope, PairModel):
+    """Items that go with the trigger more often than chance. Thin evidence is shrunk towards that of its kind."""
+
+    type: Literal["association"] = "association"
+    trigger: SomeKinds = None
+    """The kind, or kinds, of the trigger event. Defaults to all kinds."""
+    result: SomeKinds = None
+    """The kind, or kinds, of the event on the recommended item. Defaults to all kinds."""
+    substitutes: bool = True
+    """Whether an item's substitutes may be its neighbours. With false, those of its type of product never are, and
+    others that look like substitutes need evidence of their own."""
+
+    priors: ClassVar[dict[str, Weight]] = {
+        "popularity.pairs": Weight(0.45, 0.2),
+        "popularity.*": Weight(0.16),
+        "lift.category": Weight(0.9, 0.5),
+        "lift.kind": Weight(0.9, 0.5),
+        "lift.*": Weight(0.5, 0.1),
+        "alike": Weight(0, -2),
+        "*": Weight(0),
+    }
+
+    def check(self, log: Log, goal: Goal) -> None:
+        super().check(log, goal)
+        if self._scope(log).needs_time:
+            check_dated(f"`{self.label}`", log, ", or use `window: all` or `basket`")
+        check_kinds_occur(self.label, kinds := [*(self.trigger or ()), *(self.result or ())], log)
+        check_kinds_count(self.label, kinds, goal)
+
+    def apart(self, log: Log) -> list[Array]:
+        types = None if self.substitutes else product_types(category_levels(log.catalogue))
+        return [] if types is None else [types]
+
+    def slicer(self, log: Log, goal: Goal, likeness: Likeness) -> Slicer:
+        """An event weighs less the older it is, the larger its basket, and the more often its user repeats it."""
+        half_life = max(16 * clock.micros(goal.horizon), (log.summary.newest - log.summary.oldest) / 3)
+        ageing, scope = replace(EVENT_COUNTS, half_life=float(half_life)), self._scope(log)
+
+        def pair_slices(block: Block) -> PairSlices:
+            paired = scope.pairing(block, self.trigger, self.result).capped(1)
+            ages, shares = ageing.events(paired.block), np.asarray(paired.shares, np.float32)
+            # A habit says something about an item, but next to nothing about its whole kind.
+            found = paired.marked(np.column_stack([ages * shares**_HABITS, ages * shares]))
+            partners = found.stop - found.start
+            found = found._replace(marks=found.marks / np.sqrt(np.maximum(partners - 1, 1), dtype=np.float32)[:, None])
+            return found.take(np.flatnonzero((partners > 1) | (found.context[found.start] != found.item)))
+
+        return pair_slices
+
+    def context(self, log: Log, goal: Goal, likeness: Likeness, rules: PairRules) -> PairContext:
+        kinds = Kinds.of(likeness, log.summary.item_events)
+        partners, recent, by_kinds = self._sums(log, goal, likeness, kinds)
+        known = log.known_items
+        popularity = {"popularity.pairs": _log_shares(partners, known, 0.05)}
+        for half_life, users in zip(_HALF_LIVES, recent, strict=True):
+            popularity[f"popularity.half_life_{half_life:g}"] = _log_shares(users, known, 0.3)
+        now = np.mean(list(popularity.values()), axis=0)
+        above = np.maximum(now - np.sort(now)[-1 - int(np.sqrt(np.count_nonzero(partners)) / 4)], 0)
+        facts = _Facts(kinds, *kinds.log_lifts(by_kinds), popularity, -(1 + _STAPLES) * above)
+        now = now + facts.staples
+        keys, _ = as_keys(np.where(kinds.of_items > 0, kinds.of_items, -1))
+        postings = self._by_kind(facts, likeness, now, rules.offered & (log.summary.item_events > 0))
+        scale = np.exp(_POPULARITY_POWER * now - popularity["popularity.pairs"])
+        return PairContext(likeness, rules, keys, postings, scale, facts)
+
+    def features(self, context: PairContext, triggers: Array, evidence: Evidence) -> tuple[Array, Columns]:
+        facts, pairs, lengths = context.facts, evidence.pairs, np.diff(evidence.pairs.offsets)
+        features = {name: values.take(pairs.columns) for name, values in facts.popularity.items()}
+        own, other = facts.kinds.of_items[triggers], facts.kinds.of_items.take(pairs.columns)
+        categories = facts.kinds.categories
+        features["lift.category"] = _cells(facts.category_lifts, categories[own], lengths, categories.take(other))
+        features["lift.kind"] = _cells(facts.kind_lifts, own, lengths, other)
+        by_chance = evidence.total.repeat(lengths) * np.exp(features["popularity.pairs"])
+        prior_lift = features["lift.category"] + features["lift.kind"]
+        expected, supported = by_chance * np.exp(prior_lift), is_supported(evidence)
+        for name, prior_weight in _PRIOR_WEIGHTS.items():
+            features[f"lift.{name}"] = np.log((pairs.values + prior_weight) / (expected + prior_weight))
+        described = dict(context.likeness.features(triggers, pairs))
+        alike = _are_alike(described, context.likeness, len(other))
+        for name, values in described.items():
+            if not name.startswith(("category.", "price.")):
+                features[name] = values
+            if name.startswith(("same.", "price.point")):
+                features[f"alike.{name}"] = values * alike
+        features["alike"] = alike.astype(np.float32)
+        by_kind, by_itself = prior_lift > _LEAST_LOG_LIFT, pairs.values > by_chance
+        return (by_itself & (supported | by_kind)) | (by_kind & (self.substitutes | ~alike)), features
+
+    def log_scores(self, context: PairContext, pairs: CsrMatrix, features: Columns, weights: dict[str, float]) -> Array:
+        """By how much the trigger raises the item's chance. What everybody takes anyway scores little."""
+        popular = {name: weight for name, weight in weights.items() if name.startswith("popularity.")}
+        others = {name: weight for name, weight in weights.items() if name not in popular}
+        popularity, lift = (blended(each, features.__getitem__, len(pairs.columns)) for each in (popular, others))
+        return _excess(popularity + context.facts.staples.take(pairs.columns), lift)
+
+    def varied(self, context: PairContext, rows: CsrMatrix) -> CsrMatrix:
+        """Spaghetti should lead to a sauce, mince and cheese, rather than to three sauces."""
+        if self.substitutes or not context.likeness.has_types:
+            return rows
+        types = context.likeness.levels[-1][rows.columns]
+        keys = row_numbers(rows.offsets).astype(np.int64) << 32 | (types + 1)
+        order = np.argsort(keys, kind="stable")
+        earlier = np.empty(len(keys), np.float32)
+        earlier[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+        return rows._replace(
+            values=rows.values * np.float32(_SAME_TYPE_AGAIN) ** np.minimum(earlier * (types >= 0), 20)
+        )
+
+    def _scope(self, log: Log) -> Scope:
+        """A log without timestamps has no event order, so its default window is the whole history."""
+        keys = self.model_dump(include=set(Scope.model_fields))
+        return Scope(**keys | ({} if log.summary.dated or "window" in self.model_fields_set else {"window": "all"}))
+
+    def _sums(self, log: Log, goal: Goal, likeness: Likeness, kinds: Kinds) -> tuple[Array, Array, Array]:
+        """The weight of each item's pairs, its recent users[half-lives, items], and the weight of pairs of kinds."""
+        slicer, shared, count = (
+            self.slicer(log, goal, likeness),
+            log.blocks.share(kinds.of_items),
+            len(kinds.categories),
+        )
+        counted, horizon = EVENT_COUNTS.only(self.result), clock.micros(goal.horizon)
+
+        def sums(block: Block) -> Iterator[tuple[int, tuple[Array, Array]]]:
+            partners, by_kinds = sums_by_group(slicer(block), shared.value, count)
+            had = replace(counted, half_life=float(_HALF_LIVES[-1] * horizon)).strongest(block)
+            recent = (had.values ** np.float32(_HALF_LIVES[-1] / each) for each in _HALF_LIVES)
+            totals = [
+                partners,
+                *(np.bincount(had.columns, each, block.item_count) for each in recent),
+                by_kinds.ravel(),
+            ]
+            for number, values in enumerate(totals):
+                present = np.flatnonzero(values).astype(np.int32)
+                yield number, (present, values[present])
+
+        sizes = [log.item_count] * (1 + len(_HALF_LIVES)) + [count * count]
+
+        def merge(number: int, parts: list[tuple[Array, Array]]) -> Array:
+            total = np.zeros(sizes[number])
+            for present, values in parts:
+                total[present] += values
+            return total
+
+        partners, *recent, by_kinds = log.blocks.exchange(len(sizes), sums, merge).collect()
+        return partners, np.array(recent), by_kinds.reshape(count, count)
+
+    def _by_kind(self, facts: _Facts, likeness: Likeness, popularity: Array, offered: Array) -> CsrMatrix:
+        """postings[kinds, items]: the items that go best with each kind."""
+        kinds, count = facts.kinds, len(facts.kinds.categories)
+        sellers = best_sellers(
+            as_keys(kinds.of_items)[0], count, popularity, offered, max(3, _SELLERS // count)
+        ).columns
+        theirs = kinds.of_items[sellers]
+        lifts = facts.kind_lifts[:, theirs] + facts.category_lifts[np.ix_(kinds.categories, kinds.categories[theirs])]
+        sound = lifts > _LEAST_LOG_LIFT
+        if not self.substitutes and TITLE not in likeness.bags:
+            sound &= (kinds.categories[:, None] != kinds.categories[theirs]) | (kinds.categories[theirs] == 0)
+        if not self.substitutes and likeness.has_types:
+            sound[theirs, np.arange(len(theirs))] = False
+        columns = sellers[np.nonzero(sound)[1]]
+        scores = CsrMatrix(offsets_of(sound.sum(axis=1)), columns, _excess(popularity[columns], lifts[sound]))
+        return strongest(scores, _BY_KIND, len(offered))
+
+
+def _excess(log_popularity: Array, log_lift: Array) -> Array:
+    beyond_chance = np.maximum(-np.expm1(-np.maximum(log_lift, 0)), 0.02)
+    return (_POPULARITY_POWER * log_popularity + log_lift + _EXCESS * np.log(beyond_chance)).astype(np.float32)
+
+
+def _are_alike(features: Columns, likeness: Likeness, entries: int) -> Array:
+    """bool[entries]: the pairs that the catalogue cannot tell from substitutes."""
+    signs = [features[TITLE] >= _SAME_TITLE] if TITLE in features else []
+    if likeness.levels:
+        signs.append(features[f"category.{max(len(likeness.levels) - likeness.has_types, 1)}"] > 0)
+    return np.logical_and.reduce(signs) if signs else np.zeros(entries, bool)
+
+
+def _cells(table: Array, rows: Array, lengths: Array, columns: Array) -> Array:
+    return table.ravel().take((rows.astype(np.int64) * table.shape[1]).repeat(lengths) + columns)
+
+
+def _log_shares(amounts: Array, known: Array, smoothing: float) -> Array:
+    return np.log((amounts + smoothing) / (amounts.sum() + smoothing * known.sum())).astype(np.float32)

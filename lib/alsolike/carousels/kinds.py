@@ -1,0 +1,89 @@
+"""Kinds of product, and how much more often than by chance two kinds are paired."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from alsolike.carousels.likeness import TITLE, Likeness
+from alsolike.dataset.item_groups import combined
+from alsolike.engine.codec import packable
+from alsolike.kernels.jit import Array
+
+_MOST_KINDS, _MOST_CATEGORIES = 2000, 500
+_ITEMS_AT_ONCE = 10_000
+_LEAST_COSINE = 0.3
+_ROUNDS = 4
+_PRIOR_WEIGHT = 2.0
+
+
+@packable("kinds")
+@dataclass(frozen=True)
+class Kinds:
+    of_items: Array
+    """int32[items]. Kind 0 has the items of which nothing is known."""
+    categories: Array
+    """int32[kinds]. Category 0 is none."""
+
+    @staticmethod
+    def of(likeness: Likeness, sales: Array) -> "Kinds":
+        """The catalogue's types of product or, without them, the items that are most like one best seller."""
+        none = np.full(len(sales), -1, np.int32)
+        category = none if likeness.category is None else likeness.category
+        if likeness.has_types:
+            kind, category = likeness.levels[-1], category if len(likeness.levels) > 1 else none
+        else:
+            kind = _nearest_leaders(likeness, category, sales)
+        category, kind = _largest(category, sales, _MOST_CATEGORIES), _largest(kind, sales, _MOST_KINDS)
+        # The extra item makes sure that there is a kind 0.
+        of_items = combined(np.append(category, -1), np.append(kind, -1))[:-1]
+        categories = np.zeros(of_items.max() + 1, np.int32)
+        categories[of_items] = category + 1
+        return Kinds(of_items, categories)
+
+    def log_lifts(self, pairs: Array) -> tuple[Array, Array]:
+        """From the weight of pairs[kinds, kinds]: the log lift of categories, and that of kinds beyond it.
+
+        Each is shrunk towards none, so a rare kind takes its category's.
+        """
+        rows = np.arange(len(self.categories))
+        member = scipy.sparse.csr_array((np.ones(len(rows)), (self.categories, rows)))
+        expected = np.outer(pairs.sum(axis=1), pairs.sum(axis=0) / max(pairs.sum(), 1e-30))
+        broad = (member @ pairs @ member.T + _PRIOR_WEIGHT) / (member @ expected @ member.T + _PRIOR_WEIGHT)
+        broad[0, :] = broad[:, 0] = 1
+        fine = (pairs + _PRIOR_WEIGHT) / (expected * broad[np.ix_(self.categories, self.categories)] + _PRIOR_WEIGHT)
+        fine[0, :] = fine[:, 0] = 1
+        return np.log(broad).astype(np.float32), np.log(fine).astype(np.float32)
+
+
+def _largest(groups: Array, sales: Array, most: int) -> Array:
+    """The `most` groups that sell most, numbered from 0. The other items get -1."""
+    totals = np.bincount(groups + 1, sales, groups.max() + 2)[1:]
+    kept = np.sort(np.argsort(-totals, kind="stable")[: min(most, np.count_nonzero(totals))])
+    numbers = np.full(len(totals) + 1, -1, np.int32)
+    numbers[kept] = np.arange(len(kept))
+    return numbers[groups]
+
+
+def _nearest_leaders(likeness: Likeness, category: Array, sales: Array) -> Array:
+    """For each item, the best seller of its category that its title, tags and meaning are closest to, or -1."""
+    bags = [bag for name, bag in likeness.bags.items() if name == TITLE or name.startswith("tags.")]
+    parts = [scipy.sparse.csr_array(rows[::-1], (rows.height, width)) for rows, width in bags]
+    parts += [] if likeness.meaning is None else [likeness.meaning]
+    nearest, size = (
+        np.full(len(sales), -1, np.int32),
+        min(int(2 * np.count_nonzero(sales) ** 0.5), _MOST_KINDS // _ROUNDS),
+    )
+    # The items that are like no leader choose further leaders among themselves.
+    for round_ in range(_ROUNDS if parts else 0):
+        left = np.flatnonzero(nearest < 0)
+        leaders = left[np.argsort(-sales[left], kind="stable")[: min(size, np.count_nonzero(sales[left]))]]
+        theirs = [part[leaders].T for part in parts]
+        for first in range(0, len(left) if len(leaders) else 0, _ITEMS_AT_ONCE):
+            rows = left[first : first + _ITEMS_AT_ONCE]
+            products = (part[rows] @ other for part, other in zip(parts, theirs, strict=True))
+            cosines = sum(each.toarray() if scipy.sparse.issparse(each) else each for each in products)
+            cosines *= category[rows, None] == category[leaders]
+            is_close = cosines.max(axis=1) >= _LEAST_COSINE * len(parts)
+            nearest[rows[is_close]] = round_ * size + cosines.argmax(axis=1)[is_close]
+    return nearest
