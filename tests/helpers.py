@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+import alsolike.carousels.presets  # noqa: F401  (registers the carousels' models)
 from alsolike.dataset.attributes import Attributes
 from alsolike.dataset.cleaned import Events
 from alsolike.dataset.packing import Users, build_log

@@ -7,17 +7,10 @@ import numpy as np
 from alsolike import clock
 from alsolike.carousels.kinds import Kinds
 from alsolike.carousels.likeness import TITLE, Likeness
-from alsolike.carousels.pair_model import (
-    Columns,
-    PairContext,
-    PairModel,
-    PairRules,
-    Slicer,
-    as_keys,
-    best_sellers,
-    is_supported,
-)
+from alsolike.carousels.pair_model import Columns, PairContext, PairModel, PairRules, is_supported
 from alsolike.carousels.pair_weights import Weight
+from alsolike.carousels.postings import as_keys, best_sellers, in_order_of
+from alsolike.carousels.trigger_pairs import Slicer
 from alsolike.cooccurrence.scopes import Scope
 from alsolike.dataset.block import Block
 from alsolike.dataset.confidence import EVENT_COUNTS
@@ -35,12 +28,12 @@ from alsolike.scoring.goal import Goal, check_dated, check_kinds_count, check_ki
 
 _HALF_LIVES = (0.25, 1, 4)
 _PRIOR_WEIGHTS = {"thin": 0.1, "solid": 2.0}
-_LEAST_LOG_LIFT = 0.2
+_LEAST_LOG_LIFT = 0.1
 _SAME_TITLE = 0.5
 _BY_KIND, _SELLERS = 70, 6000
 _POPULARITY_POWER = 0.8
 _EXCESS = 0.5
-_HABITS = 0.35
+_HABITS = 0.25
 _STAPLES = 0.3
 _SAME_TYPE_AGAIN = 0.5
 
@@ -54,7 +47,7 @@ class _Facts:
     popularity: dict[str, Array]
     """float32[items] logarithms of shares: of all pairs, and of recent events."""
     staples: Array
-    """float32[items]: 0, or for the very best sellers a discount on those logarithms. Nobody needs help to find them."""
+    """float32[items]: 0, or a discount on those logarithms for the very best sellers, which need no carousel."""
 
 
 class Association(Scope, PairModel):
@@ -71,7 +64,7 @@ class Association(Scope, PairModel):
 
     priors: ClassVar[dict[str, Weight]] = {
         "popularity.pairs": Weight(0.45, 0.2),
-        "popularity.*": Weight(0.16),
+        "popularity.*": Weight(0.16, 0.1),
         "lift.category": Weight(0.9, 0.5),
         "lift.kind": Weight(0.9, 0.5),
         "lift.*": Weight(0.5, 0.1),
@@ -92,7 +85,7 @@ class Association(Scope, PairModel):
 
     def slicer(self, log: Log, goal: Goal, likeness: Likeness) -> Slicer:
         """An event weighs less the older it is, the larger its basket, and the more often its user repeats it."""
-        half_life = max(16 * clock.micros(goal.horizon), (log.summary.newest - log.summary.oldest) / 3)
+        half_life = max(32 * clock.micros(goal.horizon), (log.summary.newest - log.summary.oldest) / 1.5)
         ageing, scope = replace(EVENT_COUNTS, half_life=float(half_life)), self._scope(log)
 
         def pair_slices(block: Block) -> PairSlices:
@@ -117,10 +110,11 @@ class Association(Scope, PairModel):
         above = np.maximum(now - np.sort(now)[-1 - int(np.sqrt(np.count_nonzero(partners)) / 4)], 0)
         facts = _Facts(kinds, *kinds.log_lifts(by_kinds), popularity, -(1 + _STAPLES) * above)
         now = now + facts.staples
-        keys, _ = as_keys(np.where(kinds.of_items > 0, kinds.of_items, -1))
+        keys = as_keys(np.where(kinds.of_items > 0, kinds.of_items, -1))
         postings = self._by_kind(facts, likeness, now, rules.offered & (log.summary.item_events > 0))
-        scale = np.exp(_POPULARITY_POWER * now - popularity["popularity.pairs"])
-        return PairContext(likeness, rules, keys, postings, scale, facts)
+        scale = np.exp(_POPULARITY_POWER * now - popularity["popularity.pairs"]) * rules.offered
+        by_sales = in_order_of(recent[1], rules.offered)
+        return PairContext(likeness, rules.by_trigger, keys, postings, scale, by_sales, facts)
 
     def features(self, context: PairContext, triggers: Array, evidence: Evidence) -> tuple[Array, Columns]:
         facts, pairs, lengths = context.facts, evidence.pairs, np.diff(evidence.pairs.offsets)
@@ -207,7 +201,7 @@ class Association(Scope, PairModel):
         """postings[kinds, items]: the items that go best with each kind."""
         kinds, count = facts.kinds, len(facts.kinds.categories)
         sellers = best_sellers(
-            as_keys(kinds.of_items)[0], count, popularity, offered, max(3, _SELLERS // count)
+            as_keys(kinds.of_items), in_order_of(popularity, offered), max(3, _SELLERS // count)
         ).columns
         theirs = kinds.of_items[sellers]
         lifts = facts.kind_lifts[:, theirs] + facts.category_lifts[np.ix_(kinds.categories, kinds.categories[theirs])]

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
+from alsolike.kernels.lists import strongest
+from alsolike.kernels.sparse import CsrMatrix
 
 SAMPLE = 1500
 DEPTH = 40
@@ -11,25 +12,26 @@ DEPTH = 40
 _TOP = 10
 _MOST_SHARE = 0.1
 _MOST_OVER_FAIR_SHARE = 5
-_MOST_DISCOUNT = 2.5
+_LEAST_FACTOR = 1 / 16
 _ROUNDS = 40
 
 
-def exposure_discounts(lists: Ranked, offered: Array) -> Array:
+def discounts(lists: CsrMatrix, by_sales: Array, items: int) -> Array:
     """float32[items]: factors on the scores, such that no item is in more than a tenth of the top tens.
 
-    `lists` are those of a random sample of triggers, with positive scores. A discounted item leaves the lists in which
-    it leads by least. The discount is bounded, so an item that leads by far stays wherever it does.
+    `lists` are those of a random sample of triggers, with positive scores, and `by_sales` has the items on offer in
+    the order in which they fill short lists. A discounted item leaves the lists in which it leads by least. The
+    discount is bounded, so an item that leads by far stays wherever it does.
     """
-    penalties = np.zeros(len(offered))
-    most = len(lists.items) * max(_MOST_SHARE, _MOST_OVER_FAIR_SHARE * _TOP / max(offered.sum(), 1))
-    listed = lists.items != NO_ITEM
-    scores = np.where(listed, np.log(np.maximum(lists.scores, 1e-37)), -np.inf)
-    for _ in range(_ROUNDS if listed.any() else 0):
-        top = np.argsort(penalties[lists.items] - scores, axis=1, kind="stable")[:, :_TOP]
-        shown = np.take_along_axis(lists.items, top, 1)
-        items, counts = np.unique(shown[shown != NO_ITEM], return_counts=True)
-        if counts.max() <= 1.05 * most:
+    factors, as_fallback = np.ones(items, np.float32), np.zeros(items)
+    most = lists.height * max(_MOST_SHARE, _MOST_OVER_FAIR_SHARE * _TOP / max(len(by_sales), 1))
+    for place, item in enumerate(by_sales[:_TOP]):
+        as_fallback[item] = np.count_nonzero(np.diff(lists.offsets) + place < _TOP)
+    for _ in range(_ROUNDS):
+        shown = strongest(lists._replace(values=lists.values * factors[lists.columns]), _TOP, items).columns
+        present, counts = np.unique(shown, return_counts=True)
+        excess = np.maximum((counts + as_fallback[present]) / most, 1)
+        if not ((excess > 1.05) & (factors[present] > _LEAST_FACTOR)).any():
             break
-        penalties[items] = np.minimum(penalties[items] + 0.5 * np.log(np.maximum(counts / most, 1)), _MOST_DISCOUNT)
-    return np.exp(-penalties).astype(np.float32)
+        factors[present] = np.maximum(factors[present] / np.sqrt(excess), _LEAST_FACTOR)
+    return factors

@@ -120,7 +120,7 @@ def _tf_idf(tokeniser: ColumnTokeniser, values: pa.Array, known: Array) -> Bag:
 
 def _leading_bytes(ids: pa.Array, known: Array) -> Array:
     ids = ids.cast(pa.large_binary())
-    lowest, highest = pc.min_max(ids.filter(known)).as_py().values()
+    lowest, highest = (each or b"" for each in pc.min_max(ids.filter(known)).as_py().values())
     shared = next(
         (place for place, (low, high) in enumerate(zip(lowest, highest, strict=False)) if low != high), len(lowest)
     )

@@ -4,17 +4,17 @@ The weights start from priors and are learnt on the log's last horizon.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from operator import itemgetter
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from alsolike.carousels import exposure
 from alsolike.carousels.likeness import Likeness
 from alsolike.carousels.pair_weights import Examples, Weight, learn_weights
-from alsolike.cooccurrence.pair_counts import by_trigger, scattered
+from alsolike.carousels.trigger_pairs import Slicer, TriggerPairs, for_triggers, with_weights
 from alsolike.dataset.attribute_encoding import column_of, group_numbers
 from alsolike.dataset.block import Block
 from alsolike.dataset.log import Log
@@ -23,13 +23,12 @@ from alsolike.dataset.names import require_name
 from alsolike.engine.codec import packable
 from alsolike.engine.shards import Shards
 from alsolike.kernels.hashing import draws
-from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
-from alsolike.kernels.lists import strongest, top_from_own_lists
-from alsolike.kernels.pair_evidence import Evidence, evidence_of
+from alsolike.kernels.lists import strongest
+from alsolike.kernels.pair_evidence import Evidence
 from alsolike.kernels.pair_features import reached
 from alsolike.kernels.pairs import PairSlices
-from alsolike.kernels.sparse import CsrMatrix, offsets_of, row_numbers, sorted_sets, stack
+from alsolike.kernels.sparse import CsrMatrix, look_up, stack
 from alsolike.metrics.ground_truth import in_horizon
 from alsolike.models.neighbour_model import NeighbourModel, NeighbourTable
 from alsolike.ranking.reranking import TrainingReport
@@ -38,16 +37,12 @@ from alsolike.scoring.goal import Goal
 from alsolike.scoring.rule_settings import CarouselRuleSettings
 from alsolike.scoring.trigger_filter import TriggerFilter
 
-T = TypeVar("T")
 Columns = dict[str, Array]
-Slicer = Callable[[Block], PairSlices]
 
-_TRIGGERS_AT_ONCE = 2000
 _TRAINING_TRIGGERS = 1500
 _EXPONENTS = -60, 60
 
 
-@packable("pair_rules")
 class PairRules(NamedTuple):
     """The rules that a model applies before it cuts an item's neighbours, so that enough of them pass."""
 
@@ -62,12 +57,14 @@ class PairContext:
     """What a task needs to know of all items."""
 
     likeness: Likeness
-    rules: PairRules
+    by_trigger: TriggerFilter | None
     keys: CsrMatrix
     postings: CsrMatrix
     """The candidates that need no evidence of their own are keys[items, keys] × postings[keys, items]."""
     scale: Array
-    """float32[items]: the other candidates are those with the highest weight of pairs times this."""
+    """float32[items]: the other candidates have the highest weight of pairs times this. 0 leaves an item out."""
+    by_sales: Array
+    """int32: the offered items, best seller first."""
     facts: Any
     """The model's own statistics."""
 
@@ -96,9 +93,9 @@ class PairModel(NeighbourModel):
     def log_scores(self, context: PairContext, pairs: CsrMatrix, features: Columns, weights: dict[str, float]) -> Array:
         """float32[entries]."""
 
-    def may_have_labels(self, context: PairContext, triggers: Array, pairs: CsrMatrix) -> Array | bool:
+    def may_have_labels(self, context: PairContext, triggers: Array, pairs: CsrMatrix) -> Array:
         """bool[entries]: the pairs that `slicer` can yield."""
-        return True
+        return np.ones(len(pairs.columns), bool)
 
     def varied(self, context: PairContext, rows: CsrMatrix) -> CsrMatrix:
         """Each trigger's neighbours, given best first, with any discounts for being like an earlier one."""
@@ -129,19 +126,20 @@ class PairModel(NeighbourModel):
     def neighbour_tables(self, log: Log, goal: Goal) -> list[NeighbourTable]:
         by_trigger = TriggerFilter.of(CarouselRuleSettings(), log, self.same_groups(log), self.apart(log))
         rules, likeness = PairRules(log.known_items, by_trigger), Likeness.of(log)
-        return [self.learnt(log, goal, likeness, rules)[0].table(log, goal, likeness, rules)]
+        row_blocks = self.learnt(log, goal, likeness, rules)[0].row_blocks(log, goal, likeness, rules)
+        return [NeighbourTable(self.weigher(log, goal), row_blocks.map(itemgetter(0)))]
 
     def learnt(self, log: Log, goal: Goal, likeness: Likeness, rules: PairRules) -> tuple[Self, TrainingReport]:
         """A copy with `weights`. The features come from before the last horizon, and the labels from its pairs."""
         if self.weights is not None or not (windows := windows_of(log, goal, 1)):
             return self.model_copy(update={"weights": self.weights or {}}), TrainingReport()
         past = log.before(start := windows[0].start)
-        visits = (log.summary.item_events - past.summary.item_events) * (past.summary.item_events > 0)
+        # An item without events is in today's catalogue because it is about to sell, which gives its labels away.
+        active = past.summary.item_events > 0
+        visits = (log.summary.item_events - past.summary.item_events) * active
         priority = draws(log.catalogue.ids.hashes, 0) / np.maximum(visits, 1e-9)
         chosen = (visits > 0) & (priority <= np.sort(priority)[:_TRAINING_TRIGGERS][-1])
-        context = self.context(
-            past, goal, likeness, rules._replace(offered=rules.offered & (past.summary.item_events > 0))
-        )
+        shared = log.blocks.share(self.context(past, goal, likeness, rules._replace(offered=rules.offered & active)))
         slicer = self.slicer(past, goal, likeness)
 
         def labels(block: Block) -> PairSlices:
@@ -149,133 +147,60 @@ class PairModel(NeighbourModel):
             found = slicer(in_horizon(block, goal, start))
             return with_weights(found, 1 / np.maximum(found.stop - found.start - 1, 1))
 
-        def examples(context: PairContext, triggers: Array, own: _Slices, later: _Slices) -> Examples:
-            evidence, features = self._candidates(context, triggers, own)
-            keep = np.ones(len(evidence.users), bool) & self.may_have_labels(context, triggers, evidence.pairs)
-            truth = later.evidence(triggers, evidence.pairs.where(keep), context.scale, 0)
-            return Examples.of(triggers, truth, {name: values[keep] for name, values in features.items()})
+        def examples(triggers: Array, own: TriggerPairs, later: TriggerPairs) -> Examples:
+            evidence, features = self._candidates(shared.value, triggers, own)
+            keep = self.may_have_labels(shared.value, triggers, evidence.pairs)
+            truth = later.evidence(triggers, evidence.pairs.where(keep), shared.value.scale, 0)
+            return Examples.of(truth, {name: values[keep] for name, values in features.items()})
 
-        parts = _by_ranges(log, [(past, slicer), (log, labels)], context, chosen, examples).collect()
-        weights, report = learn_weights([each for _, some in parts for each in some], self.prior)
+        found = for_triggers([(past, slicer), (log, labels)], chosen, examples).collect()
+        weights, report = learn_weights(Examples.joined([part for _, parts in found for part in parts]), self.prior)
         return self.model_copy(update={"weights": weights}), report
 
-    def table(self, log: Log, goal: Goal, likeness: Likeness, rules: PairRules) -> NeighbourTable:
-        known, depth, items = log.known_items, self.neighbours, log.item_count
+    def row_blocks(self, log: Log, goal: Goal, likeness: Likeness, rules: PairRules) -> Shards[tuple[RowBlock, Array]]:
+        """The neighbours by `weights`, or else by the priors; and bool[entries], the pairs that no user has had."""
+        known, ranges = log.known_items, Ranges.of_items(log)
         context = self.context(log, goal, likeness, rules._replace(offered=rules.offered & known))
-        sources = [(log, self.slicer(log, goal, likeness))]
-
-        def top(context: PairContext, triggers: Array, own: _Slices) -> CsrMatrix:
-            return strongest(self._scored(context, triggers, own), exposure.DEPTH, items)
-
+        shared, sources = log.blocks.share(context), [(log, self.slicer(log, goal, likeness))]
         sample = known & (np.cumsum(known) <= exposure.SAMPLE)  # items are in the order of their hashes
-        lists = [each for _, some in _by_ranges(log, sources, context, sample, top).collect() for each in some]
-        discounts = exposure.exposure_discounts(_ranked(stack(lists)), context.rules.offered)
-        shared = log.blocks.share((discounts, known))
+        found = for_triggers(sources, sample, lambda triggers, own: self._scored(shared.value, triggers, own)[0])
+        lists = stack([part for _, parts in found.collect() for part in parts])
+        by_item = log.blocks.share((exposure.discounts(lists, context.by_sales, log.item_count), known))
 
-        def rows(context: PairContext, triggers: Array, own: _Slices) -> CsrMatrix:
-            scored = self._scored(context, triggers, own)
-            return strongest(scored._replace(values=scored.values * shared.value[0][scored.columns]), depth, items)
+        def rows(triggers: Array, own: TriggerPairs) -> tuple[CsrMatrix, Array]:
+            (scored, evidence), discounts = self._scored(shared.value, triggers, own), by_item.value[0]
+            discounted = scored._replace(values=scored.values * discounts[scored.columns])
+            best = strongest(discounted, self.neighbours, len(discounts))
+            return best, look_up(evidence.pairs._replace(values=evidence.users), best, len(discounts)) == 0
 
-        def row_block(part: tuple[tuple[int, int], list[CsrMatrix]]) -> RowBlock:
-            (first, end), parts = part
-            found = stack([sorted_sets(np.empty(0, np.int32), np.empty(0, np.int32), 0), *parts])
-            lengths = np.zeros(end - first, np.int64)
-            lengths[shared.value[1][first:end]] = np.diff(found.offsets)
-            return RowBlock(first, found._replace(offsets=offsets_of(lengths)))
+        def row_block(numbered: tuple[int, list[tuple[CsrMatrix, Array]]]) -> tuple[RowBlock, Array]:
+            (first, end), (parts, unseen) = ranges.bounds(numbered[0]), zip(*numbered[1], strict=True)
+            all_rows = stack(parts).moved(np.flatnonzero(by_item.value[1][first:end]), end - first)
+            return RowBlock(first, all_rows), np.concatenate(unseen)
 
-        return NeighbourTable(self.weigher(log, goal), _by_ranges(log, sources, context, known, rows).map(row_block))
+        return for_triggers(sources, known, rows).map(row_block)
 
-    def _candidates(self, context: PairContext, triggers: Array, own: "_Slices") -> tuple[Evidence, Columns]:
-        offered, by_trigger = context.rules
-        proposed = reached(context.keys, context.postings, triggers, len(offered))
-        evidence = own.evidence(triggers, proposed, context.scale * offered, self.neighbours)
-        if by_trigger:
-            evidence = evidence.where(by_trigger.passes(triggers, evidence.pairs))
+    def _candidates(self, context: PairContext, triggers: Array, own: TriggerPairs) -> tuple[Evidence, Columns]:
+        proposed = reached(context.keys, context.postings, triggers, len(context.scale))
+        evidence = own.evidence(triggers, proposed, context.scale, self.neighbours)
+        if context.by_trigger:
+            evidence = evidence.where(context.by_trigger.passes(triggers, evidence.pairs))
         sound, features = self.features(context, triggers, evidence)
         if sound.all():
             return evidence, features
         kept = np.flatnonzero(sound)
         return evidence.where(sound), {name: values.take(kept) for name, values in features.items()}
 
-    def _scored(self, context: PairContext, triggers: Array, own: "_Slices") -> CsrMatrix:
-        """The best candidates, with a margin for the discounts that follow."""
+    def _scored(self, context: PairContext, triggers: Array, own: TriggerPairs) -> tuple[CsrMatrix, Evidence]:
+        """The best candidates, with a margin for the discounts that follow, and the evidence for all."""
         evidence, features = self._candidates(context, triggers, own)
         weights = {name: (self.weights or {}).get(name, self.prior(name).prior) for name in features}
         exponents = self.log_scores(context, evidence.pairs, features, weights)
         scored = evidence.pairs._replace(values=np.exp(exponents.clip(*_EXPONENTS)).astype(np.float32))
-        return self.varied(context, strongest(scored, self.neighbours + exposure.DEPTH, len(context.scale)))
-
-
-def with_weights(pair_slices: PairSlices, weights: Array) -> PairSlices:
-    """With these weights on the trigger events, for `kernels.pair_evidence`."""
-    return pair_slices._replace(marks=np.column_stack([weights, weights]).astype(np.float32))
+        return self.varied(context, strongest(scored, self.neighbours + exposure.DEPTH, len(context.scale))), evidence
 
 
 def is_supported(evidence: Evidence) -> Array:
     """bool[entries]: three users have the pair, or two who are a good part of the trigger's. Else it may be luck."""
     all_users = evidence.all_users.repeat(np.diff(evidence.pairs.offsets))
     return (evidence.users >= 3) | ((evidence.users == 2) & (all_users <= 8))
-
-
-def best_sellers(keys: CsrMatrix, width: int, sales: Array, offered: Array, depth: int) -> CsrMatrix:
-    """postings[width, items]: the `depth` best-selling offered items with each key of keys[items, width]."""
-    order = np.flatnonzero(offered)
-    order = order[np.argsort(-sales[order], kind="stable")]
-    rows = keys.take(order)
-    items, by_key = order[row_numbers(rows.offsets)].astype(np.int32), np.argsort(rows.columns, kind="stable")
-    offsets = offsets_of(np.bincount(rows.columns, minlength=width))
-    return CsrMatrix(offsets, items[by_key], rows.values[by_key]).first(depth)
-
-
-def as_keys(groups: Array) -> tuple[CsrMatrix, int]:
-    """keys[items, width], from int32[items] with -1 for none."""
-    present = groups >= 0
-    rows = CsrMatrix(offsets_of(present), groups[present].astype(np.int32), np.ones(present.sum(), np.float32))
-    return rows, int(groups.max(initial=-1)) + 1
-
-
-class _Slices(NamedTuple):
-    """The pairs of one range of items, grouped by trigger."""
-
-    pair_slices: PairSlices
-    offsets: Array
-    first: int
-
-    def evidence(self, triggers: Array, given: CsrMatrix, scale: Array, depth: int) -> Evidence:
-        spans = self.offsets[(triggers - self.first)[:, None] + np.arange(2)]
-        return evidence_of(self.pair_slices, spans, triggers, given, scale.astype(np.float32), empty_heaps(1, depth))
-
-
-def _by_ranges(
-    log: Log, sources: list[tuple[Log, Slicer]], context: PairContext, chosen: Array, function: Callable[..., T]
-) -> Shards[tuple[tuple[int, int], list[T]]]:
-    """For each range of items: its bounds, and function(context, some chosen triggers, each source's pairs)."""
-    ranges, shared, wanted = Ranges.of_items(log), log.blocks.share(context), log.blocks.share(chosen)
-
-    def messages(source: int, slicer: Slicer) -> Callable[[Block], Iterator[tuple[int, tuple[int, PairSlices]]]]:
-        def split(block: Block) -> Iterator[tuple[int, tuple[int, PairSlices]]]:
-            found = slicer(block)
-            for number, part in scattered(found.take(np.flatnonzero(wanted.value[found.item])), ranges):
-                yield number, (source, part)
-
-        return split
-
-    count = len(sources)
-
-    def merge(number: int, received: list[tuple[int, PairSlices]]) -> tuple[tuple[int, int], list[T]]:
-        first, end = ranges.bounds(number)
-        grouped = (by_trigger([part for origin, part in received if origin == n], first, end) for n in range(count))
-        slices = [_Slices(*each, first) for each in grouped]
-        received.clear()
-        triggers = (first + np.flatnonzero(wanted.value[first:end])).astype(np.int32)
-        parts = (triggers[at : at + _TRIGGERS_AT_ONCE] for at in range(0, len(triggers), _TRIGGERS_AT_ONCE))
-        return (first, end), [function(shared.value, part, *slices) for part in parts]
-
-    first, *rest = (source.blocks.flat_map(messages(n, slicer)) for n, (source, slicer) in enumerate(sources))
-    return (first.union(rest[0]) if rest else first).exchange(ranges.size, lambda message: [message], merge)
-
-
-def _ranked(rows: CsrMatrix) -> Ranked:
-    heaps = empty_heaps(rows.height, exposure.DEPTH)
-    top_from_own_lists(rows, np.ones(rows.columns.max(initial=0) + 1, np.float32), rows.first(0), heaps)
-    return drain(heaps)

@@ -34,7 +34,7 @@ class Examples(NamedTuple):
     """[triggers]: the gain of all of its later pairs, candidates or not."""
 
     @staticmethod
-    def of(triggers: Array, truth: Evidence, features: dict[str, Array]) -> "Examples":
+    def of(truth: Evidence, features: dict[str, Array]) -> "Examples":
         """A trigger counts by the root of its traffic, so that the best sellers do not decide for all."""
         damping = 1 / np.sqrt(np.maximum(truth.total, 1))
         gain = truth.pairs.values * damping[row_numbers(truth.pairs.offsets)]
@@ -67,9 +67,9 @@ class Examples(NamedTuple):
         return float(self.gain[order][np.arange(len(row)) - self.offsets[row] < _TOP].sum() / self.wanted.sum())
 
 
-def learn_weights(parts: list[Examples], prior: Callable[[str], Weight]) -> tuple[dict[str, float], TrainingReport]:
-    """The learnt weights if they predict held-out triggers better than the priors do, and otherwise none."""
-    if not parts or np.count_nonzero((examples := Examples.joined(parts)).gain) < FEWEST_HITS:
+def learn_weights(examples: Examples, prior: Callable[[str], Weight]) -> tuple[dict[str, float], TrainingReport]:
+    """The learnt weights if they predict held-out triggers better than the priors do, and otherwise those."""
+    if np.count_nonzero(examples.gain) < FEWEST_HITS:
         return {}, TrainingReport()
     priors, floors = np.array([prior(name) for name in examples.features]).T
     training, held_out = (examples.take(np.arange(half, len(examples.wanted), 2)) for half in (0, 1))

@@ -6,18 +6,10 @@ import numpy as np
 
 from alsolike import clock
 from alsolike.carousels.likeness import MEANING, TITLE, Likeness
-from alsolike.carousels.pair_model import (
-    Columns,
-    PairContext,
-    PairModel,
-    PairRules,
-    Slicer,
-    as_keys,
-    best_sellers,
-    is_supported,
-    with_weights,
-)
+from alsolike.carousels.pair_model import Columns, PairContext, PairModel, PairRules, is_supported
 from alsolike.carousels.pair_weights import Weight
+from alsolike.carousels.postings import as_keys, best_sellers, in_order_of
+from alsolike.carousels.trigger_pairs import Slicer, with_weights
 from alsolike.dataset.block import Block
 from alsolike.dataset.confidence import ALL, EVENT_COUNTS
 from alsolike.dataset.item_groups import combined
@@ -80,9 +72,9 @@ class Substitutes(PairModel):
 
     def context(self, log: Log, goal: Goal, likeness: Likeness, rules: PairRules) -> PairContext:
         users, rate = _users_and_rate(log, goal)
-        order = rate + 1e-9 * users
+        by_sales = in_order_of(rate + 1e-9 * users, rules.offered)
         keys, postings, width = [], [], 0
-        for own, posted in self._retrieval(log, likeness, order, rules.offered):
+        for own, posted in self._retrieval(log, likeness, by_sales):
             keys.append(own._replace(columns=own.columns + np.int32(width)))
             postings.append(posted)
             width += posted.height
@@ -96,16 +88,16 @@ class Substitutes(PairModel):
         }
         facts = {name: values.astype(np.float32) for name, values in facts.items()}
         facts["scope"] = self._scope(log, likeness)
-        return PairContext(likeness, rules, joined(keys), stack(postings), 1 / np.sqrt(users + 5), facts)
+        scale = (rules.offered / np.sqrt(users + 5)).astype(np.float32)
+        return PairContext(likeness, rules.by_trigger, joined(keys), stack(postings), scale, by_sales, facts)
 
     def features(self, context: PairContext, triggers: Array, evidence: Evidence) -> tuple[Array, Columns]:
         pairs, facts = evidence.pairs, context.facts
         features = dict(context.likeness.features(triggers, pairs))
         supported = is_supported(evidence)
         both = facts["users"][triggers].repeat(np.diff(pairs.offsets)) * facts["users"].take(pairs.columns)
-        sound = supported | (context.keys.offsets[triggers + 1] > context.keys.offsets[triggers]).repeat(
-            np.diff(pairs.offsets)
-        )
+        described = (values > 0 for name, values in features.items() if not name.startswith(("price.", "id")))
+        sound = np.logical_or.reduce([supported, *described])
         if TITLE in features:  # a word in common says little, and most words in common a lot
             features[TITLE] = features[TITLE] ** (3 if any(name.startswith("tags.") for name in features) else 1)
         features["users"] = np.log1p(20 * evidence.users * supported / (both + 5))
@@ -128,14 +120,12 @@ class Substitutes(PairModel):
         groups = [each for each in (likeness.category, self.same_groups(log)) if each is not None]
         return combined(np.zeros(log.item_count, np.int32), *groups)
 
-    def _retrieval(
-        self, log: Log, likeness: Likeness, sales: Array, offered: Array
-    ) -> Iterator[tuple[CsrMatrix, CsrMatrix]]:
+    def _retrieval(self, log: Log, likeness: Likeness, by_sales: Array) -> Iterator[tuple[CsrMatrix, CsrMatrix]]:
         """Keys and their postings: the best sellers among the items that share something with the trigger."""
 
         def by(groups: Array, within: Array | None, depth: int) -> tuple[CsrMatrix, CsrMatrix]:
-            keys, width = as_keys(groups if within is None else np.where(groups < 0, -1, combined(groups, within)))
-            return keys, best_sellers(keys, width, sales, offered, depth)
+            keys = as_keys(groups if within is None else np.where(groups < 0, -1, combined(groups, within)))
+            return keys, best_sellers(keys, by_sales, depth)
 
         same, scope = self.same_groups(log), self._scope(log, likeness)
         yield by(np.full(log.item_count, -1, np.int32), None, 0)
@@ -158,12 +148,12 @@ class Substitutes(PairModel):
             tokens = strongest(vectors, _TOKENS, width)
             numbers = combined(tokens.columns, scope[row_numbers(tokens.offsets)])
             keys = tokens._replace(columns=numbers)
-            yield keys, best_sellers(keys, numbers.max() + 1, sales, offered, 2 * _PER_KEY)
+            yield keys, best_sellers(keys, by_sales, 2 * _PER_KEY)
         if likeness.meaning is not None:
-            described = likeness.meaning.any(axis=1)
-            if len(among := np.flatnonzero(described & offered)):
+            described = np.asarray(likeness.meaning.any(axis=1))
+            if len(among := np.sort(by_sales[described[by_sales]])):
                 index, queries = IndexSearch(recall=0.8).index(likeness.meaning, among), np.flatnonzero(described)
-                keys, _ = as_keys(np.where(described, np.cumsum(described) - 1, -1))
+                keys = as_keys(np.where(described, np.cumsum(described) - 1, -1))
                 yield keys, index.collected(log, queries, _BY_MEANING).rows()
 
 
