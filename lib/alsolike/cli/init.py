@@ -11,6 +11,8 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 
 from alsolike import clock
+from alsolike.cli.catalogue_search import CatalogueSearch, passing_over
+from alsolike.cli.init_proposals import catalogue_comments, suggested_carousels
 from alsolike.config.job_config import JobConfig
 from alsolike.dataset.block import Block
 from alsolike.dataset.faults import MULTILINE_FIELD
@@ -98,9 +100,13 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
             f"As times, the column {events['time']!r} ends at {clock.show(log.summary.newest)}. "
             "Add --set events.time=COLUMN, or --set events.time=null if the log has no times."
         )
+    beside = None if "items" in given else CatalogueSearch(spark, config, log, _USUAL_NAMES).best()
+    if beside and beside.is_complete:
+        given, log = _with_catalogue(spark, given | {"events": events}, log, beside.section)
     choices = _suggested_settings(log, config)
     settings = {key: value for key, (value, _) in choices.items()} | given | {"events": events}
-    resolve_goal(validated(JobConfig, settings, "--set"), log)
+    config = validated(JobConfig, settings, "--set")
+    goal = resolve_goal(config, log)
     lines = [
         f"# Written by `alsolike init`, from {log.summary.events:,} events of {log.summary.users:,} users.",
         "events:",
@@ -112,8 +118,19 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
         )
     if unused:
         lines.append(f"  # Other columns: {', '.join(map(_yaml, unused))}")
+    if config.items:
+        lines += ["items:", *(f"  {_line(key, value, '')}" for key, value in given["items"].items())]
+        lines += [f"  # {' '.join(comment.split())}" for comment in catalogue_comments(config, log)]
+    elif beside and not beside.is_complete:
+        lines += [
+            f"# This catalogue has only {int(100 * beside.coverage)}% of the log's items. To use it, remove the #s:",
+            f"# {_line('items', beside.section, '')}",
+            f"# {_line('rules', {'listed_only': False}, 'also recommend the items that it lacks')}",
+        ]
     lines += [_line(key, settings[key], comment) for key, (_, comment) in choices.items()]
-    lines += [_line(key, value, "") for key, value in given.items() if key not in ("events", *choices)]
+    if "related" not in given and (carousels := suggested_carousels(config, log, goal)):
+        lines += ["related:", *(f"  {_line(name, {}, meaning)}" for name, meaning in carousels.items())]
+    lines += [_line(key, value, "") for key, value in given.items() if key not in ("events", "items", *choices)]
     text = "\n".join(lines) + "\n"
     with conf_path.open("x", encoding="utf-8") as file:
         file.write(text)
@@ -121,6 +138,17 @@ def init(given: dict[str, Any], conf_path: Path, verbose: bool = False) -> None:
     print(f"  alsolike run {conf_path}       # writes the lists")
     if log.summary.dated:
         print(f"  alsolike backtest {conf_path}  # says how good they are, beside simple baselines")
+
+
+def _with_catalogue(
+    spark: SparkSession, given: dict[str, Any], log: Log, items: dict[str, Any]
+) -> tuple[dict[str, Any], Log]:
+    """Reads both as a job reads them, so that the comment on the columns says what a job will find."""
+    with passing_over(items["path"]):
+        config = validated(JobConfig, given | {"items": items}, "--set")
+        prepared = read_log(config, spark, None, config.limits.events_per_block, config.ignored_kinds)
+        return given | {"items": items}, prepared.log
+    return given, log
 
 
 def _guess_columns(spark: SparkSession, source: EventSource, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -191,11 +219,19 @@ def _horizon(log: Log) -> tuple[str, str]:
     testable = [days for days in _HORIZON_DAYS if days * _HORIZONS_IN_A_LOG <= span] or [1]
     enough = min(_FEWEST_TEST_USERS, active[testable[-1]])
     days = next((days for days in testable if days >= median > 0 and active[days] >= enough), testable[-1])
-    pace = f"half of the next visits come within {median} d" if median else "no user comes back on another day"
-    return (
-        f"{days}d",
-        f"how far ahead the lists should be right: {pace}, and the last {days} d had {active[days]:,} users",
-    )
+    pace = f"half of the next visits come within {median} d" if median <= 365 else "most next visits take over a year"
+    limit = "this is the longest that is proposed"
+    if days < _HORIZON_DAYS[-1]:
+        limit = f"a log of {span:,} d is too short to backtest a longer horizon"
+    if not median:
+        reason = f"no user comes back on another day, and {limit}"
+    elif days < median:
+        reason = f"{pace}, but {limit}"
+    elif (shortest := next(one for one in _HORIZON_DAYS if one >= median)) < days:
+        reason = f"{pace}, but the last {shortest} d had only {active[shortest]:,} users to test on"
+    else:
+        reason = f"{pace}, and the last {days} d had {active[days]:,} users"
+    return f"{days}d", f"how far ahead the lists should be right: {reason}"
 
 
 def _recently_active_users(block: Block) -> Array:

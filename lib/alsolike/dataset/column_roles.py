@@ -1,42 +1,38 @@
 """Finds what the columns of `items` are: the title, the levels of categories, tags, and the product of a variant."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import Field
 
-from alsolike.dataset.attribute_encoding import group_numbers, is_categorical, labels, members, numbers, times
-from alsolike.dataset.names import is_among, require_name
+from alsolike.dataset.attribute_encoding import labels
+from alsolike.dataset.category_hierarchy import MOST_LEVELS, find_hierarchy, most_categories
+from alsolike.dataset.category_hierarchy import ItemPairs as ItemPairs
+from alsolike.dataset.column_profiles import ColumnProfile, words_of
+from alsolike.dataset.names import require_name
 from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
 from alsolike.settings import OneOrMore, Settings
 
-ItemPairs = Callable[[], tuple[Array, Array]]
-"""Gives a sample of pairs of items that one user had in a row."""
-
 CURRENT_STATE = re.compile(r"stock|availab|inventory", re.IGNORECASE)
 
-_SAMPLE = 100_000
-_TITLE_NAMES = ("title", "name", "product_name", "product_title", "item_name", "item_title", "description")
+_SAMPLE = 50_000
+_OWNER = "(product|prod|item|article|artikel|produkt|display|movie|book|track)"
+_TITLE_NAMES = (
+    f"{_OWNER}?title",
+    f"{_OWNER}?name",
+    f"{_OWNER}?(titel|titre|titulo|titolo|bezeichnung|nom|nombre|nome|naam|название|наименование|商品名称?|标题)",
+)
+_DESCRIPTION = f"{_OWNER}?desc(ription)?"
 _PRODUCT_NAMES = (
-    *("product", "product_id", "product_code", "parent", "parent_id", "parent_sku", "parent_asin"),
-    *("item_group_id", "style_id", "variant_of"),
+    *("itemgroupid", "parent(sku|asin|product(id)?)", "variantof", "product", "productid", "productcode", "handle"),
+    *("style(id|code)", "parent(id)?"),
 )
-_CATEGORY_NAME = re.compile(r"[ck]ategor|(?<![a-z])(sub)?cat(?![a-z])|type|class|genre|dep(artmen)?t|group|aisle", re.I)
-_OTHER_NAME = re.compile(
-    r"brand|manufactur|maker|seller|vendor|supplier|author|artist|publisher|colou?r|size|status|country|language"
-    r"|currency|material|gender|url|image",
-    re.I,
-)
-_LONGEST_TITLE = 120
 _LARGEST_PRODUCT = 50
-_LEAST_NESTING = 0.8
-_MOST_LEVELS = 4
+_COMPARED_TITLES = 500
 
 
 @stored("column_roles", "title categories tags product")
@@ -63,7 +59,7 @@ class ColumnRoles:
 class RoleSettings(Settings):
     title: str | None = None
     """The column of titles. By default it is found from the data; `null` says that there is none."""
-    categories: Annotated[list[str] | None, OneOrMore] = Field(None, max_length=_MOST_LEVELS)
+    categories: Annotated[list[str] | None, OneOrMore] = Field(None, max_length=MOST_LEVELS)
     """The columns of categories, broadest first. By default they are found from the data; `[]` says that there are
     none."""
     product: str | None = None
@@ -71,51 +67,12 @@ class RoleSettings(Settings):
     parent_sku; `null` says that there is none."""
 
 
-@dataclass(frozen=True)
-class _Column:
-    """What a sample of the rows shows of one column."""
-
-    name: str
-    codes: Array
-    distinct: int
-    filled: int
-    is_wordy: bool
-    length: float
-    is_amount: bool
-    is_list: bool
-
-    @staticmethod
-    def of(name: str, column: pa.Array) -> "_Column":
-        codes, text = group_numbers(column), labels(column).drop_null()
-        words = pc.match_substring_regex(text, r"\pL{3}|\p{Han}")
-        code = pc.match_substring_regex(text, r"^\S*(\d\pL|\pL\d|://|\.(jpe?g|png|html?)$)\S*$")
-        values = numbers(column)
-        is_whole = values is not None and bool((np.nan_to_num(values) % 1 == 0).all())
-        is_code = values is not None and is_whole and (is_categorical(values) or bool(_CATEGORY_NAME.search(name)))
-        is_amount = not is_code and (values is not None or times(column) is not None)
-        several = np.count_nonzero(np.diff(members(column)[0].offsets) > 1)
-        return _Column(
-            name,
-            codes,
-            int(codes.max(initial=-1)) + 1,
-            len(text),
-            (pc.mean(pc.and_not(words, code).cast(pa.int8())).as_py() or 0) > 0.6 and not is_amount,
-            pc.mean(pc.utf8_length(text)).as_py() or 0,
-            is_amount,
-            several > 0.1 * len(text),
-        )
-
-    @property
-    def has_category_name(self) -> bool:
-        return bool(_CATEGORY_NAME.search(self.name))
-
-    @property
-    def may_be_category(self) -> bool:
-        if self.is_amount or self.is_list or self.distinct < 2 or 2 * self.filled < len(self.codes):
-            return False
-        if _OTHER_NAME.search(self.name) or CURRENT_STATE.search(self.name):
-            return False
-        return self.distinct < self.filled if self.has_category_name else 2 < self.distinct <= self.filled / 3
+def profiles(attributes: pa.Table, listed: Array | None) -> list[ColumnProfile]:
+    """In the order of their names, so that the order of the columns decides nothing."""
+    # Items are in the order of their hashes, so the first are a random sample.
+    rows = (np.arange(len(attributes)) if listed is None else np.flatnonzero(listed))[:_SAMPLE]
+    start = attributes.slice(0, int(rows.max(initial=-1)) + 1)
+    return [ColumnProfile(name, start[name].take(rows).combine_chunks()) for name in sorted(start.column_names)]
 
 
 def find_roles(
@@ -131,77 +88,78 @@ def find_roles(
     levels = [named("categories", name) or "" for name in given.categories or ()]
     if attributes is None or listed is None:
         return ColumnRoles()
-    rows = np.flatnonzero(listed)[:_SAMPLE]  # items are in the order of their hashes
-    columns = [_Column.of(name, attributes[name].take(rows).combine_chunks()) for name in names if name not in levels]
-    if "product" not in given.model_fields_set:
-        product = next((column.name for column in columns if _is_product(column)), None)
+    columns = [column for column in profiles(attributes, listed) if column.filled and column.name not in levels]
     if "title" not in given.model_fields_set:
         title = _title(columns)
-    columns = [column for column in columns if column.name not in (title, product)]
+    titles = next((column for column in columns if column.name == title), None)
+    columns = [column for column in columns if column.name != title]
+    product_like = _named(columns, *_PRODUCT_NAMES)
+    if "product" not in given.model_fields_set:
+        # A column whose values all differ says that there are no variants, unless another says that there are.
+        product_like = [column for column in product_like if _is_product(column, titles)]
+        product = next((one.name for one in sorted(product_like, key=lambda one: one.distinct == one.filled)), None)
+    columns = [column for column in columns if column.name != product and column not in product_like]
     if given.categories is None:
-        levels = _hierarchy([column for column in columns if column.may_be_category], attributes, pairs)
-    return ColumnRoles(title, levels, [column.name for column in columns if column.is_list], product)
+        levels = find_hierarchy(columns, attributes, pairs)
+    return ColumnRoles(title, levels, [column.name for column in columns if column.is_tags], product)
 
 
-def _is_product(column: _Column) -> bool:
-    return is_among(column.name, _PRODUCT_NAMES) and 0 < column.filled <= _LARGEST_PRODUCT * column.distinct
+def _named(columns: list[ColumnProfile], *patterns: str) -> list[ColumnProfile]:
+    """In the order of the patterns. A prefix, as in a feed's `g:title`, does not count."""
+    names = [words_of(column.name.rpartition(":")[2]).replace(" ", "") for column in columns]
+    return [one for usual in patterns for one, name in zip(columns, names, strict=True) if re.fullmatch(usual, name)]
 
 
-def _title(columns: list[_Column]) -> str | None:
-    """A column with a usual name, or else the short text that tells most items apart."""
-    for usual in _TITLE_NAMES:
-        if found := [column.name for column in columns if is_among(column.name, [usual]) and column.filled]:
-            return found[0]
+def _title(columns: list[ColumnProfile]) -> str | None:
+    """A column with a usual name, or else the short text that tells most items apart, or else a description."""
+    if usual := _named(columns, *_TITLE_NAMES):
+        # Beside `product_title`, a variant's own `title` may be just `Small`.
+        most = max(column.distinct for column in usual)
+        return min(usual, key=lambda one: (one.is_number, one.is_size or one.is_colour, 10 * one.distinct < most)).name
+    products = min((column.distinct for column in _named(columns, *_PRODUCT_NAMES) if not column.is_wordy), default=0)
     texts = [
         column
         for column in columns
-        if column.is_wordy and column.length <= _LONGEST_TITLE and column.distinct > len(column.codes) / 3
-        if not (column.has_category_name or _OTHER_NAME.search(column.name) or column.is_list)
+        if column.is_wordy and not (column.is_prose or column.is_list or column.path_separator)
+        if not (column.is_size or column.is_colour or column.is_named("category", "grouping", "maker", "other"))
     ]
+
+    def tells_apart(column: ColumnProfile) -> bool:
+        rows = len(column.codes)
+        return column.distinct > max(most_categories(rows), rows / 10) or column.distinct >= 0.9 * products > 1
+
+    def has_variants(column: ColumnProfile) -> bool:
+        return column.filled <= _LARGEST_PRODUCT * column.distinct and any(c.is_size or c.is_colour for c in columns)
+
+    descriptions = _named(columns, _DESCRIPTION)
+    hinted = [one for one in _named(texts, "product", "item", "article") if tells_apart(one) or has_variants(one)]
+    texts = hinted or [column for column in texts if tells_apart(column)]
     most = max((column.distinct for column in texts), default=0)
-    texts = [column for column in texts if column.distinct >= 0.8 * most]
-    return min(texts, key=lambda column: column.length).name if texts else None
+    texts = [column for column in texts if column.distinct >= 0.9 * most]
+    # Lone words are likelier to be handles or makers, and the longer of two texts to be a description.
+    best = min(texts, key=lambda column: (column.share_like(r"\s|[^ -~]") < 0.3, column.length), default=None)
+    return best.name if best else next((column.name for column in descriptions), None)
 
 
-def _hierarchy(columns: list[_Column], attributes: pa.Table, pairs: ItemPairs | None) -> list[str]:
-    """The best chain of columns in which each value lies within one value of the column before."""
-
-    def merit(chain: list[_Column]) -> tuple[int, int, int]:
-        return sum(level.has_category_name for level in chain), len(chain), sum(level.is_wordy for level in chain)
-
-    chains: list[list[_Column]] = []
-    for column in sorted(columns, key=lambda column: (column.distinct, not column.is_wordy)):
-        above = [chain for chain in chains if _is_nested(column, chain[-1])]
-        chains.append([*max(above, key=merit, default=[]), column][-_MOST_LEVELS:])
-    most = max(map(merit, chains), default=None)
-    best = [[level.name for level in chain] for chain in chains if merit(chain) == most]
-    if len(best) > 1 and pairs is not None:
-        first, second = pairs()
-        codes = [group_numbers(attributes[chain[-1]].combine_chunks()) for chain in best]
-        return best[int(np.argmax([_dependence(each[first], each[second]) for each in codes]))]
-    return best[0] if best else []
-
-
-def _is_nested(fine: _Column, broad: _Column) -> bool:
-    """By Goodman and Kruskal's lambda: the share of wrong guesses of `broad` that knowing `fine` saves."""
-    both = (fine.codes >= 0) & (broad.codes >= 0)
-    if fine.distinct < 1.2 * broad.distinct or not both.any():  # a code and its name are one level
+def _is_product(column: ColumnProfile, titles: ColumnProfile | None) -> bool:
+    commonest = np.bincount(column.codes[column.codes >= 0]).max()  # it may stand for none, as a parent 0 does
+    if column.is_list or column.is_flag or column.filled - commonest > _LARGEST_PRODUCT * (column.distinct - 1):
         return False
-    cells, counts = np.unique(fine.codes[both].astype(np.int64) << 32 | broad.codes[both], return_counts=True)
-    commonest = np.zeros(fine.distinct, np.int64)
-    np.maximum.at(commonest, cells >> 32, counts)
-    # A value's first row is right by definition, so it is no evidence.
-    guesses = both.sum() - np.count_nonzero(commonest)
-    wrong_share = 1 - np.bincount(broad.codes[both]).max() / both.sum()
-    return bool(both.sum() - commonest.sum() < (1 - _LEAST_NESTING) * wrong_share * guesses)
+    if column.distinct == 1 and column.filled == len(column.codes):
+        return False
+    if _named([column], "parent(id)?") or (column.is_wordy and _named([column], "product")):  # may be a category
+        return titles is not None and _titles_start_alike(column.codes, labels(titles.values))
+    return True
 
 
-def _dependence(first: Array, second: Array) -> float:
-    """The share of a value's entropy that the previous item's value explains, beyond what a random item's seems to."""
-
-    def entropy(codes: Array) -> float:
-        shares = np.unique(codes, return_counts=True)[1] / max(len(codes), 1)
-        return -float(shares @ np.log(shares))
-
-    high, others = (first.astype(np.int64) + 1) << 32, np.random.default_rng(0).permutation(second)
-    return (entropy(high + others) - entropy(high + second)) / max(entropy(second), 1e-9)
+def _titles_start_alike(groups: Array, titles: pa.Array) -> bool:
+    """Whether, in most groups, two items share the first half of their titles."""
+    rows = np.flatnonzero((groups >= 0) & titles.is_valid().to_numpy(zero_copy_only=False))
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    seconds = np.flatnonzero(np.diff(groups[rows]) == 0) + 1
+    seconds = seconds[np.unique(groups[rows[seconds]], return_index=True)[1]][:_COMPARED_TITLES]
+    alike = 0
+    for one, other in zip(*(titles.take(rows[seconds - back]).to_pylist() for back in (0, 1)), strict=True):
+        half = (min(len(one), len(other)) + 1) // 2
+        alike += one[:half].lower() == other[:half].lower()
+    return 2 * alike > len(seconds)

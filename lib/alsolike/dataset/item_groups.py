@@ -1,40 +1,69 @@
 """Groups of items: the levels of categories, and the variants of one product. A group is int32[items], -1 for none."""
 
-from functools import reduce
+import re
+import weakref
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from alsolike.dataset.attribute_encoding import group_numbers, labels, numbers, times
-from alsolike.dataset.column_roles import CURRENT_STATE
+from alsolike.dataset import near_identical
+from alsolike.dataset.attribute_encoding import group_numbers, labels
+from alsolike.dataset.category_hierarchy import MOST_LEVELS
+from alsolike.dataset.column_profiles import PLACEHOLDER
+from alsolike.dataset.column_roles import profiles
+from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Catalogue
-from alsolike.dataset.names import folded
+from alsolike.dataset.near_identical import combined as combined
 from alsolike.kernels.jit import Array
 
-_PATH_DEPTHS = (1, 2)
-_COLOURS = "black|white|red|green|blue|yellow|pink|purple|orange|brown|gr[ae]y|beige|navy|ivory|silver|gold"
-_SIZES = r"x{0,3}[sl]|m|small|medium|large|\d+([.,/]\d+)? ?(ml|cl|l|g|kg|oz|lb|ga|gal|mm|cm|gb|tb|ct|pk|pack)"
-_VARIATION = rf"(^|[ ,(/-])({_COLOURS}|{_SIZES})([ ,)/-]|$)"
-_VARYING_COLUMNS = ("size", "colour", "color")
-_MOST_VARIANTS = 100
+_PARENT = re.compile("parent|variant.?of", re.IGNORECASE)
+_DEEPEST_PATH = 8
+
+_found_products: dict[tuple[int, str], Array | None] = {}
+"""By the identity of the table, which outlives the many copies that a job makes of its Catalogue."""
 
 
 def column(catalogue: Catalogue, name: str) -> pa.Array:
     return catalogue.attributes[name].combine_chunks()  # type: ignore[index]
 
 
+def inherited(catalogue: Catalogue, name: str) -> pa.Array:
+    """The column as text. A variant without a value has its product's, since some exports state that only once."""
+    text = labels(column(catalogue, name))
+    if not (catalogue.roles.product and text.null_count) or (groups := products(catalogue)) is None:
+        return text
+    stating = np.flatnonzero((groups >= 0) & text.is_valid().to_numpy(zero_copy_only=False))
+    row = np.full(groups.max() + 2, -1)
+    row[groups[stating]] = stating
+    return pc.coalesce(text, text.take(pa.array(row[groups], mask=row[groups] < 0)))
+
+
 def category_levels(catalogue: Catalogue) -> list[Array]:
     """Broadest first. A column of paths, such as `Home > Kitchen > Mugs`, gives several."""
-    levels: list[Array] = []
-    for name in catalogue.roles.categories if catalogue.names else ():
-        parts = pc.split_pattern(text := labels(column(catalogue, name)), ">")
-        if (pc.mean(pc.list_value_length(parts)).as_py() or 0) > 1.5:
-            between = pa.scalar(">", pa.large_string())
-            levels += [group_numbers(pc.binary_join(pc.list_slice(parts, 0, n), between)) for n in _PATH_DEPTHS]
-        levels.append(group_numbers(text))
-    distinct = {int(level.max()): level for level in levels if level.max() >= 0}
-    return list(distinct.values())
+    if catalogue.attributes is None:
+        return []
+    names, levels = catalogue.roles.categories, list[Array]()
+    separators = {
+        one.name: one.path_separator for one in profiles(catalogue.attributes.select(names), catalogue.listed)
+    }
+    for name in names:
+        text, separator = inherited(catalogue, name), separators[name]
+        levels += _path_levels(text, separator) if separator else [group_numbers(text)]
+    return [level for level in levels if level.max(initial=-1) >= 0]
+
+
+def _path_levels(text: pa.Array, separator: str) -> list[Array]:
+    """The first few depths that divide the items further, and the whole path."""
+    paths, numbers = Ids.encode(text)
+    parts, between = pc.split_pattern_regex(paths.text, separator), pa.scalar(">", pa.large_string())
+    starts = [pc.list_slice(parts, 0, depth) for depth in range(1, _DEEPEST_PATH)]
+    by_count = {
+        int(level.max()): level for level in (group_numbers(pc.binary_join(s, between)) for s in [*starts, parts])
+    }
+    *broad, finest = by_count.values()
+    broad = [level for level in broad if level.max() > 0]  # a root that all share
+    return [np.append(level, np.int32(-1))[numbers] for level in [*broad[: MOST_LEVELS - 1], finest]]
 
 
 def product_types(levels: list[Array]) -> Array | None:
@@ -48,70 +77,44 @@ def product_types(levels: list[Array]) -> Array | None:
     return levels[-1] if types >= max(items**0.6, 20) else None
 
 
-def combined(*groups: Array) -> Array:
-    """Items share a group if they share all of these. Having none counts as a value."""
-
-    def both(first: Array, second: Array) -> Array:
-        return np.unique((first.astype(np.int64) + 1) << 32 | (second + 1), return_inverse=True)[1].astype(np.int32)
-
-    return reduce(both, groups)
-
-
 def products(catalogue: Catalogue) -> Array | None:
     """Each item's product, for items that have variants. None if no item has."""
-    if not catalogue.names:
+    if (attributes := catalogue.attributes) is None:
         return None
-    named = catalogue.roles.product
-    groups = group_numbers(column(catalogue, named)) if named else _near_identical(catalogue)
-    if groups is None:
-        return None
-    sizes = np.bincount(groups + 1)[groups + 1]
-    # A title that hundreds of items share is a placeholder.
-    has_variants = (groups >= 0) & (sizes > 1) & (bool(named) | (sizes <= _MOST_VARIANTS))
-    return np.where(has_variants, groups, -1).astype(np.int32) if has_variants.any() else None
+    if (key := (id(attributes), repr(catalogue.roles))) not in _found_products:
+        _found_products[key] = _products(catalogue, attributes)
+        weakref.finalize(attributes, _found_products.pop, key, None)
+    return None if (found := _found_products[key]) is None else found.copy()
 
 
-def _near_identical(catalogue: Catalogue) -> Array | None:
-    """Items with one title, apart from a colour or a size, that agree in every column that describes them.
-
-    Without titles, the type of product stands in, and the size must agree too: a flavour is all that is left to vary.
-    """
-    roles = catalogue.roles
-    if roles.title:
-        titles = pc.utf8_lower(labels(column(catalogue, roles.title)))
-        # Twice, because two matches in a row share a separator.
-        plain = reduce(lambda text, _: pc.replace_substring_regex(text, _VARIATION, " "), range(2), titles)
-        plain = labels(pc.replace_substring_regex(plain, r"[^\pL\pM\pN+#]+", " "))
-        # What is left of `Red Dragon (2002)` and `Black Dragon (2002)` is too little to go by, but a title is not.
-        has_enough = pc.match_substring_regex(plain, r"\pL{3}") if not roles.tags else pa.scalar(False)
-        names = group_numbers(pc.if_else(pc.fill_null(has_enough, False), plain, titles))
+def _products(catalogue: Catalogue, attributes: pa.Table) -> Array | None:
+    roles, groups = catalogue.roles, None
+    if roles.product:
+        groups = _named_products(catalogue, roles.product)
+    elif roles.title:
+        groups = near_identical.by_title(attributes, profiles(attributes, catalogue.listed), roles)
     elif (types := product_types(category_levels(catalogue))) is not None:
-        names = types
-    else:
+        groups = near_identical.by_type(attributes, profiles(attributes, catalogue.listed), roles, types)
+    if groups is None or not (has_variants := (groups >= 0) & (np.bincount(groups + 1)[groups + 1] > 1)).any():
         return None
-    describing = [name for name in catalogue.names if _describes(catalogue, name)]
-    others = [group_numbers(column(catalogue, name)) for name in describing]
-    if not roles.title:
-        details = [groups for name, groups in zip(describing, others, strict=True) if name not in roles.categories]
-        if len(details) < 2:
-            return None
-        names = np.where(np.min(details, axis=0) >= 0, names, -1)
-    return np.where(names >= 0, combined(names, *others), -1)
+    # Numbered by their first items, so that the order and names of the columns do not show.
+    _, firsts, numbers = np.unique(groups[has_variants], return_index=True, return_inverse=True)
+    found = np.full(len(groups), -1, np.int32)
+    found[has_variants] = np.argsort(np.argsort(firsts))[numbers]
+    return found
 
 
-def _describes(catalogue: Catalogue, name: str) -> bool:
-    """Whether variants agree in this column. They differ in their prices, dates, barcodes and pictures."""
-    roles, values = catalogue.roles, column(catalogue, name)
-    if name in (*roles.categories, *roles.tags):
-        return True
-    if name == roles.title or CURRENT_STATE.search(name):
-        return False
-    if roles.title and any(word in folded(name) for word in _VARYING_COLUMNS):
-        return False
-    if (amounts := numbers(values)) is not None:
-        return folded(name).endswith(("id", "code", "year")) and _is_shared(pa.array(amounts, from_pandas=True))
-    return times(values) is None and _is_shared(labels(values))
-
-
-def _is_shared(values: pa.Array) -> bool:
-    return bool(pc.count_distinct(values).as_py() < len(values) - values.null_count)
+def _named_products(catalogue: Catalogue, name: str) -> Array:
+    values, groups = Ids.encode(labels(column(catalogue, name)))
+    sizes, is_parent = np.bincount(groups + 1, minlength=len(values) + 1)[1:], bool(_PARENT.search(name))
+    is_none = pc.match_substring_regex(values.text, PLACEHOLDER).to_numpy(zero_copy_only=False)
+    if (zero := pc.index(values.text, "0").as_py()) >= 0:  # a product like any other, or a way to write none
+        is_none[zero] = is_parent or sizes[zero] > 2 * np.delete(sizes, zero).max(initial=1)
+    groups = np.where(np.append(is_none, True)[groups], -1, groups)
+    if is_parent and len(real := np.flatnonzero(~is_none)):
+        # A parent that is itself an item belongs with its variants. If only some are, their ids match by chance.
+        items = catalogue.ids.find(values[real])
+        is_item = (items >= 0) & ((groups[items] < 0) | (groups[items] == real))
+        if is_item.mean() > 0.9:
+            groups[items[is_item]] = real[is_item]
+    return groups

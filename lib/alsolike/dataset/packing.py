@@ -131,6 +131,11 @@ def pack(
 
 
 def _unmatched(what: str, in_events: list[str], in_table: list[str]) -> InputError:
+    if not in_table:
+        return InputError(
+            f"The `{what}s` table has no rows with an id. Export it again, check its `where` if it has one, "
+            f"or leave `{what}s` out."
+        )
     return InputError(
         f"No {what} of the events, such as {in_events[0]!r}, is in the `{what}s` table, whose ids look "
         f"like {in_table[:3]}. Point `{what}s.{what}` at the column with the same ids."

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from alsolike import clock
-from alsolike.dataset.log import Log
+from alsolike.dataset.item_groups import category_levels, products
+from alsolike.dataset.log import Catalogue, Log
 from alsolike.errors import redacted
 from alsolike.io.sources.inputs import Prepared
 from alsolike.jobs import run
@@ -37,6 +38,8 @@ def check(job: Job) -> None:
         "horizon": format_duration(goal.horizon),
     }
     print_table("The log", [{"fact": fact, "value": value} for fact, value in facts.items()])
+    if log.catalogue.names:
+        print_table("The catalogue", [{"role": role, "found": found} for role, found in _roles(log.catalogue).items()])
     types = run.preflight(job, data).types.names()
     print(
         f"The config and the data are fit to run. User ids will be of type {types['user']}, item ids {types['item']}."
@@ -82,6 +85,22 @@ def _facts(log: Log) -> dict[str, str]:
         facts["items that `items` lacks"] = f"{np.count_nonzero(active & ~listed):,}"
         facts["items without events"] = f"{np.count_nonzero(listed & ~active):,}"
     return facts
+
+
+def _roles(catalogue: Catalogue) -> dict[str, str]:
+    roles, groups = catalogue.roles, products(catalogue)
+    sizes = " > ".join(f"{level.max() + 1:,}" for level in category_levels(catalogue))
+    variants = "none"
+    if groups is not None:
+        variants = f"{np.count_nonzero(groups >= 0):,} items of {groups.max() + 1:,} products"
+        variants += "" if roles.product else ", as they are near-identical"
+    return {
+        "title": roles.title or "none",
+        "categories": f"{' > '.join(roles.categories)} ({sizes or 0} values)" if roles.categories else "none",
+        "tags": ", ".join(roles.tags) or "none",
+        "product": roles.product or "none",
+        "variants": variants,
+    }
 
 
 def _spread(counts: Array) -> str:
