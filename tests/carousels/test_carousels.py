@@ -169,7 +169,8 @@ def test_the_marketplace_config_from_run_to_report(project):
     line = next(line for line in project.run("show", "--user", "u0002").splitlines() if first["item_id"] in line)
     assert items[first["item_id"]]["title"] in line
     assert line.endswith("; ".join(items[item]["title"] for item in first["because"]))
-    assert first["because"]
+    assert bool(first["because"]) == (first["reason"] in ("goes_with", "similar_to"))
+    assert any(row["because"] for row in lists)
     assert "same_seller, beside 00007" in project.run("show", "--item", "00007")
     assert "has no carousel" in project.refusal("show", "--item", "7")
 

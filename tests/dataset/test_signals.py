@@ -14,6 +14,7 @@ from alsolike.errors import InputError
 from alsolike.evaluation.folds import Split
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.metrics.ground_truth import held_out_at
+from alsolike.reasons.explainer import Explainer
 from alsolike.scoring.goal import GoalSettings, resolve_goal
 from alsolike.scoring.rules import Rules
 from as_on_spark import as_on_spark, stored
@@ -263,8 +264,8 @@ def test_a_disliked_item_is_never_listed_or_a_reason_and_counts_against_its_like
 
     assert mean_rank("901") > mean_rank("900")
     ids = log.catalogue.ids.text.to_pylist()
-    for part in recommender.recommend(log, rules, 10, explain=True).collect():
-        for user, reasons in zip(part.users.text.to_pylist(), part.reasons, strict=True):
+    for part in Explainer.fit(log, recommender, rules).recommend(recommender, log, rules, 10).collect():
+        for user, reasons in zip(part.users.text.to_pylist(), part.because, strict=True):
             assert user != "901" or {ids[item] for item in reasons.ravel() if item != NO_ITEM} <= {"0", "4", "1", "5"}
 
 

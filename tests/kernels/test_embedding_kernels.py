@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsolike.kernels.dot_products import through_means, unit, weighted_means
-from alsolike.kernels.heaps import drain, empty_heaps
+from alsolike.kernels.dot_products import unit, weighted_means
 from alsolike.kernels.lanes import table_of
 from alsolike.kernels.noise import AliasSampler, draw
 from alsolike.kernels.pairwise import Bags, Pairwise, train_pairs
@@ -107,12 +106,9 @@ def test_warp_tries_independent_negatives():
 
 
 @given(seeds)
-def test_the_items_that_add_most_to_a_mean(seed):
+def test_weighted_means_and_unit_vectors(seed):
     random = np.random.default_rng(seed)
-    weights, (queries, vectors) = random.random((1, 6)), random.random((2, 6, 3), np.float32)
-    heaps = empty_heaps(6, 2)
-    through_means(sparse(weights), queries, vectors, np.arange(6, dtype=np.int32), sparse(np.ones((1, 6))), heaps)
-    assert drain(heaps).scores == pytest.approx(-np.sort(-(vectors @ queries.T) * weights)[:, :2], rel=1e-5)
+    weights, queries = random.random((1, 6)), random.random((6, 3), np.float32)
     assert weighted_means(sparse(weights), queries) == pytest.approx(weights @ queries / weights.sum(), rel=1e-5)
     assert np.linalg.norm(unit(np.r_[queries, 0 * queries]), axis=1) == pytest.approx([1] * 6 + [0] * 6)
 

@@ -17,13 +17,12 @@ from alsolike.kernels.sparse import CsrMatrix
 from alsolike.models.sgd import partitioned
 from alsolike.models.towers import softmax_losses, wmrb_losses
 from alsolike.ranking.fallback_chain import ModelSettings
-from alsolike.scoring.rules import Rules, numbers_of
+from alsolike.scoring.rules import numbers_of
 from helpers import (
     as_text,
     events_table,
     fit,
     goal_of,
-    histories,
     items_only,
     lists_of,
     log_of,
@@ -151,14 +150,6 @@ def test_the_evalrs_preset_averages_a_sample_and_yields_to_given_keys():
     sampled, latest = scorer.histories(block), scorer.weigher.histories(block, 3)
     assert np.array_equal(sampled.offsets, latest.offsets)
     assert not np.array_equal(scorer.items[sampled.columns], latest.columns)
-
-
-def test_reasons_are_items_of_the_history():
-    log = tasteful_log()
-    (lists,) = fit(log, "prod2vec").recommend(log, Rules.of(log, goal_of(log)), 1, explain=True).collect()
-    had = histories(log)
-    for user, reasons in zip(lists.users.text.to_pylist(), lists.reasons[:, 0], strict=True):
-        assert log.catalogue.ids.text[int(reasons[0])].as_py() in had[user]
 
 
 @pytest.mark.parametrize("partitions", [1, 2])

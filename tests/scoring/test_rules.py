@@ -1,4 +1,4 @@
-"""Rules and reasons, on logs in memory."""
+"""Rules, on logs in memory."""
 
 from collections import Counter
 
@@ -14,9 +14,8 @@ from alsolike.dataset.user_rows import UserRows, join_by_user
 from alsolike.engine.shards import InMemory
 from alsolike.errors import InputError
 from alsolike.scoring.rule_settings import RuleSettings
-from alsolike.scoring.rules import Rules
 from as_on_spark import as_on_spark
-from helpers import dense, events_table, fit, goal_of, items_only, lists_of, log_of, random_events, recommend
+from helpers import events_table, fit, goal_of, items_only, lists_of, log_of, random_events, recommend
 
 CATALOGUE = {"item_id": list(range(38)), "seller": [n % 5 for n in range(38)], "taste": [n % 2 for n in range(38)]}
 
@@ -127,26 +126,6 @@ def test_a_table_in_pieces_reaches_its_users_and_unknown_items_stay_apart():
 def test_a_rule_on_a_missing_column_is_refused(log, rule_settings, message):
     with pytest.raises(InputError, match=message):
         ruled(log, **rule_settings)
-
-
-@pytest.mark.parametrize("model", ["cooccurrence", "ease", "als", "similar_attributes", "buy_again"])
-def test_the_reasons_of_a_user_with_three_items_add_up_to_the_score(model):
-    table = pa.concat_tables([random_events(0), events_table([(99, item, 29) for item in (0, 2, 2, 4)])])
-    log = log_of(table, catalogue=CATALOGUE)
-    (block,), recommender = log.blocks.collect(), fit(log, model)
-    user = block.take(block.users.find(Ids.encode(pa.array([99]))[0]))
-    lists = recommender.lists(user, Rules.of(log, goal_of(log, model == "buy_again")), 2)
-    items, amounts = recommender.reasons(user, lists)
-    assert amounts[0, 0].sum() == pytest.approx(lists.scores[0, 0], rel=1e-3)
-    assert (np.diff(amounts) <= 0).all()
-    assert set(log.catalogue.ids.text.take(items[items >= 0]).to_pylist()) <= {"0", "2", "4"}
-
-
-def test_reasons_are_the_largest_contributions(log):
-    recommender, block = fit(log, "cooccurrence"), log.blocks.collect()[0]
-    scorer, lists = recommender.scorers["cooccurrence"], recommender.lists(block, Rules.of(log, goal_of(log)), 1)
-    shares = dense(scorer.triggers(block)[0], log.item_count) * dense(scorer.table, log.item_count).T[lists.items[:, 0]]
-    assert (recommender.reasons(block, lists).items[:, 0, 0] == shares.argmax(axis=1)).all()
 
 
 def test_a_rule_finds_its_column_however_it_is_spelt():

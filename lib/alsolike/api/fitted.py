@@ -1,6 +1,6 @@
 """A fitted recommender, with the histories that it makes lists from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
@@ -24,6 +24,7 @@ from alsolike.io.model_artifact import read_model, write_model
 from alsolike.io.sources.columns import quoted, require_id_column
 from alsolike.ranking.fitted_model import FittedModel
 from alsolike.ranking.reranking import training_report_of
+from alsolike.reasons.explainer import Explainer
 from alsolike.scoring.user_lists import UserLists
 
 
@@ -61,17 +62,25 @@ class Fitted:
     ) -> DataFrame:
         """user_id, rank, item_id, score and source: for all users of the log, or those in the column `user` of `users`.
 
-        With `explain`, the column `because` has the history items that add most to each score.
+        With `explain`, the column `reason` has the kind of reason, such as `regular` or `goes_with`, and `because` has
+        the history items that it names.
         """
         only = self.model.origin.users
         if users is not None:
             only = Ids.encode(users.select(self._column(users, user, "user")).distinct().toArrow().column(0))[0]
-        fitted = self if only is None else replace(self, log=self.log.of_users(only))
-        return long_form(fitted.packed_lists(k, explain), self.log.catalogue.ids, self.id_types, explain)
+        lists = self.packed_lists(k, explain, None if only is None else self.log.of_users(only))
+        return long_form(lists, self.log.catalogue.ids, self.id_types, explain)
 
-    def packed_lists(self, k: int | None = None, explain: bool = False) -> Shards[UserLists]:
-        """The lists of all users of `log`, as arrays on the executors."""
-        return self.model.recommender.recommend(self.log, self.model.rules, self._length(k), explain).keep()
+    def packed_lists(self, k: int | None = None, explain: bool = False, part: Log | None = None) -> Shards[UserLists]:
+        """The lists of all users of `log`, or of a `part` of it, as arrays on the executors."""
+        recommender, rules, log, k = self.model.recommender, self.model.rules, part or self.log, self._length(k)
+        if explain:
+            return self._explainer.recommend(recommender, log, rules, k).keep()
+        return recommender.recommend(log, rules, k).keep()
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer.fit(self.log, self.model.recommender, self.model.rules)
 
     @plain_errors()
     def popular(self, k: int | None = None) -> DataFrame:

@@ -28,7 +28,8 @@ def with_matching_items(data: "Dataset", goal: Goal) -> Goal:
     """Evaluates the rules' SQL conditions on the current `items`, so a refresh sees today's stock."""
     config, matches = data.config, dict(goal.matches)
     sections = [config.rules, *(carousel.rules for carousel in config.related.values())]
-    for condition in dict.fromkeys(condition for rules in sections for condition in rules.conditions):
+    conditions = [condition for rules in sections for condition in rules.conditions]
+    for condition in dict.fromkeys(filter(None, [*conditions, config.rules.sensitive])):
         if config.items is None and condition in matches:
             continue
         if config.items is None:

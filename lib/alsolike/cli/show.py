@@ -8,6 +8,8 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 from alsolike import clock
+from alsolike.api.dataset import Dataset
+from alsolike.api.rules import log_with_exclusions
 from alsolike.dataset.columns import AS_OF, CAROUSEL, ITEM, RANK, RELATED, SCORE, SEGMENT, SOURCE, USER
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
@@ -18,9 +20,10 @@ from alsolike.jobs import prepare, train
 from alsolike.jobs.job import Job
 from alsolike.jobs.printing import print_table
 from alsolike.kernels.heaps import NO_ITEM
-from alsolike.scoring.goal import Goal
+from alsolike.reasons.explainer import Explainer
+from alsolike.reasons.wording import are_purchases, in_words
 from alsolike.scoring.rules import numbers_of
-from alsolike.scoring.user_lists import UserLists
+from alsolike.scoring.user_lists import BECAUSE, REASON, Reason, UserLists
 
 _LONGEST_TITLE = 40
 Row = dict[str, Any]
@@ -33,17 +36,16 @@ def show(job: Job, user: str | None = None, item: str | None = None) -> None:
     if job.as_of not in (None, as_of):
         raise InputError(f"`show` prints the published lists, which are for {clock.show(as_of)}. Leave --as-of out.")
     if user is None:
-        _show_item(job, _log_at(job, as_of)[0], str(item))
+        _show_item(job, _data_at(job, as_of).log, str(item))
     elif rows := _published(job, table, USER, user):  # their list may have been refreshed since
-        _show_user(job, *_log_at(job, clock.parse(rows[0][AS_OF].isoformat())), rows)
+        _show_user(job, _data_at(job, clock.parse(rows[0][AS_OF].isoformat())), rows)
     else:
-        lines = _lines(job, _log_at(job, as_of)[0], _published(job, "popular", SEGMENT, EVERYONE), ITEM)
+        lines = _lines(job, _data_at(job, as_of).log, _published(job, "popular", SEGMENT, EVERYONE), ITEM)
         print_table(f"The user {user!r} has no list of their own. Users who are not in the log get:", lines)
 
 
-def _log_at(job: Job, as_of: int) -> tuple[Log, Goal]:
-    data = prepare.load(replace(job, as_of=as_of))
-    return data.log, data.goal
+def _data_at(job: Job, as_of: int) -> Dataset:
+    return prepare.load(replace(job, as_of=as_of))
 
 
 def _show_item(job: Job, log: Log, item: str) -> None:
@@ -57,21 +59,29 @@ def _show_item(job: Job, log: Log, item: str) -> None:
         )
 
 
-def _show_user(job: Job, log: Log, goal: Goal, rows: list[Row]) -> None:
-    user, names = str(rows[0][USER]), list(dict.fromkeys(row[SOURCE] for row in rows))
-    wanted, _ = Ids.encode(pa.array([user]))
-    items = numbers_of([str(row[ITEM]) for row in rows], log).astype(np.int32)[None]
-    sources = np.array([[names.index(row[SOURCE]) for row in rows]], np.uint8)
-    lists = UserLists(wanted, items, np.zeros(items.shape, np.float32), sources, names)
+def _show_user(job: Job, data: Dataset, rows: list[Row]) -> None:
+    log, lines = data.log, _lines(job, data.log, rows, ITEM)
+    if reasons := (rows if REASON in rows[0] else _find_reasons(job, data, rows)):
+        purchases = are_purchases(data.goal.targets, log.summary)
+        named = [str(item) for row in reasons for item in row[BECAUSE]]
+        titles = {item: title or item for item, title in zip(named, _titles(job, log, named), strict=True)}
+        for line, row in zip(lines, reasons, strict=True):
+            because = [titles[str(item)] for item in row[BECAUSE]]
+            line[REASON] = in_words(Reason[row[REASON].upper()], because, purchases)
+    print_table(f"The list of {rows[0][USER]}, as of {clock.show(log.summary.as_of)}", lines)
 
-    lines, ids = _lines(job, log, rows, ITEM), log.catalogue.ids
-    for block in log.of_users(wanted).blocks.collect():
-        reasons = train.load(job, log.summary.as_of).on(ids).reasons(goal.signals.positives(block), lists).items[0]
-        for line, because in zip(lines, reasons, strict=True):
-            had = ids.text.take(because[because != NO_ITEM]).to_pylist()
-            titled = zip(had, _titles(job, log, had), strict=True)
-            line["because of"] = "; ".join(title or item for item, title in titled)
-    print_table(f"The list of {user}, as of {clock.show(log.summary.as_of)}", lines)
+
+def _find_reasons(job: Job, data: Dataset, rows: list[Row]) -> list[Row]:
+    """The rows as `explain` would have published them, or none if the log lacks the user or one of the items."""
+    log, names = data.log, list(dict.fromkeys(row[SOURCE] for row in rows))
+    user, _ = Ids.encode(pa.array([str(rows[0][USER])]))
+    items = numbers_of([str(row[ITEM]) for row in rows], log).astype(np.int32)
+    if (items == NO_ITEM).any() or not (blocks := log_with_exclusions(data).of_users(user).blocks.collect()):
+        return []
+    sources = np.array([[names.index(row[SOURCE]) for row in rows]], np.uint8)
+    lists = UserLists(user, items[None], np.zeros(sources.shape, np.float32), sources, names)
+    explainer = Explainer.fit(log, train.load(job, log.summary.as_of), data.rules, items)
+    return list(explainer.explained(lists, blocks[0], data.rules).rows(log.catalogue.ids.text, pa.string()).to_pylist())
 
 
 def _published(job: Job, table: str, column: str, wanted: str) -> list[Row]:

@@ -72,7 +72,7 @@ class JobConfig(Config):
     wide: bool = False
     """Whether to write `recommendations_wide` too: one row per user, as EvalRS takes them."""
     explain: bool = False
-    """Whether `recommendations` gets the column `because`: the history items that add most to each row's score."""
+    """Whether `recommendations` gets the columns `reason` and `because`: why each item is there, fit to show."""
     id_types: IdTypeSettings = IdTypeSettings()
     """The types of the id columns in the output."""
     guards: Guards = Guards()

@@ -32,7 +32,18 @@ _classes: dict[str, type] = {}
 _names: dict[type, str] = {}
 _stored_fields: dict[type, dict[str, str]] = {}
 """For each class that may be stored, the stored name of each attribute."""
-_PACKAGES = ("dataset", "scoring", "ranking", "metrics", "models", "carousels", "embeddings", "ratings", "evaluation")
+_PACKAGES = (
+    "dataset",
+    "scoring",
+    "ranking",
+    "metrics",
+    "models",
+    "carousels",
+    "embeddings",
+    "ratings",
+    "reasons",
+    "evaluation",
+)
 """The packages that define packable classes. Stored classes are in the first three."""
 
 

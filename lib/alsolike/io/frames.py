@@ -32,7 +32,7 @@ from alsolike.scoring.given_pairs import scored_pairs
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.scoring.segments import UserSegments
-from alsolike.scoring.user_lists import BECAUSE, UserLists
+from alsolike.scoring.user_lists import BECAUSE, REASON, UserLists
 
 EVERYONE = "all"
 
@@ -67,7 +67,7 @@ def long_form(lists: Shards[UserLists], items: Ids, types: IdTypes, explained: b
     """One row per user and rank, with external ids."""
     item_ids, user_type = lists.share(items.typed(to_arrow_type(types.item))), to_arrow_type(types.user)
     columns = {USER: types.user, RANK: IntegerType(), ITEM: types.item, SCORE: DoubleType(), SOURCE: StringType()}
-    columns |= {BECAUSE: ArrayType(types.item)} if explained else {}
+    columns |= {REASON: StringType(), BECAUSE: ArrayType(types.item)} if explained else {}
     schema = StructType([StructField(name, column_type) for name, column_type in columns.items()])
     names = schema.names
     return on_spark(lists).to_frame(lambda packed: packed.rows(item_ids.value, user_type).select(names), schema)

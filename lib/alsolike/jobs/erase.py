@@ -144,7 +144,7 @@ def _from_lists(artifact: Artifact, workspace: Workspace, users: Ids) -> None:
 
     def others(lists: UserLists) -> list[UserLists]:
         rows = np.flatnonzero(users.find(lists.users) < 0)
-        arrays = {name: getattr(lists, name) for name in ("users", "items", "scores", "sources", "reasons")}
+        arrays = {name: getattr(lists, name) for name in ("users", "items", "scores", "sources", "because", "reason")}
         kept = {name: array[rows] for name, array in arrays.items() if array is not None}
         return [replace(lists, **kept)] if len(rows) else []
 

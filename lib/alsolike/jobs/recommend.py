@@ -36,7 +36,8 @@ def recommend(job: Job) -> None:
     if only is None:
         publish(job, prepared, make_lists(job, prepared, Fitted(job.spark, model, prepared.log), types))
     else:
-        lists, stats = _score_users(job, Fitted(job.spark, model, refresh.restrict_to_users(prepared.log, only)))
+        part = refresh.restrict_to_users(prepared.log, only)
+        lists, stats = _score_users(job, Fitted(job.spark, model, prepared.log), part)
         guards.check_lists(job, prepared, RECOMMENDATIONS, RECOMMENDATIONS, stats, limited=True)
         publish(job, prepared, Output(_user_tables(job, lists, data.log, types)), only=only)
 
@@ -54,7 +55,7 @@ def with_checked_exclusions(job: Job, data: Dataset) -> Prepared:
 
 def make_lists(job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes) -> Output:
     log, recommender, rules = fitted.log, fitted.model.recommender, fitted.model.rules
-    lists, stats = _score_users(job, fitted)
+    lists, stats = _score_users(job, fitted, log)
     guards.check_lists(job, prepared, RECOMMENDATIONS, RECOMMENDATIONS, stats)
     popular = recommender.for_cold_users
     with job.tracker.stage("store_lists", "Storing the lists"):
@@ -68,10 +69,11 @@ def make_lists(job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes) -> 
     return Output(tables, {RECOMMENDATIONS: stats})
 
 
-def _score_users(job: Job, fitted: Fitted) -> tuple[Shards[UserLists], ListStats]:
-    config, log, recommender, rules = job.config, fitted.log, fitted.model.recommender, fitted.model.rules
+def _score_users(job: Job, fitted: Fitted, log: Log) -> tuple[Shards[UserLists], ListStats]:
+    """`log` is that of `fitted`, or a part of it."""
+    config, recommender, rules = job.config, fitted.model.recommender, fitted.model.rules
     with job.tracker.stage("score", f"Finding the top {config.k} for {log.summary.users:,} users"):
-        lists = fitted.packed_lists(config.k, config.explain)
+        lists = fitted.packed_lists(config.k, config.explain, log)
         settings = settings_hash(config, config.described_models(), config.refresh.model, recommender.name)
         stats = ListStats.of(lists, log.item_count, config.k, settings, int(np.count_nonzero(rules.boost)))
         job.tracker.metrics |= stats.metrics("output.rows")

@@ -130,20 +130,3 @@ def shares(bags: CsrMatrix) -> CsrMatrix:
     """Each row's positive values, scaled to a sum of 1."""
     rows = row_numbers(bags.offsets)
     return bags._replace(values=(bags.values / np.bincount(rows, bags.values)[rows]).astype(np.float32))
-
-
-@simd_kernel
-def through_means(
-    histories: CsrMatrix, queries: Array, vectors: Array, items: Array, pairs: CsrMatrix, heaps: Array
-) -> None:
-    """Fill heaps[entries of pairs, depth] with the history items that add most: weight × queries[i] · vectors[j].
-
-    The histories' and pairs' columns index queries[n, rank] and vectors[n, rank], whose items are items[n].
-    """
-    for user in range(len(pairs.offsets) - 1):
-        for entry in range(pairs.offsets[user], pairs.offsets[user + 1]):
-            for had in range(histories.offsets[user], histories.offsets[user + 1]):
-                row = histories.columns[had]
-                amount = histories.values[had] * _dot(queries, row, vectors, pairs.columns[entry])
-                if amount > 0 and rank_key(amount, items[row]) > heaps[entry, 0]:
-                    replace_worst(heaps, entry, rank_key(amount, items[row]))

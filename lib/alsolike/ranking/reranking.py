@@ -8,14 +8,13 @@ import numpy as np
 
 from alsolike.dataset.block import Block
 from alsolike.engine.codec import stored
-from alsolike.kernels.heaps import NO_ITEM, Ranked
+from alsolike.kernels.heaps import Ranked
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, look_up, stack
 from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.second_stage import SecondStage
 from alsolike.ranking.validation import BaselineComparison
 from alsolike.scoring.lists import top_of_rows
-from alsolike.scoring.reasons import reasons
 from alsolike.scoring.scorer import ItemFilter, list_scores
 from alsolike.scoring.scorer_chain import ScorerChain
 
@@ -76,16 +75,6 @@ class Reranking:
 
 
 list_scores.register(Reranking, Reranking.score_among)
-
-
-@reasons.register
-def _(scorer: Reranking, block: Block, pairs: CsrMatrix) -> Ranked:
-    """The reasons from the first candidate model that has any."""
-    found = reasons(None, block, pairs)
-    for model in scorer.first.scorers.values():
-        lacking = found.items[:, 0] == NO_ITEM
-        found.items[lacking], found.scores[lacking] = reasons(model, block, pairs.where(lacking))
-    return found
 
 
 def training_report_of(recommender: ScorerChain) -> TrainingReport:

@@ -29,8 +29,8 @@ class Neighbours(HistoryScorer):
     via: CsrMatrix | None = None
     """If given, each item's weighted tokens. The table then has one row per token instead of per item."""
 
-    def triggers(self, block: Block) -> tuple[CsrMatrix, Array]:
-        """Each user's weighted rows of the table, and the item behind each entry."""
+    def triggers(self, block: Block) -> CsrMatrix:
+        """Each user's weighted rows of the table."""
         histories = [weigher.histories(block, self.history) for weigher in self.weighers]
         if len(histories) > 1:
             user = np.concatenate([row_numbers(part.offsets) for part in histories])
@@ -38,16 +38,16 @@ class Neighbours(HistoryScorer):
             order = np.lexsort((rows % block.item_count, user))
             values = np.concatenate([part.values for part in histories])[order]
             offsets = offsets_of(np.bincount(user, minlength=len(block)))
-            return CsrMatrix(offsets, rows[order], values), rows[order] % block.item_count
+            return CsrMatrix(offsets, rows[order], values)
         offsets, items, weights = histories[0]
         if self.via is None:
-            return histories[0], items
+            return histories[0]
         tokens = self.via.take(items)
         entry = row_numbers(tokens.offsets)
-        return CsrMatrix(tokens.offsets[offsets], tokens.columns, tokens.values * weights[entry]), items[entry]
+        return CsrMatrix(tokens.offsets[offsets], tokens.columns, tokens.values * weights[entry])
 
     def bound(self, block: Block) -> BoundScorer:
-        triggers, _ = self.triggers(block)
+        triggers = self.triggers(block)
 
         def top(depth: int, allowed: ItemFilter) -> Ranked:
             heaps = empty_heaps(len(block), depth)

@@ -40,6 +40,9 @@ class RuleSettings(Settings):
     """Whether only items of the `items` table, if there is one, may be recommended."""
     eligible: str | None = Field(None, min_length=1)
     """A SQL condition on the columns of `items`, such as `stock > 0`, that a recommended item must meet."""
+    sensitive: str | None = Field(None, min_length=1)
+    """A SQL condition on the columns of `items`. Such an item may be recommended, but no reason reveals that a user
+    had it."""
     active_within: Duration | None = None
     """Recommend only items with a positive event within this span before the log's newest event."""
     boost: Annotated[list[Boost], OneOrMore] = Field([], max_length=50)
@@ -55,6 +58,7 @@ class RuleSettings(Settings):
 
     @property
     def conditions(self) -> list[str]:
+        """Those that change the lists, which `sensitive` does not."""
         return [condition for condition in (self.eligible, *(boost.where for boost in self.boost)) if condition]
 
     def without(self, columns: Collection[str]) -> "RuleSettings":

@@ -1,6 +1,7 @@
 """Which items a user may be shown, and in what mix. Rules act before the cut to k, so lists stay full."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,7 @@ class MmrSettings:
     pool: int
 
 
-@stored("rules", "boost barring_kinds pinned quotas longest variety same signals impression_half_life")
+@stored("rules", "boost barring_kinds pinned quotas longest variety same signals impression_half_life sensitive")
 @dataclass(frozen=True)
 class Rules:
     boost: Array
@@ -54,6 +55,8 @@ class Rules:
     """For a carousel, the rules that compare an item with the trigger."""
     signals: Signals = field(default_factory=Signals)
     impression_half_life: float | None = None
+    sensitive: Array | None = None
+    """bool[items]: the items that reasons keep quiet about."""
 
     @staticmethod
     def of(log: Log, goal: Goal) -> "Rules":
@@ -67,7 +70,12 @@ class Rules:
             mmr = MmrSettings(*vectors, diversity.weight, diversity.pool)
         quotas, longest = _quotas(log, rule_settings, boost > 0)
         barring, half_life = [] if goal.repeats else goal.targets, _IMPRESSION_HORIZONS * clock.micros(goal.horizon)
-        return Rules(boost, barring, pinned, quotas, longest, mmr, None, goal.signals, half_life)
+        return Rules(boost, barring, pinned, quotas, longest, mmr, None, goal.signals, half_life, _sensitive(log, goal))
+
+    @property
+    def horizon(self) -> float:
+        """In microseconds. Rules that were stored without it have the default."""
+        return (self.impression_half_life or 0) / _IMPRESSION_HORIZONS or clock.micros(timedelta(days=7))
 
     @property
     def rejects(self) -> bool:
@@ -123,6 +131,14 @@ def _boost(log: Log, goal: Goal) -> Array:
         items = log.catalogue.ids.find(goal.matches[rule.where]) if rule.where else numbers_of(rule.items or [], log)
         boost[items[items >= 0]] *= rule.factor
     return np.minimum(boost, 1e12).astype(np.float32)
+
+
+def _sensitive(log: Log, goal: Goal) -> Array | None:
+    """It holds even on a leaking column, as it changes no list. An item that is not in `items` might be sensitive."""
+    if not (condition := goal.rule_settings.sensitive):
+        return None
+    matching = goal.matches[condition].find(log.catalogue.ids) >= 0
+    return matching if log.catalogue.listed is None else matching | ~log.catalogue.listed
 
 
 def _quotas(log: Log, rule_settings: RuleSettings, allowed: Array) -> tuple[Quotas | None, int | None]:

@@ -18,7 +18,6 @@ from alsolike.kernels.sparse import CsrMatrix, sorted_sets
 from alsolike.scoring.discounts import Discount, ItemSimilarity
 from alsolike.scoring.factors import Factors
 from alsolike.scoring.rated_factors import RatedFactors
-from alsolike.scoring.reasons import REASONS, reasons
 from alsolike.scoring.rules import PINNED, Rules
 from alsolike.scoring.scorer import Scorer, list_scores
 from alsolike.scoring.segments import UserSegments
@@ -60,15 +59,14 @@ class ScorerChain:
         sources = {name: scorer.renumbered(new_numbers, len(items)) for name, scorer in self.scorers.items()}
         return ScorerChain(items, sources, self.similarity and self.similarity.renumbered(new_numbers, len(items)))
 
-    def recommend(self, log: Log, rules: Rules, k: int, explain: bool = False) -> Shards[UserLists]:
+    def recommend(self, log: Log, rules: Rules, k: int) -> Shards[UserLists]:
         shared = log.blocks.share((self.on(log.catalogue.ids), rules))
-        return log.blocks.flat_map(lambda block: shared.value[0].in_parts(block, shared.value[1], k, explain))
+        return log.blocks.flat_map(lambda block: shared.value[0].in_parts(block, shared.value[1], k))
 
-    def in_parts(self, block: Block, rules: Rules, k: int, explain: bool = False) -> Iterator[UserLists]:
+    def in_parts(self, block: Block, rules: Rules, k: int) -> Iterator[UserLists]:
         """`lists`, in parts of bounded size."""
         for part in rules.signals.positives(block).split(max(1, _MOST_PLACES_AT_ONCE // min(k, block.item_count))):
-            lists = self.lists(part, rules, k)
-            yield replace(lists, reasons=self.reasons(part, lists).items) if explain else lists
+            yield self.lists(part, rules, k)
 
     def lists(self, block: Block, rules: Rules, k: int) -> UserLists:
         block = rules.signals.positives(block)
@@ -110,13 +108,3 @@ class ScorerChain:
             return Discount(None, None)
         knows_dislikes = isinstance(scorer, Factors) and scorer.knows_dislikes
         return Discount(None if knows_dislikes else self.similarity, rules.impression_half_life)
-
-    def reasons(self, block: Block, lists: UserLists) -> Ranked:
-        """[users, k, REASONS]: the history items that add most to each score, and how much. `block` holds positives."""
-        shape = (*lists.items.shape, REASONS)
-        found = Ranked(np.full(shape, NO_ITEM, np.int32), np.zeros(shape, np.float32))
-        for source, name in enumerate(lists.source_names):
-            if (from_source := (lists.sources == source) & (lists.items != NO_ITEM)).any():
-                pairs = Ranked(np.where(from_source, lists.items, NO_ITEM), lists.scores).rows()
-                found.items[from_source], found.scores[from_source] = reasons(self.scorers.get(name), block, pairs)
-        return found

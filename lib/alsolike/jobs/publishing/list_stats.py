@@ -89,7 +89,8 @@ class ListStats:
 
 def settings_hash(config: Config, *own: Any) -> str:
     """A hash of the settings that shape all lists, and of `own`. The sources' paths are left out."""
-    shared = config.model_dump(mode="json", include={"k", *GoalSettings.model_fields}, exclude={"rules": {"exclude"}})
+    left_out = {"rules": {"exclude", "sensitive"}}
+    shared = config.model_dump(mode="json", include={"k", *GoalSettings.model_fields}, exclude=left_out)
     tables: list[Any] = [source is not None for source in (config.items, config.users, config.rules.exclude)]
     tables += [config.items.where] if config.items and config.items.where else []
     return hashlib.sha256(json.dumps([shared, tables, own], sort_keys=True).encode()).hexdigest()
