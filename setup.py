@@ -37,6 +37,7 @@ setup(
     ],
     extras_require={
         "torch": ["torch>=2.4"],
+        "text": ["sentence-transformers>=6"],  # earlier ones run the code that a model's folder brings
         "catboost": ["catboost>=1.2.8"],
         "dev": [
             "catboost>=1.2.8",

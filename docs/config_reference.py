@@ -13,6 +13,7 @@ from alsolike.config.sections import Evaluation, RatingSettings, UserRuleSetting
 from alsolike.cooccurrence.scopes import Scope
 from alsolike.dataset.confidence import Confidence, Release
 from alsolike.dataset.limits import Limits
+from alsolike.dataset.text_embedding import EmbedSettings
 from alsolike.embeddings.cosine_filter import CosineFilter
 from alsolike.embeddings.groups import Grouping
 from alsolike.embeddings.retrofitting import Retrofitting
@@ -51,6 +52,7 @@ SECTIONS = [
     ("Any source: `events`, `items`, `users`", Source, Settings),
     ("`events`", EventSource, Source),
     ("`items`", ItemSource, Source),
+    ("`items.embed`", EmbedSettings, Settings),
     ("`users`", UserSource, Source),
     ("`confidence`", Confidence, Settings),
     ("`confidence.release`", Release, Settings),

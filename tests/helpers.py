@@ -19,8 +19,9 @@ from alsolike.scoring.goal import Goal
 from alsolike.scoring.rules import Rules
 
 DAY = 86_400_000_000
-# These need attributes, ratings or PyTorch, and are tested apart.
+# These need attributes, ratings, text vectors or PyTorch, and are tested apart.
 NEEDING_MORE = {"similar_price", "similar_attributes", "new_items", "mf", "meta_prod2vec", "two_tower"}
+NEEDING_MORE |= {"similar_text"}
 MODELS_FOR_ANY_LOG = [name for name in MODELS if name not in NEEDING_MORE]
 
 

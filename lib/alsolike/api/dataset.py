@@ -25,6 +25,8 @@ from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
 from alsolike.dataset.merging import is_partial, merged, users_of
 from alsolike.dataset.ratings import rating_range
+from alsolike.dataset.text_embedding import with_text_vectors
+from alsolike.dataset.text_vectors import TextVectors
 from alsolike.errors import InputError
 from alsolike.io.frames import carousel_rows
 from alsolike.io.metric_frames import labels_of, metrics_frame
@@ -52,7 +54,7 @@ def read(events: Any, as_of: Time | None = None, spark: SparkSession | None = No
     spark = active_session(spark or (frame.sparkSession if isinstance(frame, DataFrame) else None))
     keys |= {section: {"table": keys[section]} for section in ("items", "users") if isinstance(keys.get(section), str)}
     time = None if as_of is None else parse_time(spark, as_of)
-    return Dataset.read(parse_config({"events": sources, **keys}), spark, time, RunRecord())
+    return Dataset.read(parse_config({"events": sources, **keys}), spark, time, RunRecord()).embedded()
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,9 @@ class Dataset:
 
     @staticmethod
     def read(config: Config, spark: SparkSession, as_of: int | None, record: RunRecord) -> "Dataset":
+        """Any text vectors are left pending: see `embedded`."""
+        if config.embed:
+            config.embed.encoder()  # refuses a wrong model before the long read
         with record.stage("prepare", "Reading the log"):
             prepared = read_log(config, spark, as_of, config.limits.events_per_block, config.ignored_kinds)
         record_input(record, prepared)
@@ -207,6 +212,14 @@ class Dataset:
     @cached_property
     def rules(self) -> Rules:
         return Rules.of(self.log, self.goal_with_rules)
+
+    def embedded(self, earlier: TextVectors | None = None) -> "Dataset":
+        """With the vectors that `items.embed` asks for, which are taken from `earlier` where they can be."""
+        if not (settings := self.config.embed):
+            return self
+        with self.record.stage("embed", "Embedding the items' texts"):
+            log = with_text_vectors(self.log, settings.encoder(), self.config.limits, earlier)
+        return replace(self, prepared=replace(self.prepared, log=log), _original=self)
 
     def as_at(self, as_of: int) -> "Dataset":
         return Dataset(self.config, self.spark, replace(self.prepared, log=self.log.as_at(as_of)), self.record)

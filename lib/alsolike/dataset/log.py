@@ -194,11 +194,13 @@ class Log:
         return replace(past, blocks=past.blocks.keep(), uncut=self.uncut)
 
     def without_columns(self, names: Collection[str]) -> "Log":
-        """With these columns of `items` and `users` emptied."""
+        """With these columns of `items` and `users` emptied, and with them any text vectors that were made from one."""
         blocks = self.blocks
         if any(is_among(name, names) for name in self.summary.user_columns):
             blocks = blocks.map(lambda block: replace(block, attributes=_emptied(block.attributes, names)))
         catalogue = replace(self.catalogue, attributes=_emptied(self.catalogue.attributes, names))
+        if catalogue.text and any(is_among(name, names) for name in catalogue.text.columns):
+            catalogue = replace(catalogue, text=catalogue.text.emptied())
         return replace(self, blocks=blocks, catalogue=catalogue)
 
     def of_users(self, users: Ids) -> "Log":

@@ -37,7 +37,8 @@ def merged(new: Log, old: Log, events_per_block: int) -> Log:
     cleaned = Cleaned(sources, chunks, chunks.map(Chunk.facts).collect(), as_of, as_of)
     catalogue = new.catalogue if new.catalogue.listed is not None else old.catalogue
     log = pack(cleaned, _items(catalogue), _users(new, old), events_per_block).log
-    log = log.with_catalogue(replace(log.catalogue, known_roles=catalogue.known_roles))
+    text = catalogue.text and catalogue.text.take(catalogue.ids.find(log.catalogue.ids))
+    log = log.with_catalogue(replace(log.catalogue, known_roles=catalogue.known_roles, text=text))
     overlap, users = old.summary.as_of, log.blocks.share(users_of(new))
 
     def deduplicated(block: Block) -> Block:

@@ -9,7 +9,7 @@ from alsolike.metrics.measures import pooled
 
 def backtest(job: Job) -> None:
     check_metric_tables(job)
-    results = run_backtest(job.read())
+    results = run_backtest(job.embedded(job.read()))
     write_results(job, job.config.backtest.split, results.goal, results.by_time, results.carousel_metrics)
     count = len(results.folds)
     show_metrics(job, f"over {count} folds" if count > 1 else "on one fold", pooled(results.folds))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -47,6 +47,14 @@ class Job:
 
     def read(self) -> Dataset:
         return Dataset.read(self.config, self.spark, self.as_of, self.tracker)
+
+    def embedded(self, data: Dataset) -> Dataset:
+        """With text vectors, for a job that fits or stores. Those of the newest prepared log are reused."""
+        earlier = None
+        for artifact in self.workspace.artifacts("logs", rolled_back=True)[-1:] if self.config.embed else []:
+            with suppress(InputError):  # a damaged log only costs the time to embed again
+                earlier = artifact.read_value("index")[0].text
+        return data.embedded(earlier)
 
     def table(self, name: str) -> Table:
         return Table.under(self.spark, self.config.output, name, self.config.catalog)

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 def prepare(job: Job) -> None:
     data = job.read()
     guards.check_source(job, data.prepared, data.goal)
-    store(job, data.prepared)
+    store(job, job.embedded(data).prepared)
 
 
 def store(job: Job, prepared: Prepared, passed_over: bool = False) -> None:

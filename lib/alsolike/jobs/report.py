@@ -17,9 +17,10 @@ def report(job: Job) -> None:
     path = f"{files.absolute(config.output)}/report.html"
     if files.exists(path) and REPORT_MARK not in files.head(path, 1000):
         raise InputError(f"{path} is not alsolike's. Move it, or choose another `output`.")
-    evaluated = (
-        evaluate.evaluate_stored(job, fit_vectors=True) if evaluate.has_lists(job) else evaluate_last_fold(job.read())
-    )
+    if evaluate.has_lists(job):
+        evaluated = evaluate.evaluate_stored(job, fit_vectors=True)
+    else:
+        evaluated = evaluate_last_fold(job.embedded(job.read()))
     with job.tracker.stage("report", "Writing the report"):
         page = build_report(config, evaluated)
         html = page.html(with_examples=True)

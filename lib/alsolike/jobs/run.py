@@ -26,6 +26,7 @@ class Preflight:
 
 def run(job: Job) -> None:
     checked = preflight(job, data := job.read())
+    data = job.embedded(data)
     prepare.store(job, data.prepared, passed_over=guards.is_backfill(job, data.prepared, job.last_published))
     fitted = Fitted(job.spark, train.fit_and_store(job, data), checked.to_score.log)
     lists = recommend.make_lists(job, checked.to_score, fitted, checked.types)

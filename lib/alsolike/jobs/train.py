@@ -35,8 +35,9 @@ def fit_and_store(job: Job, data: Dataset) -> FittedModel:
     model = replace(train_models(data, chain, earlier), models=config.described_models())
     choices.save_choice(job, chain, model.recommender, as_of)
     with job.tracker.stage("store_model", "Storing the model"):
-        # No list needs the attributes, and one such as a seller may name a user whom `erase` must remove.
-        artifact.complete(write_model(artifact, replace(model, catalogue=replace(model.catalogue, attributes=None))))
+        # No list needs the attributes or texts, and one such as a seller may name a user whom `erase` must remove.
+        catalogue = replace(model.catalogue, attributes=None, text=None)
+        artifact.complete(write_model(artifact, replace(model, catalogue=catalogue)))
         if config.mlflow.register_as:
             card = {"folder": artifact.folder, **artifact.manifest()}
             job.tracker.texts[MODEL_CARD] = redacted(json.dumps(card, indent=1))

@@ -32,7 +32,7 @@ def tune(job: Job) -> None:
         raise InputError(f"There is no folder {best_file.parent} for `tune.write_to`.")
     check_space(config)
     check_metric_tables(job)
-    trials = StoredTrials(job, (data := job.read()).log)
+    trials = StoredTrials(job, (data := job.embedded(job.read())).log)
     found = run_search(data, list(trials), trials.add)
     job.clean_up("trials", config.keep.models)
     _write(found.tuned, best_file)

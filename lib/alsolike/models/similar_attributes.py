@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -13,8 +14,10 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, offsets_of, row_numbers
 from alsolike.models.base import Model
 from alsolike.models.popular import recent_popularity
+from alsolike.models.similar_text import SimilarText
 from alsolike.scoring.goal import Goal, check_dated
 from alsolike.scoring.neighbours import Neighbours
+from alsolike.scoring.scorer import Scorer
 from alsolike.settings import Duration, OneOrMore
 
 
@@ -42,7 +45,7 @@ class SimilarAttributes(Model):
         """bool[items]: the items that it may recommend."""
         return log.known_items
 
-    def fit(self, log: Log, goal: Goal) -> Neighbours:
+    def fit(self, log: Log, goal: Goal) -> Scorer:
         vectors, width = unit_vectors(log.catalogue.attributes, self.attributes, log.known_items, self.label)
         offered = vectors.where(self.offered(log, goal)[row_numbers(vectors.offsets)])
         item, popularity = row_numbers(offered.offsets), recent_popularity(log, goal)
@@ -52,9 +55,11 @@ class SimilarAttributes(Model):
 
 
 class NewItems(SimilarAttributes):
-    """Like `similar_attributes`, but recommends only items with no events yet, or with a recent first event."""
+    """Items with no events yet or a recent first one: by `similar_text` if it can, or else by `similar_attributes`."""
 
     type: Literal["new_items"] = "new_items"  # type: ignore[assignment]
+    attributes: Annotated[list[str] | None, OneOrMore] = None
+    """The columns of `items` to compare by their words. Defaults to the vectors of `items.embed`, or else all."""
     age: Duration | None = None
     """How long after its first event an item is new. Defaults to two horizons."""
 
@@ -64,3 +69,10 @@ class NewItems(SimilarAttributes):
 
     def offered(self, log: Log, goal: Goal) -> Array:
         return log.known_items & ~(first_times(log) < log.summary.newest - clock.micros(self.age or 2 * goal.horizon))
+
+    def fit(self, log: Log, goal: Goal) -> Scorer:
+        if self.attributes or not (log.catalogue.text and log.catalogue.text.vectors.any()):
+            return super().fit(log, goal)
+        given = {key: getattr(self, key) for key in self.model_fields_set & {"history", "confidence"}}
+        by_text = SimilarText(**given).fit(log, goal)
+        return replace(by_text, offered=self.offered(log, goal)[by_text.items])

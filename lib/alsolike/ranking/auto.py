@@ -24,7 +24,7 @@ _MIN_UNIQUE_GAIN = 0.005
 _MIN_IMPORTANCE = 0.02
 _RANKER = {"objective": "classifier", "trees": 200, "stop_early": False, "learning_rate": 0.06}
 _UNDATED_WEIGHTS = {"share.als": 1, "share.rp3beta": 1, "share.similar_attributes": 0.2, "share.recent": 0.1}
-_UNDATED_WEIGHTS |= {"pair.had": 2, "pair.weight": 1}
+_UNDATED_WEIGHTS |= {"share.similar_text": 0.2, "pair.had": 2, "pair.weight": 1}
 """The blend's weights for a log without timestamps, where popularity predicts less and so weighs less."""
 _VALIDATION_TREES = 100
 _MIN_HITS_FOR_RANKER = 4000
@@ -120,6 +120,8 @@ def _candidate_models(log: Log, schema: FeatureSchema) -> dict[str, dict[str, An
         models.append({"type": "popular", "depth": 10, "segment": segment, "fewest_users": 30})
     if schema.codes.tokens:
         models.append({"type": "similar_attributes", "depth": 10, "attributes": list(schema.codes.tokens)})
+    if (text := schema.log_for(None, log).catalogue.text) and text.vectors.any():
+        models.append({"type": "similar_text", "depth": 10})
     usable = {}
     for settings in models:
         with suppress(InputError):

@@ -34,7 +34,7 @@ def best_half_lives(log: Log, goal: Goal) -> dict[str, dict[str, Any]]:
         for name, shares in _IN_HORIZONS.items()
         for share in shares
     ]
-    shared, as_of = log.blocks.share(log.catalogue), log.summary.as_of
+    shared, as_of = log.blocks.share(replace(log.catalogue, text=None)), log.summary.as_of
     sampled = np.flatnonzero(log.summary.block_users)[:_BLOCKS].tolist()
 
     def trials(block: Block) -> Iterator[Array]:

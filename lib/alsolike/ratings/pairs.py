@@ -94,7 +94,7 @@ def predict_pairs(
     log: Log, goal: Goal, asked: Shards[RatingQueries], predictor: Predictor, scale: tuple[float, float]
 ) -> Shards[Pairs]:
     """The pairs with their ratings, from the predictor fitted on the whole log."""
-    log_metadata = asked.share((log.catalogue, log.summary))
+    log_metadata = asked.share((replace(log.catalogue, text=None), log.summary))
 
     def answer(asked: Shards[RatingQueries]) -> Shards[Pairs]:
         known = RatingMatrix.of(Log(InMemory([]), *log_metadata.value), asked.map(lambda part: part.known))

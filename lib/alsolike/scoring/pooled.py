@@ -14,6 +14,7 @@ from alsolike.kernels.hashing import draws
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, positions_in, row_numbers
 from alsolike.scoring.factors import Factors
+from alsolike.scoring.scorer import BoundScorer
 
 
 @stored("mean_of_items", "history sampled cosine")
@@ -51,13 +52,15 @@ class KnownUsers:
             users[known] = self.vectors[rows[known]]
 
 
-@stored("pooled_factors", "items vectors norms weigher fold_in queries users")
+@stored("pooled_factors", "items vectors norms weigher fold_in queries users offered")
 @dataclass(frozen=True)
 class PooledFactors(Factors):
     fold_in: MeanOfItems
     queries: Array | None = None
     """What each of `items` contributes to a user's vector, if that differs from its own vector."""
     users: KnownUsers | None = None
+    offered: Array | None = None
+    """bool, for each of `items`: whether it may be listed. The others still count in histories."""
 
     @staticmethod
     def among(
@@ -84,9 +87,21 @@ class PooledFactors(Factors):
             self.users.apply_to(block, users)
         return users
 
+    def bound(self, block: Block) -> BoundScorer:
+        every = super().bound(block)
+        if self.offered is None:
+            return every
+        offered = np.zeros(block.item_count, np.float32)
+        offered[self.items] = self.offered
+        return BoundScorer(
+            lambda depth, allowed: every.top(depth, replace(allowed, boost=allowed.boost * offered)),
+            lambda pairs: every.score(pairs) * offered[pairs.columns],
+        )
+
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
-        queries = None if self.queries is None else self.queries[new_numbers[self.items] >= 0]
-        return replace(super().renumbered(new_numbers, item_count), queries=queries)
+        stays = new_numbers[self.items] >= 0
+        queries, offered = (None if rows is None else rows[stays] for rows in (self.queries, self.offered))
+        return replace(super().renumbered(new_numbers, item_count), queries=queries, offered=offered)
 
 
 def with_column(vectors: Array, values: Array | float) -> Array:

@@ -22,6 +22,7 @@ from alsolike.dataset.attributes import FINGERPRINT
 from alsolike.dataset.column_roles import RoleSettings
 from alsolike.dataset.columns import FAULT, ITEM, ROW, USER
 from alsolike.dataset.findings import MOST_UNREADABLE_EXAMPLES, Finding, format_row, log_finding, unreadable_among
+from alsolike.dataset.text_embedding import EmbedSettings
 from alsolike.io.sources.columns import own_columns, quoted
 from alsolike.io.sources.source import Source, row_text, with_file
 
@@ -34,6 +35,9 @@ _PLAIN = StringType | NumericType | BooleanType | DateType | TimestampType | Tim
 class ItemSource(RoleSettings, Source):
     item: str = ITEM
     """The column of item ids. Its name in `events` will do too. Every other column is an attribute."""
+    embed: EmbedSettings | None = None
+    """Embeds the items' texts with a pretrained model. A name alone is short for `{model: NAME}`. It needs
+    `alsolike[text]`."""
 
 
 class UserSource(Source):

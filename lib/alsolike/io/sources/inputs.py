@@ -30,6 +30,7 @@ from alsolike.dataset.findings import Finding, log_finding, merge_findings, unre
 from alsolike.dataset.log import Log
 from alsolike.dataset.packing import Users, pack
 from alsolike.dataset.source_stats import SourceStats
+from alsolike.dataset.text_embedding import EmbedSettings, with_pending_text
 from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError, suggest
 from alsolike.io.frames import IdTypes, common_type
@@ -103,6 +104,10 @@ class InputSettings(Settings):
         return [*self.events, self.items, self.users]
 
     @property
+    def embed(self) -> EmbedSettings | None:
+        return self.items.embed if self.items else None
+
+    @property
     def reads_catalog(self) -> bool:
         return any(source and source.table for source in self.sources)
 
@@ -138,6 +143,7 @@ def read_log(
         findings += [Finding("failed `where`", rows - outcomes.total()), *found]
     log, duplicates_and_returns, stats = pack(cleaned, items, users, events_per_block, uncut)
     log = log.with_roles(inputs.items) if inputs.items else log
+    log = with_pending_text(log, inputs.embed) if inputs.embed else log
     duplicates_and_returns += [Finding(_STRAY, log.summary.strays)] if log.summary.strays else []
     too_old = Finding("older than lookback", sum(cleaned.outcomes, Counter())[KEPT] - log.summary.events)
     dropped = [finding for finding in merge_findings([*findings, too_old]) if finding.count]
