@@ -113,6 +113,17 @@ def test_titles_of_different_products(titles):
     assert variants({"title": [*titles, "Other"], "brand": ["Acme", "Acme", "Best"]}) == []
 
 
+def test_a_colour_may_lead_or_end_a_name_of_several_words():
+    titles = ["Pink kitchen scales", "Kitchen scales blue", "Small kitchen scales", "Pink kitchen clock"]
+    assert variants({"title": titles}) == [[0, 1, 2]]
+
+
+def test_goods_of_one_title_and_category_are_variants():
+    assert variants({"title": ["Milk", "Milk", "Milk", "Soap"], "category": ["Dairy", "Dairy", "Bath", "Bath"]}) == [
+        [0, 1]
+    ]
+
+
 def test_with_a_column_of_colours_the_colour_may_stand_anywhere():
     assert variants({"title": ["Red mug", "Blue mug", "Red pan"], "x": ["Red", "Blue", "Red"]}) == [[0, 1]]
 

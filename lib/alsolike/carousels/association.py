@@ -107,7 +107,7 @@ class Association(Scope, PairModel):
         for half_life, users in zip(_HALF_LIVES, recent, strict=True):
             popularity[f"popularity.half_life_{half_life:g}"] = _log_shares(users, known, 0.3)
         now = np.mean(list(popularity.values()), axis=0)
-        above = np.maximum(now - np.sort(now)[-1 - int(np.sqrt(np.count_nonzero(partners)) / 4)], 0)
+        above = np.maximum(now - np.sort(now)[-1 - int(np.sqrt(np.count_nonzero(partners)) / 6)], 0)
         facts = _Facts(kinds, *kinds.log_lifts(by_kinds), popularity, -(1 + _STAPLES) * above)
         now = now + facts.staples
         keys = as_keys(np.where(kinds.of_items > 0, kinds.of_items, -1))
@@ -131,7 +131,7 @@ class Association(Scope, PairModel):
         described = dict(context.likeness.features(triggers, pairs))
         alike = _are_alike(described, context.likeness, len(other))
         for name, values in described.items():
-            if not name.startswith(("category.", "price.")):
+            if not name.startswith("category."):
                 features[name] = values
             if name.startswith(("same.", "price.point")):
                 features[f"alike.{name}"] = values * alike

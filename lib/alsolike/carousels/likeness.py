@@ -69,7 +69,7 @@ class Likeness:
             product_types(levels) is not None,
             {name: groups for name, groups in attributes.items() if groups.max() > 0},
             {name: bag for name, bag in bags.items() if len(bag[0].columns)},
-            None if catalogue.text is None else catalogue.text.reduced(),
+            catalogue.text.reduced() if catalogue.text and catalogue.text.vectors.any() else None,
             log_prices(log).astype(np.float32) if has_prices(log) else None,
             _leading_bytes(catalogue.ids.text, known),
         )

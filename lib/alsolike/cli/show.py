@@ -25,7 +25,7 @@ from alsolike.reasons.wording import are_purchases, in_words
 from alsolike.scoring.rules import numbers_of
 from alsolike.scoring.user_lists import BECAUSE, REASON, Reason, UserLists
 
-_LONGEST_TITLE = 40
+_LONGEST_TITLE = 60
 Row = dict[str, Any]
 
 

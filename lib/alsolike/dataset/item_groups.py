@@ -2,6 +2,7 @@
 
 import re
 import weakref
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +51,15 @@ def category_levels(catalogue: Catalogue) -> list[Array]:
     for name in names:
         text, separator = inherited(catalogue, name), separators[name]
         levels += _path_levels(text, separator) if separator else [group_numbers(text)]
-    return [level for level in levels if level.max(initial=-1) >= 0]
+    levels = [level for level in levels if level.max(initial=-1) >= 0]
+    # A name such as `Premium` may recur in several categories.
+    return list(accumulate(levels, _within))
+
+
+def _within(broad: Array, fine: Array) -> Array:
+    groups = np.full(len(fine), -1, np.int32)
+    groups[fine >= 0] = combined(broad[fine >= 0], fine[fine >= 0])
+    return groups
 
 
 def _path_levels(text: pa.Array, separator: str) -> list[Array]:

@@ -11,10 +11,12 @@ from alsolike.dataset.column_profiles import COLOUR, PLACEHOLDER, SIZE, ColumnPr
 from alsolike.dataset.column_roles import ColumnRoles
 from alsolike.kernels.jit import Array
 
-# A colour counts only after punctuation or beside a size, since black tea is no variant of green tea.
+# Before a lone noun, a colour does not count, since black tea is no variant of green tea.
 _MARK = r"(?:\s*[,(/|]\s*|\s+[-–]\s+)"  # noqa: RUF001
 _OPTION = rf"(?:{COLOUR}|{SIZE}|[sml])"
 _ENDING = rf"(?:{_MARK}{_OPTION}|\s+{COLOUR}[\s,/]+(?:{SIZE}|[sml])|\s+{SIZE})(?:[\s,()/|-]+{_OPTION})*\)?$"
+_OF_COLOUR = r"^(wine|tea|pepper|onion)s?\b|(\b(in|of|and|the|is)|:)$"
+"""What is left of titles in which the colour makes the product: `Red wine vinegar`, `The Woman in White`."""
 _MOST_VARIANTS = 100
 _FEWEST_TELLING_VALUES = 20
 
@@ -42,8 +44,9 @@ def by_title(attributes: pa.Table, columns: list[ColumnProfile], roles: ColumnRo
 
     has_option = pc.not_equal(titles.take(rows), stems.take(rows)).to_numpy(zero_copy_only=False)
     has_option = np.any([has_option, *(codes[column] >= 0 for column in options)], axis=0)
-    # A title alone does not make two items one: many films are called Hamlet.
+    # A title alone does not make two works one: many films are called Hamlet.
     is_vouched = np.any([has_option, *(codes[one] >= 0 for one in columns if _is_telling(one, roles))], axis=0)
+    is_vouched |= bool(roles.categories) and not are_works
     keys = [
         np.where(has_option, -1, codes[column]) if _may_vary(column, roles) else codes[column]
         for column in columns
@@ -73,6 +76,11 @@ def _without_large(groups: Array) -> Array:
 
 def _without_options(titles: pa.Array, attributes: pa.Table, options: list[ColumnProfile]) -> pa.Array:
     stems = pc.replace_substring_regex(titles, _ENDING, "", max_replacements=1)
+    plain = pc.replace_substring_regex(stems, rf"^(?:{COLOUR}|small|medium|large) | {COLOUR}$", "")
+    is_whole = pc.and_not(
+        pc.match_substring_regex(plain, r"\pL{2}\S*\s+\S*\pL{2}"), pc.match_substring_regex(plain, _OF_COLOUR)
+    )
+    stems = pc.if_else(is_whole, plain, stems)
     for column in (column for column in options if column.is_colour):
         # Where an item is said to have a colour, that may stand anywhere in its title.
         has_colour = labels(attributes[column.name].combine_chunks()).is_valid()

@@ -15,7 +15,7 @@ _LONGEST_DETAIL = 20
 
 
 def titles_of(catalogue: Catalogue, wanted: str | None = None) -> pa.Array | None:
-    """From the column `wanted`, or the catalogue's title. Without one, the finest category and some short details."""
+    """From the column `wanted`, or the catalogue's title. Without one, the finest categories and some short details."""
     if name := require_name(catalogue.names, wanted, "items", "report.title") if wanted else catalogue.roles.title:
         return inherited(catalogue, name) if catalogue.names else None
     if catalogue.attributes is None or not (levels := catalogue.roles.categories):
@@ -23,6 +23,10 @@ def titles_of(catalogue: Catalogue, wanted: str | None = None) -> pa.Array | Non
     columns = profiles(catalogue.attributes, catalogue.listed)
     details = [one.name for one in columns if one.name not in levels and _is_detail(one)]
     titles = pc.coalesce(*(inherited(catalogue, name) for name in reversed(levels)))
+    if len(levels) > 1:  # `Premium` alone says nothing
+        above = inherited(catalogue, levels[-2])
+        parts = titles, pa.scalar(" (", titles.type), above, pa.scalar(")", titles.type), pa.scalar("", titles.type)
+        titles = pc.coalesce(pc.if_else(pc.equal(titles, above), titles, pc.binary_join_element_wise(*parts)), titles)
     for name in sorted(details, key=catalogue.names.index)[:_DETAILS]:
         longer = pc.binary_join_element_wise(titles, labels(column(catalogue, name)), pa.scalar(", ", titles.type))
         titles = pc.coalesce(longer, titles)
