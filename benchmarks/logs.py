@@ -47,6 +47,15 @@ class World:
         self.taste_edges = np.r_[0, self.item_edges[np.linspace(0, shape.items - 1, tastes + 1).astype(int)[1:]]]
         self.user_tastes = self.random.integers(tastes, size=(shape.users, TASTES_PER_USER))
 
+    def catalogue(self) -> pa.Table:
+        """A taste is a category, with six types. Titles have a word of the type, and three of a skewed vocabulary."""
+        random, count = np.random.default_rng(1), self.shape.items
+        kind = np.arange(count) * 6 * (len(self.taste_edges) - 1) // count
+        words = (random.random((count, 3)) ** 3 * 20_000).astype(int)
+        titles = [f"Word{a} word{b} word{c} thing{thing}" for (a, b, c), thing in zip(words, kind, strict=True)]
+        columns = {"item_id": self.item_ids, "title": titles, "category": kind // 6, "type": kind}
+        return pa.table(columns | {"brand": random.zipf(1.3, count) % 5000, "price": random.lognormal(2, 1, count)})
+
     def period(self, number: int, events: int) -> pa.Table:
         """One file's events in time order, no two at one time. The first FILES periods have every user and item."""
         random, shape = self.random, self.shape
@@ -76,11 +85,12 @@ class World:
 
 
 def generate(shape: Shape, folder: Path, seed: int = 0) -> None:
-    """Write `folder/events`, and the period after it as `folder/held_out.parquet`, unless they are there."""
-    if (folder / "held_out.parquet").exists():
+    """Write `events`, `items.parquet` and the next period, `held_out.parquet`, unless the folder has them."""
+    if all((folder / name).exists() for name in ("items.parquet", "held_out.parquet")):
         return
     world = World(shape, seed)
     (folder / "events").mkdir(parents=True, exist_ok=True)
     for number in range(FILES):
         pq.write_table(world.period(number, shape.events // FILES), folder / f"events/{number:02}.parquet")
+    pq.write_table(world.catalogue(), folder / "items.parquet")
     pq.write_table(world.period(FILES, shape.events // FILES), folder / "held_out.parquet")

@@ -4,17 +4,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-from pydantic import TypeAdapter
 
 from alsolike.carousels.evaluation import evaluate_carousel
 from alsolike.carousels.lists import carousel_lists
-from alsolike.carousels.presets import Carousels
 from alsolike.cli.demo import write_demo
 from alsolike.dataset.limits import Limits
 from alsolike.errors import InputError
 from alsolike.scoring.rule_settings import RuleSettings
 from as_on_spark import as_on_spark
-from helpers import DAY, events_table, goal_of, items_only, log_of, random_events, unpacked
+from carousel_helpers import carousel, plan_of
+from helpers import DAY, events_table, goal_of, items_only, log_of, random_events
 
 CONF = Path(__file__).parents[2] / "conf"
 CATALOGUE = {
@@ -22,16 +21,6 @@ CATALOGUE = {
     "category": ["phones", "phones", "extras", "extras", "phones", "clothes", "clothes"],
     "seller": ["a", "b", "a", "a", "b", "b", None],
 }
-
-
-def plan_of(related, log, goal, k):
-    ((name, carousel),) = TypeAdapter(Carousels).validate_python(related).items()
-    return carousel.plan(name, log, goal, k)
-
-
-def carousel(log, related, k=3, goal=None):
-    goal = goal or goal_of(log, targets=["buy"])
-    return unpacked(carousel_lists(plan_of(related, log, goal, k), log, goal), log)
 
 
 def shop(days=(0,)):
@@ -54,11 +43,12 @@ def test_view_to_purchase_leads_forward_and_falls_back_step_by_step():
     assert [(item, source) for item, _, source in lists["phone"]] == [
         ("better phone", "bought_after_viewing"),
         ("case", "bought_after_viewing"),
-        ("cable", "viewed_together"),
-        ("unseen phone", "popular_in_category"),
+        ("cable", "bought_after_viewing_by_kind"),
+        ("unseen phone", "substitutes"),
     ]
     assert "bought_after_viewing" not in {source for _, _, source in lists["cable"]}
-    assert [source for _, _, source in lists["unseen phone"]] == ["popular_in_category"] * 2 + ["popular"] * 2
+    assert [item for item, _, _ in lists["unseen phone"]][:2] == ["better phone", "case"]
+    assert [source for _, _, source in lists["shoe"]][1:] == ["popular"] * 3
 
 
 def test_bought_together_needs_both_to_be_bought():
@@ -120,7 +110,13 @@ def test_neighbours_for_carousels_have_no_limit_on_their_size():
 def test_coverage_and_recall_by_step():
     log = as_on_spark(shop(days=(0, 10)))
     past, goal = log.before(10 * DAY), goal_of(log, targets=["buy"])
-    plan = plan_of("view_to_purchase", past, goal, 1)
+    counts = {
+        "view_to_purchase": {
+            "model": {},
+            "fallback": {"name": "viewed_together", "cross": {"trigger": "view", "result": "view"}},
+        }
+    }
+    plan = plan_of(counts, past, goal, 1)
     verdict = evaluate_carousel(
         "c", carousel_lists(plan, past, goal), log.catalogue.ids, 1, plan.truth_scope, log, goal, 10 * DAY
     )

@@ -1,6 +1,7 @@
 """Business rules, as the config states them."""
 
 import math
+import re
 from collections.abc import Collection
 from typing import Annotated, Self
 
@@ -99,3 +100,11 @@ class CarouselRuleSettings(RuleSettings):
     relative: dict[str, Ratio] = {}
     """For numeric columns of `items`, bounds as multiples of the trigger's value. `{price: {at_most: 2}}` allows at
     most twice its price."""
+
+    @model_validator(mode="after")
+    def _suits_a_carousel(self) -> Self:
+        if any(re.search(r"\btrigger\.\w", condition, re.IGNORECASE) for condition in self.conditions):
+            raise ValueError("a SQL condition sees one item. Compare it with the trigger by `differs` or `relative`.")
+        if self.sensitive:
+            raise ValueError("`sensitive` is about users' reasons, so it belongs in the top-level `rules`.")
+        return self
