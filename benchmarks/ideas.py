@@ -1,6 +1,6 @@
 """What single ideas gain or lose on public logs, in memory: ideas.py FOLDER
 
-FOLDER has ifdb, movietweetings, online-retail and completejourney as their publishers give them.
+FOLDER has ifdb, movietweetings and online-retail as their publishers give them.
 """
 
 import sys
@@ -15,9 +15,6 @@ import pyarrow as pa
 from tabulate import tabulate
 
 from alsolike import clock
-from alsolike.carousels.evaluation import evaluate_carousel
-from alsolike.carousels.lists import carousel_lists
-from alsolike.carousels.presets import Carousel
 from alsolike.dataset.attributes import Attributes
 from alsolike.dataset.cleaned import Events
 from alsolike.dataset.log import Log
@@ -64,17 +61,10 @@ def logs(folder: Path) -> dict[str, tuple[Log, Goal]]:
         pd.read_csv(day, dtype={"StockCode": str}) for day in (folder / "online-retail/by-day").glob("*.csv")
     )
     retail = retail.query("Quantity > 0")[["CustomerID", "StockCode", "InvoiceDate"]].set_axis(names, axis=1)
-    grocery = pd.read_parquet(folder / "completejourney/transactions.parquet").query("quantity > 0")
-    grocery = grocery[["household_id", "product_id", "transaction_timestamp"]].set_axis(names, axis=1)
-    products = pd.read_parquet(folder / "completejourney/products.parquet")[["product_id", "product_type"]]
     return {
         "films": (log_of(tweets, "2013-08-18"), Goal(["event"], False, timedelta(days=14))),
         "games": (log_of(games, "2025-03-01", genres), Goal(["play"], False, timedelta(days=365))),
         "retail": (log_of(retail, "2011-11-25"), Goal(["event"], False, timedelta(days=14))),
-        "grocery": (
-            log_of(grocery, "2017-12-11", products.rename(columns={"product_type": "category"})),
-            Goal(["event"], False, timedelta(days=7)),
-        ),
     }
 
 
@@ -96,21 +86,6 @@ def rekko(log: Log, goal: Goal) -> dict[str, float]:
     return {name: fmean(row.value for row in rows if row.model == name) for name in fits}
 
 
-def steps(log: Log, goal: Goal, preset: str) -> list[list[object]]:
-    """Coverage and Recall@10 up to each step, on the last horizon; then with a ranker."""
-    (fold,), lines = rolling(log, goal, 1), []
-    for ranker in (None, {}):
-        plan, as_of = Carousel(preset=preset, ranker=ranker).plan(preset, fold.past, goal, 10), fold.past.summary.as_of
-        verdict = evaluate_carousel(
-            preset, carousel_lists(plan, fold.past, goal), log.catalogue.ids, 10, plan.truth_scope, log, goal, as_of
-        )
-        for part in dict.fromkeys(row.slice for row in verdict.metrics if (row.slice == "all") == (ranker is not None)):
-            lines.append(
-                [part if ranker is None else "ranked", *(row.value for row in verdict.metrics if row.slice == part)]
-            )
-    return lines
-
-
 if __name__ == "__main__":
     public = logs(Path(sys.argv[1]))
     print(
@@ -118,9 +93,3 @@ if __name__ == "__main__":
             [{"log": name, **rekko(*public[name])} for name in ("films", "games", "retail")], "keys", floatfmt=".4f"
         )
     )
-    for name, preset in [("games", "view_to_purchase"), ("retail", "bought_together"), ("grocery", "bought_together")]:
-        print(
-            tabulate(
-                steps(*public[name], preset), [f"{name}: {preset}", "coverage", "by traffic", "recall"], floatfmt=".4f"
-            )
-        )

@@ -12,7 +12,7 @@ explain: true
 rules:
   eligible: stock > 0
 related:
-  view_to_purchase:           # then items viewed together, popular in the category, popular
+  view_to_purchase:           # what is bought after a view
     rules: {at_most: {seller: 3}}
-  bought_together: {}         # then items bought by the same users, popular in the category, popular
-  same_seller: {k: 6}         # then popular of that seller
+  bought_together: {}         # complements
+  same_seller: {k: 6}         # the seller's most similar items

@@ -6,7 +6,7 @@ import numpy as np
 
 from alsolike import clock
 from alsolike.carousels.kinds import Kinds
-from alsolike.carousels.likeness import TITLE, Likeness
+from alsolike.carousels.likeness import SAME_TITLE, TITLE, Likeness
 from alsolike.carousels.pair_model import Columns, PairContext, PairModel, PairRules, is_supported
 from alsolike.carousels.pair_weights import Weight
 from alsolike.carousels.postings import as_keys, best_sellers, in_order_of
@@ -29,13 +29,13 @@ from alsolike.scoring.goal import Goal, check_dated, check_kinds_count, check_ki
 _HALF_LIVES = (0.25, 1, 4)
 _PRIOR_WEIGHTS = {"thin": 0.1, "solid": 2.0}
 _LEAST_LOG_LIFT = 0.1
-_SAME_TITLE = 0.5
 _BY_KIND, _SELLERS = 70, 6000
 _POPULARITY_POWER = 0.8
 _EXCESS = 0.5
 _HABITS = 0.25
 _STAPLES = 0.3
-_SAME_TYPE_AGAIN = 0.5
+_SAME_TYPE_AGAIN = 0.65
+_ALTERNATIVES = Weight(1, 1)
 
 
 @packable("association_facts")
@@ -78,6 +78,9 @@ class Association(Scope, PairModel):
             check_dated(f"`{self.label}`", log, ", or use `window: all` or `basket`")
         check_kinds_occur(self.label, kinds := [*(self.trigger or ()), *(self.result or ())], log)
         check_kinds_count(self.label, kinds, goal)
+
+    def prior(self, feature: str) -> Weight:
+        return _ALTERNATIVES if feature == "alike" and self.substitutes else super().prior(feature)
 
     def apart(self, log: Log) -> list[Array]:
         types = None if self.substitutes else product_types(category_levels(log.catalogue))
@@ -146,11 +149,12 @@ class Association(Scope, PairModel):
         popularity, lift = (blended(each, features.__getitem__, len(pairs.columns)) for each in (popular, others))
         return _excess(popularity + context.facts.staples.take(pairs.columns), lift)
 
-    def varied(self, context: PairContext, rows: CsrMatrix) -> CsrMatrix:
+    def finished(self, context: PairContext, rows: CsrMatrix) -> CsrMatrix:
         """Spaghetti should lead to a sauce, mince and cheese, rather than to three sauces."""
-        if self.substitutes or not context.likeness.has_types:
+        kinds = context.facts.kinds
+        if self.substitutes or not kinds.is_type.any():
             return rows
-        types = context.likeness.levels[-1][rows.columns]
+        types = np.where(kinds.is_type, np.arange(len(kinds.is_type)), -1)[kinds.of_items[rows.columns]]
         keys = row_numbers(rows.offsets).astype(np.int64) << 32 | (types + 1)
         order = np.argsort(keys, kind="stable")
         earlier = np.empty(len(keys), np.float32)
@@ -222,7 +226,7 @@ def _excess(log_popularity: Array, log_lift: Array) -> Array:
 
 def _are_alike(features: Columns, likeness: Likeness, entries: int) -> Array:
     """bool[entries]: the pairs that the catalogue cannot tell from substitutes."""
-    signs = [features[TITLE] >= _SAME_TITLE] if TITLE in features else []
+    signs = [features[TITLE] >= SAME_TITLE] if TITLE in features else []
     if likeness.levels:
         signs.append(features[f"category.{max(len(likeness.levels) - likeness.has_types, 1)}"] > 0)
     return np.logical_and.reduce(signs) if signs else np.zeros(entries, bool)

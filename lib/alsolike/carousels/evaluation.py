@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from alsolike.carousels.trigger_pairs import TriggerPairs, by_visit
 from alsolike.cooccurrence.pair_counts import by_trigger, scattered
 from alsolike.cooccurrence.scopes import Kinds, Scope
 from alsolike.dataset.block import Block
@@ -17,6 +18,7 @@ from alsolike.engine.shards import Shards
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import PairSlices, count_listed
+from alsolike.kernels.sparse import CsrMatrix, offsets_of, row_numbers
 from alsolike.metrics.ground_truth import in_horizon
 from alsolike.metrics.measures import Metric
 from alsolike.metrics.verdicts import BASELINE
@@ -24,7 +26,8 @@ from alsolike.scoring.goal import Goal
 from alsolike.scoring.user_lists import UserLists
 
 _SAMPLES = 4
-_METRICS = ("coverage", "coverage_by_traffic", "recall")
+_METRICS = ("coverage", "coverage_by_traffic", "recall", "tail_recall")
+_BEST_SELLING_SHARE, _MOST_BEST_SELLERS = 0.01, 50
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,17 @@ class _Counts(NamedTuple):
     steps: list[str]
     """Empty if the range has no lists."""
     totals: Array
-    """The metrics' denominators: the numbers of triggers, of trigger events and of ground-truth pairs."""
+    """The metrics' denominators: the triggers, of trigger events, and of all and of the tail's pairs."""
     reached: Array
     """float64[steps, metrics]: the numerators, counting the items of each step and of the steps before it."""
     samples: list[_Sample]
+
+
+def best_sellers(log: Log, goal: Goal, as_of: int) -> Array:
+    """int32: the few items with the most target events before `as_of`. All others are the tail."""
+    events = log.sum_by_item(lambda block: (block.item[block.is_kind(goal.targets) & (block.time < as_of)], None))
+    count = min(int(_BEST_SELLING_SHARE * np.count_nonzero(events)), _MOST_BEST_SELLERS)
+    return np.argsort(-events, kind="stable")[:count].astype(np.int32)
 
 
 def evaluate_carousel(
@@ -106,7 +116,7 @@ def evaluate_carousel(
 
     A step's metrics count its items and those of earlier steps, so the last step's metrics are the carousel's.
     """
-    ranges = Ranges.of_items(log)
+    ranges, best = Ranges.of_items(log), best_sellers(log, goal, as_of)
     found = log.catalogue.ids.find(items)  # an item that has left the log gets the number after the last
     shared = log.blocks.share((log.catalogue.ids, np.where(found < 0, log.item_count, found)))
 
@@ -126,7 +136,7 @@ def evaluate_carousel(
             yield number, _ListRows(triggers[rows], listed[rows, :k], part.sources[rows, :k], part.source_names)
 
     def merge(number: int, messages: list[Any]) -> _Counts:
-        return _count(messages, *ranges.bounds(number), k, len(shared.value[0]))
+        return _count(messages, *ranges.bounds(number), k, len(shared.value[0]), best)
 
     by_range = log.blocks.union(lists).exchange(ranges.size, split, merge).collect()
     steps = next((counts.steps for counts in by_range if counts.steps), [])
@@ -134,7 +144,7 @@ def evaluate_carousel(
     reached = np.sum([counts.reached for counts in by_range if counts.steps], axis=0)
     slices = {"all": len(steps) - 1} | {f"step={label}": step for step, label in enumerate(steps)}
     metrics = [
-        Metric(f"related.{name}", metric, k, label, float(count / total), None, None, int(total))
+        Metric(f"related.{name}", metric, k, label, float(count / total), None, None, int(np.ceil(total)))
         for label, step in (slices.items() if steps else ())
         for metric, count, total in zip(_METRICS, reached[step], totals, strict=True)
         if total
@@ -142,7 +152,7 @@ def evaluate_carousel(
     return CarouselResult(name, metrics, _pick_samples([sample for counts in by_range for sample in counts.samples]))
 
 
-def _count(messages: list[_Traffic | _ListRows], first: int, end: int, k: int, items: int) -> _Counts:
+def _count(messages: list[_Traffic | _ListRows], first: int, end: int, k: int, items: int, best: Array) -> _Counts:
     pairs, visited = zip(*(part for part in messages if isinstance(part, _Traffic)), strict=True)
     visits = np.bincount(np.concatenate(visited) - first, minlength=end - first)
     listed, sources = np.full((end - first, k), NO_ITEM, np.int32), np.zeros((end - first, k), np.uint8)
@@ -152,11 +162,15 @@ def _count(messages: list[_Traffic | _ListRows], first: int, end: int, k: int, i
             rows, width, steps = part.triggers - first, part.items.shape[1], part.steps
             listed[rows, :width], sources[rows, :width], is_trigger[rows] = part.items, part.sources, True
     present, entries = listed != NO_ITEM, Ranked(listed, np.zeros(listed.shape, np.float32)).rows()
-    hits, truth_sizes = count_listed(*by_trigger(list(pairs), first, end), entries, items + 1)
-    reached = []
+    grouped, offsets = by_trigger(list(pairs), first, end)
+    hits, truth_sizes = count_listed(grouped, offsets, entries, items + 1)
+    (tail_hits, tail_size), reached = (
+        _in_tail(TriggerPairs(by_visit(grouped), offsets, first), entries, best, items, k),
+        [],
+    )
     for step in range(len(steps)):
-        full = (present & (sources <= step)).all(axis=1)
-        reached.append([full.sum(), visits[full].sum(), hits[sources[present] <= step].sum()])
+        full, so_far = (present & (sources <= step)).all(axis=1), sources[present] <= step
+        reached.append([full.sum(), visits[full].sum(), hits[so_far].sum(), tail_hits[so_far].sum()])
 
     def sample(row: int) -> _Sample:
         related = zip(listed[row][present[row]], sources[row][present[row]], strict=True)
@@ -165,8 +179,23 @@ def _count(messages: list[_Traffic | _ListRows], first: int, end: int, k: int, i
     triggers = np.flatnonzero(is_trigger)
     busiest = triggers[np.argsort(-visits[triggers], kind="stable")]
     samples = [sample(row) for row in dict.fromkeys([*busiest[:_SAMPLES], *triggers[:_SAMPLES]])]
-    totals = np.array([len(triggers), visits.sum(), truth_sizes.sum()])
+    totals = np.array([len(triggers), visits.sum(), truth_sizes.sum(), tail_size])
     return _Counts(steps, totals, np.array(reached, np.float64), samples)
+
+
+def _in_tail(truth: TriggerPairs, entries: CsrMatrix, best: Array, items: int, k: int) -> tuple[Array, float]:
+    """The weight of each listed pair and of all pairs, where those with a best seller weigh 0.
+
+    Only a list's first k / 2 other items count, so that it neither gains nor loses by the best sellers that it holds.
+    """
+    triggers, none = truth.first + np.arange(entries.height, dtype=np.int32), np.zeros(items + 1, np.float32)
+    listed = truth.evidence(triggers, entries, none, 0)
+    all_best = Ranked(np.tile(best, (entries.height, 1)), np.zeros((entries.height, len(best)), np.float32)).rows()
+    of_best = truth.evidence(triggers, all_best, none, 0).pairs.values.sum(dtype=np.float64)
+    in_tail = ~np.isin(entries.columns, best)
+    earlier = offsets_of(in_tail)
+    counted = in_tail & (earlier[:-1] - earlier[entries.offsets[row_numbers(entries.offsets)]] < k / 2)
+    return listed.pairs.values * counted, round(listed.total.sum(dtype=np.float64) - of_best, 3)
 
 
 def _pick_samples(samples: list[_Sample]) -> list[tuple[int, list[tuple[int, str]]]]:

@@ -12,16 +12,15 @@ DEPTH = 40
 _TOP = 10
 _MOST_SHARE = 0.1
 _MOST_OVER_FAIR_SHARE = 5
-_LEAST_FACTOR = 1 / 16
 _ROUNDS = 40
 
 
-def discounts(lists: CsrMatrix, by_sales: Array, items: int) -> Array:
+def discounts(lists: CsrMatrix, by_sales: Array, items: int, least: float = 1 / 16) -> Array:
     """float32[items]: factors on the scores, such that no item is in more than a tenth of the top tens.
 
     `lists` are those of a random sample of triggers, with positive scores, and `by_sales` has the items on offer in
-    the order in which they fill short lists. A discounted item leaves the lists in which it leads by least. The
-    discount is bounded, so an item that leads by far stays wherever it does.
+    the order in which they fill short lists. A discounted item leaves the lists in which it leads by least. No
+    factor is below `least`, so an item that leads by far stays wherever it does.
     """
     factors, as_fallback = np.ones(items, np.float32), np.zeros(items)
     most = lists.height * max(_MOST_SHARE, _MOST_OVER_FAIR_SHARE * _TOP / max(len(by_sales), 1))
@@ -31,7 +30,7 @@ def discounts(lists: CsrMatrix, by_sales: Array, items: int) -> Array:
         shown = strongest(lists._replace(values=lists.values * factors[lists.columns]), _TOP, items).columns
         present, counts = np.unique(shown, return_counts=True)
         excess = np.maximum((counts + as_fallback[present]) / most, 1)
-        if not ((excess > 1.05) & (factors[present] > _LEAST_FACTOR)).any():
+        if not ((excess > 1.05) & (factors[present] > least)).any():
             break
-        factors[present] = np.maximum(factors[present] / np.sqrt(excess), _LEAST_FACTOR)
+        factors[present] = np.maximum(factors[present] / np.sqrt(excess), least)
     return factors

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from alsolike.carousels.likeness import TITLE, Likeness
+from alsolike.carousels.likeness import SAME_TITLE, TITLE, Likeness
 from alsolike.dataset.item_groups import combined
 from alsolike.engine.codec import packable
 from alsolike.kernels.jit import Array
@@ -24,6 +24,8 @@ class Kinds:
     """int32[items]. Kind 0 has the items of which nothing is known."""
     categories: Array
     """int32[kinds]. Category 0 is none."""
+    is_type: Array
+    """bool[kinds]: false for a kind that is only the rest of a category."""
 
     @staticmethod
     def of(likeness: Likeness, sales: Array) -> "Kinds":
@@ -39,7 +41,7 @@ class Kinds:
         of_items = combined(np.append(category, -1), np.append(kind, -1))[:-1]
         categories = np.zeros(of_items.max() + 1, np.int32)
         categories[of_items] = category + 1
-        return Kinds(of_items, categories)
+        return Kinds(of_items, categories, np.bincount(of_items, kind >= 0) > 0)
 
     def log_lifts(self, pairs: Array) -> tuple[Array, Array]:
         """From the weight of pairs[kinds, kinds]: the log lift of categories, and that of kinds beyond it.
@@ -66,24 +68,30 @@ def _largest(groups: Array, sales: Array, most: int) -> Array:
 
 
 def _nearest_leaders(likeness: Likeness, category: Array, sales: Array) -> Array:
-    """For each item, the best seller of its category that its title, tags and meaning are closest to, or -1."""
+    """For each item, the best seller of its category that its title, tags and meaning are closest to, or -1.
+
+    Best sellers that are much alike count as one.
+    """
     bags = [bag for name, bag in likeness.bags.items() if name == TITLE or name.startswith("tags.")]
     parts = [scipy.sparse.csr_array(rows[::-1], (rows.height, width)) for rows, width in bags]
     parts += [] if likeness.meaning is None else [likeness.meaning]
-    nearest, size = (
-        np.full(len(sales), -1, np.int32),
-        min(int(2 * np.count_nonzero(sales) ** 0.5), _MOST_KINDS // _ROUNDS),
-    )
+    nearest = np.full(len(sales), -1, np.int32)
+    size = min(int(2 * np.count_nonzero(sales) ** 0.5), _MOST_KINDS // _ROUNDS)
+
+    def cosines(items: Array, leaders: Array) -> Array:
+        products = (part[items] @ part[leaders].T for part in parts)
+        total = sum(each.toarray() if scipy.sparse.issparse(each) else each for each in products)
+        return total * (category[items, None] == category[leaders]) / len(parts)
+
     # The items that are like no leader choose further leaders among themselves.
     for round_ in range(_ROUNDS if parts else 0):
         left = np.flatnonzero(nearest < 0)
         leaders = left[np.argsort(-sales[left], kind="stable")[: min(size, np.count_nonzero(sales[left]))]]
-        theirs = [part[leaders].T for part in parts]
-        for first in range(0, len(left) if len(leaders) else 0, _ITEMS_AT_ONCE):
-            rows = left[first : first + _ITEMS_AT_ONCE]
-            products = (part[rows] @ other for part, other in zip(parts, theirs, strict=True))
-            cosines = sum(each.toarray() if scipy.sparse.issparse(each) else each for each in products)
-            cosines *= category[rows, None] == category[leaders]
-            is_close = cosines.max(axis=1) >= _LEAST_COSINE * len(parts)
-            nearest[rows[is_close]] = round_ * size + cosines.argmax(axis=1)[is_close]
+        if not len(leaders):
+            break
+        kind = ((cosines(leaders, leaders) >= SAME_TITLE) | np.eye(len(leaders), dtype=bool)).argmax(axis=1)
+        for items in np.array_split(left, len(left) // _ITEMS_AT_ONCE + 1):
+            found = cosines(items, leaders)
+            is_close = found.max(axis=1) >= _LEAST_COSINE
+            nearest[items[is_close]] = round_ * size + kind[found.argmax(axis=1)[is_close]]
     return nearest

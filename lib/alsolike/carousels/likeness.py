@@ -25,6 +25,8 @@ Bag = tuple[CsrMatrix, int]
 """Each item's weighted tokens, and the number of tokens."""
 
 TITLE, MEANING = "title", "meaning"
+SAME_TITLE = 0.5
+"""From this cosine on, two titles probably name the same kind of thing."""
 _MOST_COLUMNS = 6
 _UNKNOWN_PRICE_GAP = 0.7
 _CHANCE_PREFIX = 3

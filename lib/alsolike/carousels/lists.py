@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from alsolike.carousels import exposure
-from alsolike.carousels.evaluation import CarouselResult, evaluate_carousel
+from alsolike.carousels.evaluation import CarouselResult, best_sellers, evaluate_carousel
 from alsolike.carousels.likeness import Likeness
 from alsolike.carousels.pair_model import PairModel, PairRules
 from alsolike.carousels.partitions import ItemPartition, item_partitions
 from alsolike.carousels.postings import in_order_of
-from alsolike.carousels.presets import CarouselPlan
+from alsolike.carousels.presets import MOST_OFTEN, CarouselPlan
 from alsolike.cooccurrence.pair_counts import by_trigger, scattered
 from alsolike.dataset.log import Log
 from alsolike.dataset.matrix import Ranges
@@ -23,12 +23,14 @@ from alsolike.kernels.hashing import draws
 from alsolike.kernels.pairs import count_listed
 from alsolike.kernels.sparse import CsrMatrix, stack
 from alsolike.models.neighbour_model import NeighbourModel
+from alsolike.models.popular import recent_popularity
 from alsolike.ranking.first_stage import FeatureSchema
 from alsolike.ranking.learning import SecondStageSettings, TrainedSecondStage
 from alsolike.ranking.reranking import Reranking, TrainingReport
 from alsolike.ranking.training_set import TrainingSet
 from alsolike.ranking.windows import TrainingWindow, random_rows, rules_for_learning, windows_of
 from alsolike.scoring.goal import Goal
+from alsolike.scoring.rule_settings import Boost
 from alsolike.scoring.rules import Rules
 from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.scoring.user_lists import UserLists
@@ -36,6 +38,8 @@ from alsolike.scoring.user_lists import UserLists
 logger = logging.getLogger(__name__)
 
 RANKED = "ranked"
+
+_LEAST_FACTOR = 0.001  # a ranker predicts purchases, so its best sellers lead by far
 
 
 def carousel_lists(plan: CarouselPlan, log: Log, goal: Goal) -> Shards[UserLists]:
@@ -80,8 +84,10 @@ def lists_and_report(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[U
         rules = Rules.of(log, goal)
         partitions = item_partitions(plan, log, goal, rules, schema)
         if second and (sample := partitions.flat_map(sample_of).collect()):
-            by_sales = in_order_of(log.summary.item_events, rules.boost > 0)
-            shared = log.blocks.share(rules.boost * exposure.discounts(stack(sample), by_sales, log.item_count))
+            by_sales = in_order_of(recent_popularity(log, goal), rules.boost > 0)
+            shared = log.blocks.share(
+                rules.boost * exposure.discounts(stack(sample), by_sales, log.item_count, _LEAST_FACTOR)
+            )
             partitions = partitions.map(lambda each: replace(each, rules=replace(each.rules, boost=shared.value)))
         return partitions.flat_map(lists_of)
 
@@ -160,7 +166,12 @@ def _training_set(
 def evaluate_baselines(result: CarouselResult, plan: CarouselPlan, past: Log, log: Log, goal: Goal) -> CarouselResult:
     """Adds the baselines' metrics to the result. `log` includes the horizon that followed `past`."""
     k, as_of, results = next((row.k for row in result.metrics), plan.k), past.summary.as_of, {}
-    for label, baseline in plan.baselines.items():
+    baselines = plan.baselines
+    if len(best := best_sellers(log, goal, as_of)):  # or they would take the places that `tail_recall` counts
+        without = [*plan.rule_settings.boost, Boost(items=log.catalogue.ids.text.take(best).to_pylist(), factor=0)]
+        rule_settings = plan.rule_settings.model_copy(update={"boost": without})
+        baselines[f"{MOST_OFTEN}_in_tail"] = replace(baselines[MOST_OFTEN], rule_settings=rule_settings)
+    for label, baseline in baselines.items():
         lists = carousel_lists(replace(baseline, k=k), past, goal)
         results[label] = evaluate_carousel(plan.name, lists, past.catalogue.ids, k, plan.truth_scope, log, goal, as_of)
     return result.beside(results)

@@ -14,7 +14,7 @@ import numpy as np
 from alsolike.carousels import exposure
 from alsolike.carousels.likeness import Likeness
 from alsolike.carousels.pair_weights import Examples, Weight, learn_weights
-from alsolike.carousels.trigger_pairs import Slicer, TriggerPairs, for_triggers, with_weights
+from alsolike.carousels.trigger_pairs import Slicer, TriggerPairs, by_visit, for_triggers
 from alsolike.dataset.attribute_encoding import column_of, group_numbers
 from alsolike.dataset.block import Block
 from alsolike.dataset.log import Log
@@ -97,8 +97,8 @@ class PairModel(NeighbourModel):
         """bool[entries]: the pairs that `slicer` can yield."""
         return np.ones(len(pairs.columns), bool)
 
-    def varied(self, context: PairContext, rows: CsrMatrix) -> CsrMatrix:
-        """Each trigger's neighbours, given best first, with any discounts for being like an earlier one."""
+    def finished(self, context: PairContext, rows: CsrMatrix) -> CsrMatrix:
+        """Each trigger's neighbours, given best first, with the changes that depend on the others in the row."""
         return rows
 
     def apart(self, log: Log) -> list[Array]:
@@ -143,9 +143,7 @@ class PairModel(NeighbourModel):
         slicer = self.slicer(past, goal, likeness)
 
         def labels(block: Block) -> PairSlices:
-            """Each trigger event has a weight of 1 to share among its pairs."""
-            found = slicer(in_horizon(block, goal, start))
-            return with_weights(found, 1 / np.maximum(found.stop - found.start - 1, 1))
+            return by_visit(slicer(in_horizon(block, goal, start)))
 
         def examples(triggers: Array, own: TriggerPairs, later: TriggerPairs) -> Examples:
             evidence, features = self._candidates(shared.value, triggers, own)
@@ -197,7 +195,7 @@ class PairModel(NeighbourModel):
         weights = {name: (self.weights or {}).get(name, self.prior(name).prior) for name in features}
         exponents = self.log_scores(context, evidence.pairs, features, weights)
         scored = evidence.pairs._replace(values=np.exp(exponents.clip(*_EXPONENTS)).astype(np.float32))
-        return self.varied(context, strongest(scored, self.neighbours + exposure.DEPTH, len(context.scale))), evidence
+        return self.finished(context, strongest(scored, self.neighbours + exposure.DEPTH, len(context.scale))), evidence
 
 
 def is_supported(evidence: Evidence) -> Array:

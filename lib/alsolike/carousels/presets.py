@@ -30,6 +30,8 @@ from alsolike.scoring.rule_settings import CarouselRuleSettings, RuleSettings
 from alsolike.scoring.trigger_filter import TriggerFilter
 from alsolike.settings import OneOrMore, Settings, as_list
 
+MOST_OFTEN = "most_often_together"
+
 Preset = Literal["view_to_purchase", "bought_together", "same_seller", "similar"]
 
 
@@ -160,7 +162,7 @@ class CarouselPlan:
         """Best sellers, overall and by category, and the items that most often followed the trigger. Same rules."""
         scope, last = self.truth_scope.scope.model_dump() | {"longest": _BASELINE_HISTORY}, Popular(within=self.same)
         cross = [Cross(trigger=None if self.truth_scope.triggers is None else list(self.truth_scope.triggers))]
-        counts = Cooccurrence(name="most_often_together", similarity="count", cross=cross, same=self.same, **scope)
+        counts = Cooccurrence(name=MOST_OFTEN, similarity="count", cross=cross, same=self.same, **scope)
         within = [Popular(within=self.category)] if self.category else []
         steps: list[list[Model]] = [[last], *([step, last] for step in [*within, counts])]
         return {each[0].label: replace(self, steps=each, ranker=None, alike=None) for each in steps}

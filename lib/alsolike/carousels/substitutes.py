@@ -44,7 +44,7 @@ class Substitutes(PairModel):
         "same.*": Weight(0.4, 0.1),
         "tags.*": Weight(7, 7),
         TITLE: Weight(8, 8),
-        MEANING: Weight(6, 6),
+        MEANING: Weight(8, 8),
         "words.*": Weight(2, 1),
         "price.range": Weight(1, 0.5),
         "price.point": Weight(0.3),
@@ -100,6 +100,8 @@ class Substitutes(PairModel):
         sound = np.logical_or.reduce([supported, *described])
         if TITLE in features:  # a word in common says little, and most words in common a lot
             features[TITLE] = features[TITLE] ** (3 if any(name.startswith("tags.") for name in features) else 1)
+        if TITLE in features and MEANING in features:  # both read the same words
+            features[TITLE] = 0.4 * features[TITLE] ** 2
         features["users"] = np.log1p(20 * evidence.users * supported / (both + 5))
         features[_SALES] = facts[_SALES].take(pairs.columns)
         return sound, features
@@ -110,6 +112,10 @@ class Substitutes(PairModel):
         fixed = dict.fromkeys(levels, _BROADER) | dict.fromkeys(levels[-1 - context.likeness.has_types :], _CATEGORY)
         likeness = blended(weights | fixed | {_SALES: 0}, features.__getitem__, len(pairs.columns))
         return likeness + context.facts["selling"].take(pairs.columns)
+
+    def finished(self, context: PairContext, rows: CsrMatrix) -> CsrMatrix:
+        """Scaled so that each item's best substitute scores 1."""
+        return rows._replace(values=rows.values / rows.values[rows.offsets[row_numbers(rows.offsets)]])
 
     def may_have_labels(self, context: PairContext, triggers: Array, pairs: CsrMatrix) -> Array:
         scope = context.facts["scope"]

@@ -46,15 +46,19 @@ class CarouselSummary:
 
     @property
     def verdict(self) -> str:
-        """A sentence that compares recall with the strongest baseline's. Empty without ground truth or baselines."""
-        recalls = {label: values["recall"] for label, values in self.baselines.items() if "recall" in values}
+        """Compares the recalls with the strongest baselines'. Empty without ground truth or baselines."""
+        tail, overall = self._compared("tail_recall", "tail recall"), self._compared("recall", "recall")
+        if not tail:
+            return overall and f"{self.name} {overall}"
+        return f"{self.name} {tail} If best sellers and large baskets count in full, it {overall}"
+
+    def _compared(self, metric: str, words: str) -> str:
+        recalls = {label: values[metric] for label, values in self.baselines.items() if metric in values}
         if not recalls:
             return ""
-        own, (baseline, best) = self.slices["all"]["recall"], max(recalls.items(), key=lambda named: named[1])
+        own, (baseline, best) = self.slices["all"][metric], max(recalls.items(), key=lambda named: named[1])
         verb = "leads" if own > best else "trails" if own < best else "ties with"
-        return (
-            f"{self.name} {verb} the strongest baseline, {baseline}, in recall@{self.k}: {own:.4f} against {best:.4f}."
-        )
+        return f"{verb} the strongest baseline, {baseline}, in {words}@{self.k}: {own:.4f} against {best:.4f}."
 
 
 def _mean(folds: list[Metric]) -> float:

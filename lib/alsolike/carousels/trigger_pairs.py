@@ -40,6 +40,11 @@ def with_weights(pair_slices: PairSlices, weights: Array) -> PairSlices:
     return pair_slices._replace(marks=np.column_stack([weights, weights]).astype(np.float32))
 
 
+def by_visit(pair_slices: PairSlices) -> PairSlices:
+    """Each trigger event shares a weight of about 1 among its pairs, so that a few huge baskets do not decide."""
+    return with_weights(pair_slices, 1 / np.maximum(pair_slices.stop - pair_slices.start - 1, 1))
+
+
 def for_triggers(
     sources: Sequence[tuple[Log, Slicer]], chosen: Array, function: Callable[..., T]
 ) -> Shards[tuple[int, list[T]]]:

@@ -66,7 +66,7 @@ class TextVectors:
             for start in range(0, len(rows), _ROWS_AT_ONCE):
                 part = rows[start : start + _ROWS_AT_ONCE]
                 reduced[part] = unit((unit(self.vectors[part].astype(np.float32)) - centre) @ axes)
-        return reduced
+        return _half_whitened(reduced)
 
 
 def quantised(vectors: Array) -> Array:
@@ -84,3 +84,9 @@ def _principal_axes(sample: Array) -> tuple[Array, Array]:
     variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
     count = min(np.count_nonzero(variances > _LEAST_VARIANCE * variances[-1]), REDUCED_DIMENSIONS)
     return centre, axes[:, ::-1][:, :count].astype(np.float32)
+
+
+def _half_whitened(vectors: Array) -> Array:
+    """Damps the axes of most variance, which are broad topics, much as IDF damps common words."""
+    squares = np.einsum("ij,ij->j", vectors, vectors, dtype=np.float64)
+    return unit(vectors * (np.where(squares > 0, squares, 1) ** -0.25).astype(np.float32))

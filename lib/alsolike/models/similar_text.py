@@ -1,13 +1,10 @@
 from typing import ClassVar, Literal
 
-import numpy as np
 from pydantic import Field
 
 from alsolike.dataset.log import Log
 from alsolike.dataset.text_vectors import REDUCED_DIMENSIONS
 from alsolike.errors import InputError
-from alsolike.kernels.dot_products import unit
-from alsolike.kernels.jit import Array
 from alsolike.models.base import Model
 from alsolike.models.space import SearchSpace
 from alsolike.scoring.goal import Goal
@@ -35,11 +32,5 @@ class SimilarText(Model):
 
     def fit(self, log: Log, goal: Goal) -> PooledFactors:
         assert log.catalogue.text is not None
-        vectors, mean = _half_whitened(log.catalogue.text.reduced()), MeanOfItems(self.history, cosine=True)
+        vectors, mean = log.catalogue.text.reduced(), MeanOfItems(self.history, cosine=True)
         return PooledFactors.among(vectors, None, self.weigher(log, goal), mean)
-
-
-def _half_whitened(vectors: Array) -> Array:
-    """Damps the axes of most variance, which would dominate a mean of many items, much as IDF damps common words."""
-    squares = np.einsum("ij,ij->j", vectors, vectors, dtype=np.float64)
-    return unit(vectors * (np.where(squares > 0, squares, 1) ** -0.25).astype(np.float32))
