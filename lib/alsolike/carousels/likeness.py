@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from alsolike.dataset.attribute_encoding import ColumnTokeniser, group_numbers, named_sets
+from alsolike.dataset.attribute_encoding import ColumnTokeniser, group_numbers, idf_weighted, named_sets
 from alsolike.dataset.column_roles import CURRENT_STATE
 from alsolike.dataset.columns import PRICE
 from alsolike.dataset.item_facts import has_prices, log_prices
@@ -114,10 +114,8 @@ def _tf_idf(tokeniser: ColumnTokeniser, values: pa.Array, known: Array) -> Bag:
     """A word that no other item has still counts towards the length, so that one shared word is no close match."""
     sets, names = named_sets(tokeniser.tokens(values), len(values))
     sets = sets.where(known[row_numbers(sets.offsets)])
-    items_with, rows = np.bincount(sets.columns, minlength=len(names))[sets.columns], row_numbers(sets.offsets)
-    weights = np.log1p(known.sum() / items_with)
-    weights /= np.sqrt(np.bincount(rows, weights**2))[rows]
-    return sets._replace(values=weights.astype(np.float32)).where(items_with > 1), len(names)
+    items_with = np.bincount(sets.columns, minlength=len(names))
+    return idf_weighted(sets, items_with, int(known.sum())).where(items_with[sets.columns] > 1), len(names)
 
 
 def _leading_bytes(ids: pa.Array, known: Array) -> Array:

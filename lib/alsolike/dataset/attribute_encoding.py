@@ -148,9 +148,13 @@ def unit_vectors(
     columns = [column_of(attributes, name, "items", key) for name in names or attributes.column_names]
     vectors, width = hstack([tokens(column) for column in columns], len(attributes))
     items_with = np.bincount(vectors.columns[known[row_numbers(vectors.offsets)]], minlength=width)
-    vectors = vectors.where(items_with[vectors.columns] > 1)
-    weights, rows = np.log1p(known.sum() / items_with[vectors.columns]), row_numbers(vectors.offsets)
-    return vectors._replace(values=(weights / np.sqrt(np.bincount(rows, weights**2))[rows]).astype(np.float32)), width
+    return idf_weighted(vectors.where(items_with[vectors.columns] > 1), items_with, int(known.sum())), width
+
+
+def idf_weighted(sets: CsrMatrix, items_with: Array, items: int) -> CsrMatrix:
+    """Each row's tokens as a unit vector. Of `items` items, items_with[tokens] have each."""
+    weights, rows = np.log1p(items / items_with[sets.columns]), row_numbers(sets.offsets)
+    return sets._replace(values=(weights / np.sqrt(np.bincount(rows, weights**2))[rows]).astype(np.float32))
 
 
 def is_categorical(values: Array) -> bool:

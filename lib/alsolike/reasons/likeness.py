@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from alsolike.dataset.attribute_encoding import ColumnTokeniser, group_numbers, named_sets
+from alsolike.dataset.attribute_encoding import ColumnTokeniser, group_numbers, idf_weighted, named_sets
 from alsolike.dataset.item_groups import column
 from alsolike.dataset.log import Catalogue
 from alsolike.dataset.titles import titles_of
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import CsrMatrix, joined, row_numbers, sorted_sets
+from alsolike.kernels.sparse import CsrMatrix, joined, sorted_sets
 
 ALIKE = 0.75
 _HEAVIEST_WORD = 0.7  # its square is below ALIKE, so one shared word is never enough
@@ -24,8 +24,7 @@ def likeness_vectors(catalogue: Catalogue, types: Array | None) -> CsrMatrix:
     words, texts = named_sets(ColumnTokeniser(title, ngrams=1).tokens(column(catalogue, title)), count)
     # A year or a size says nothing of what a thing is.
     words = words.where(pc.match_substring_regex(texts.text, r"\pL").to_numpy(zero_copy_only=False)[words.columns])
-    idf, rows = np.log1p(count / np.bincount(words.columns)[words.columns]), row_numbers(words.offsets)
-    weights = np.minimum(idf / np.sqrt(np.bincount(rows, idf**2))[rows], _HEAVIEST_WORD).astype(np.float32)
+    weights = np.minimum(idf_weighted(words, np.bincount(words.columns), count).values, np.float32(_HEAVIEST_WORD))
     return joined([by_type, CsrMatrix(words.offsets, words.columns + np.int32(types.max() + 1), weights)])
 
 
