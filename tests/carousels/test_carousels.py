@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import pyarrow as pa
 import pyarrow.csv
@@ -43,11 +44,11 @@ def test_view_to_purchase_leads_forward_and_falls_back_step_by_step():
     assert [(item, source) for item, _, source in lists["phone"]] == [
         ("better phone", "bought_after_viewing"),
         ("case", "bought_after_viewing"),
-        ("cable", "bought_after_viewing_by_kind"),
         ("unseen phone", "substitutes"),
+        (ANY, "popular"),
     ]
     assert "bought_after_viewing" not in {source for _, _, source in lists["cable"]}
-    assert [item for item, _, _ in lists["unseen phone"]][:2] == ["better phone", "case"]
+    assert [item for item, _, _ in lists["unseen phone"]][:2] == ["better phone", "phone"]
     assert [source for _, _, source in lists["shoe"]][1:] == ["popular"] * 3
 
 

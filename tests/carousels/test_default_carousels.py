@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from alsolike.carousels.likeness import Likeness
 from alsolike.carousels.lists import lists_and_report
 from alsolike.dataset.text_vectors import TextVectors, quantised
 from alsolike.errors import InputError
@@ -94,6 +95,17 @@ def test_one_users_habit_does_not_outrank_the_kind():
     assert "30-7" not in [item for item, _, _ in rows]
 
 
+def test_one_basket_does_not_link_two_kinds():
+    items = catalogue() | {
+        "x1": [f"aisle {kind if kind in (7, 40) else kind % 5}" for kind in range(TYPES) for _ in range(BRANDS)]
+    }
+    rows = [row for row in baskets() if type_of(row[1]) not in (7, 40)]
+    lists = carousel(
+        shop([*rows, (0, "7-0", 69, "buy", 10**6), (0, "40-3", 69, "buy", 10**6)], items), "bought_together"
+    )
+    assert {source for item in ("7-0", "7-5") for _, _, source in lists[item]} == {"popular"}
+
+
 def test_without_a_catalogue_a_lone_pair_does_not_outrank_the_best_sellers():
     rows = [*baskets(), (0, "rare", 69, "buy", 10**6), (0, "odd", 69, "buy", 10**6)]
     lists = carousel(log_of(events_table(rows, "event", "basket")), "bought_together", 3)
@@ -179,6 +191,56 @@ def test_rules_on_the_trigger_hold_and_leave_lists_full(log, name, model):
         assert len(others) == 10
         assert all(type_of(other) % 12 != type_of(item) % 12 for other in others)
         assert all(0.5 <= (int(other[-1]) + 1) / (int(item[-1]) + 1) <= 2 for other in others)
+
+
+def test_many_variants_do_not_use_up_the_neighbours():
+    ids = [f"{product}-{size}" for product in range(12) for size in range(40)]
+    items = {
+        "item_id": ids,
+        "product": [str(type_of(item)) for item in ids],
+        "category": ["ab"[type_of(item) == 0] for item in ids],
+    }
+    rows = [(number % 50, item, 0, "buy", 1) for number, item in enumerate(ids) for _ in range(12 - type_of(item))]
+    assert [source for _, _, source in carousel(shop(rows, items), "similar", 10)["5-0"]] == ["substitutes"] * 10
+
+
+def test_useless_columns_do_not_crowd_out_the_brand():
+    useless = {f"a{number}": lambda kind, brand, n=number: bool(n and (kind + brand) % (n + 1)) for number in range(9)}
+    assert "maker" in Likeness.of(shop(items=catalogue(**useless, maker=lambda _, brand: f"m{brand}"))).attributes
+
+
+def test_a_pin_leads_the_carousels_of_its_own_type_too(log):
+    assert carousel(log, {"bought_together": {"rules": {"pin": "3-0"}}})["3-1"][0][::2] == ("3-0", "pinned")
+
+
+@pytest.mark.parametrize(
+    ("settings", "labels"),
+    [
+        ({}, ["bought_together", "popular"]),
+        ({"model": {}}, ["bought_together", "association", "popular"]),
+        ({"model": "ease"}, ["ease", "bought_together", "popular"]),
+        ({"model": "popular"}, ["popular"]),
+    ],
+)
+def test_the_presets_model_is_the_fallback_of_another(log, settings, labels):
+    plan = plan_of({"bought_together": settings}, log, goal := goal_of(log), 3)
+    assert [step.label for step in plan.for_log(log, goal).steps] == labels
+
+
+def test_purchases_that_come_alone_are_paired_by_user():
+    log = shop([(*row[:4], number + 1) for number, row in enumerate(baskets())])
+    item, _, source = carousel(log, "bought_together", 1)["7-0"][0]
+    assert (type_of(item), source) == (6, "bought_by_same_users")
+
+
+def test_prices_as_text_are_refused_and_a_free_item_is_cheap():
+    rules = {"similar": {"rules": {"relative": {"price": {"at_most": 2}}}}}
+    rows = events_table([(0, item, 0, "buy") for item in "abc"], "event")
+    assert items_only(carousel(log_of(rows, catalogue={"item_id": list("abc"), "price": [1, 0, 3]}), rules))["a"] == [
+        "b"
+    ]
+    with pytest.raises(InputError, match="compares numbers"):
+        carousel(log_of(rows, catalogue={"item_id": list("abc"), "price": ["$1", "$0", "$3"]}), rules)
 
 
 def test_a_missing_value_fails_a_bound_but_sets_none():

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from alsolike.carousels import exposure
+from alsolike.carousels.pair_rules import PairRules
 from alsolike.cooccurrence.pair_counts import by_trigger
 from alsolike.kernels.heaps import empty_heaps
 from alsolike.kernels.lists import strongest
 from alsolike.kernels.pair_evidence import evidence_of, sums_by_group
-from alsolike.kernels.pair_features import common_prefixes, reached, sparse_dots
+from alsolike.kernels.pair_features import best_of_groups, common_prefixes, reached, sparse_dots
 from alsolike.kernels.pairs import UNWEIGHTED, PairSlices
 from helpers import dense, sparse
 
@@ -52,7 +53,16 @@ def test_sums_by_group(seed):
     groups = random.integers(3, size=ITEMS, dtype=np.int32)
     by_item, by_groups = sums_by_group(pair_slices, groups, 3)
     assert by_item == pytest.approx(weights[..., 0].sum(axis=(0, 1)))
-    assert by_groups == pytest.approx(np.eye(3)[groups].T @ weights[..., 1].sum(axis=0) @ np.eye(3)[groups])
+    by_user = np.eye(3)[groups].T @ weights[..., 1] @ np.eye(3)[groups]
+    assert by_groups == pytest.approx(np.dstack([by_user.sum(axis=0), (by_user > 0).sum(axis=0)]))
+
+
+@seeded
+def test_best_of_groups(seed):
+    random = np.random.default_rng(seed)
+    scores, groups = random.random((5, ITEMS)) + 1, random.integers(-1, 3, ITEMS, dtype=np.int32)
+    best = np.where(groups[:, None] == groups, scores[:, None], 0).max(axis=2)
+    assert np.array_equal(best_of_groups(sparse(scores), groups), ((scores == best) | (groups < 0)).ravel())
 
 
 @seeded
@@ -77,9 +87,18 @@ def test_exposure_takes_an_item_from_the_lists_in_which_it_leads_by_least():
     scores = np.random.default_rng(0).random((1000, 800)) + 1
     scores[:, 0], scores[:50, 0], scores[:, 1] = np.linspace(2, 4, 1000), 1000, 1000
     lists = strongest(sparse(scores), exposure.DEPTH, 800)
-    factors = exposure.discounts(lists, np.arange(800), 800)
+    factors = exposure.discounts(lists, np.arange(800), PairRules(np.ones(800, bool), None, None))
     in_top = dense(strongest(lists._replace(values=lists.values * factors[lists.columns]), 10, 800), 800) > 0
     assert in_top[:50, 0].all()
     assert in_top[:, 0].mean() <= 0.11
     assert in_top[:, 1].all()  # it leads by far everywhere
     assert (factors[2:] == 1).all()
+
+
+def test_a_products_variants_share_its_exposure():
+    scores, products = np.random.default_rng(0).random((1000, 800)) + 1, np.where(np.arange(800) < 20, 0, -1)
+    scores[np.arange(1000), np.arange(1000) % 20] = np.linspace(2, 4, 1000)
+    rules = PairRules(np.ones(800, bool), None, products.astype(np.int32))
+    factors = exposure.discounts(strongest(sparse(scores), exposure.DEPTH, 800), np.arange(800), rules)
+    assert len(set(factors[:20])) == 1
+    assert factors[0] < 0.6

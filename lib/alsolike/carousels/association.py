@@ -7,9 +7,10 @@ import numpy as np
 from alsolike import clock
 from alsolike.carousels.kinds import Kinds
 from alsolike.carousels.likeness import SAME_TITLE, TITLE, Likeness
-from alsolike.carousels.pair_model import Columns, PairContext, PairModel, PairRules, is_supported
+from alsolike.carousels.pair_model import Columns, PairContext, PairModel, is_supported
+from alsolike.carousels.pair_rules import PairRules
 from alsolike.carousels.pair_weights import Weight
-from alsolike.carousels.postings import as_keys, best_sellers, in_order_of
+from alsolike.carousels.postings import as_keys, best_sellers
 from alsolike.carousels.trigger_pairs import Slicer
 from alsolike.cooccurrence.scopes import Scope
 from alsolike.dataset.block import Block
@@ -104,20 +105,20 @@ class Association(Scope, PairModel):
 
     def context(self, log: Log, goal: Goal, likeness: Likeness, rules: PairRules) -> PairContext:
         kinds = Kinds.of(likeness, log.summary.item_events)
-        partners, recent, by_kinds = self._sums(log, goal, likeness, kinds)
+        partners, recent, *by_kinds = self._sums(log, goal, likeness, kinds)
         known = log.known_items
         popularity = {"popularity.pairs": _log_shares(partners, known, 0.05)}
         for half_life, users in zip(_HALF_LIVES, recent, strict=True):
             popularity[f"popularity.half_life_{half_life:g}"] = _log_shares(users, known, 0.3)
         now = np.mean(list(popularity.values()), axis=0)
         above = np.maximum(now - np.sort(now)[-1 - int(np.sqrt(np.count_nonzero(partners)) / 6)], 0)
-        facts = _Facts(kinds, *kinds.log_lifts(by_kinds), popularity, -(1 + _STAPLES) * above)
+        facts = _Facts(kinds, *kinds.log_lifts(*by_kinds), popularity, -(1 + _STAPLES) * above)
         now = now + facts.staples
         keys = as_keys(np.where(kinds.of_items > 0, kinds.of_items, -1))
-        postings = self._by_kind(facts, likeness, now, rules.offered & (log.summary.item_events > 0))
+        postings = self._by_kind(facts, likeness, now, rules.in_order_of(now, log.summary.item_events > 0))
         scale = np.exp(_POPULARITY_POWER * now - popularity["popularity.pairs"]) * rules.offered
-        by_sales = in_order_of(recent[1], rules.offered)
-        return PairContext(likeness, rules.by_trigger, keys, postings, scale, by_sales, facts)
+        by_sales = rules.in_order_of(recent[1])
+        return PairContext(likeness, rules, keys, postings, scale, by_sales, facts)
 
     def features(self, context: PairContext, triggers: Array, evidence: Evidence) -> tuple[Array, Columns]:
         facts, pairs, lengths = context.facts, evidence.pairs, np.diff(evidence.pairs.offsets)
@@ -168,45 +169,35 @@ class Association(Scope, PairModel):
         keys = self.model_dump(include=set(Scope.model_fields))
         return Scope(**keys | ({} if log.summary.dated or "window" in self.model_fields_set else {"window": "all"}))
 
-    def _sums(self, log: Log, goal: Goal, likeness: Likeness, kinds: Kinds) -> tuple[Array, Array, Array]:
-        """The weight of each item's pairs, its recent users[half-lives, items], and the weight of pairs of kinds."""
-        slicer, shared, count = (
-            self.slicer(log, goal, likeness),
-            log.blocks.share(kinds.of_items),
-            len(kinds.categories),
-        )
-        counted, horizon = EVENT_COUNTS.only(self.result), clock.micros(goal.horizon)
+    def _sums(self, log: Log, goal: Goal, likeness: Likeness, kinds: Kinds) -> list[Array]:
+        """The weight of each item's pairs, its recent users[half-lives, items], and the sums for `Kinds.log_lifts`."""
+        slicer, shared = self.slicer(log, goal, likeness), log.blocks.share(kinds)
+        counted = replace(EVENT_COUNTS.only(self.result), half_life=_HALF_LIVES[-1] * float(clock.micros(goal.horizon)))
+        counts = int(kinds.categories.max()) + 1, len(kinds.categories)
+        shapes = [(log.item_count,), (len(_HALF_LIVES), log.item_count), *((count, count, 2) for count in counts)]
 
         def sums(block: Block) -> Iterator[tuple[int, tuple[Array, Array]]]:
-            partners, by_kinds = sums_by_group(slicer(block), shared.value, count)
-            had = replace(counted, half_life=float(_HALF_LIVES[-1] * horizon)).strongest(block)
-            recent = (had.values ** np.float32(_HALF_LIVES[-1] / each) for each in _HALF_LIVES)
-            totals = [
-                partners,
-                *(np.bincount(had.columns, each, block.item_count) for each in recent),
-                by_kinds.ravel(),
-            ]
-            for number, values in enumerate(totals):
+            pair_slices, kinds, had = slicer(block), shared.value, counted.strongest(block)
+            partners, of_categories = sums_by_group(pair_slices, kinds.categories[kinds.of_items], counts[0])
+            of_kinds = sums_by_group(pair_slices, kinds.of_items, counts[1])[1]
+            decayed = (had.values ** np.float32(_HALF_LIVES[-1] / each) for each in _HALF_LIVES)
+            recent = np.array([np.bincount(had.columns, each, block.item_count) for each in decayed])
+            for number, values in enumerate(map(np.ravel, [partners, recent, of_categories, of_kinds])):
                 present = np.flatnonzero(values).astype(np.int32)
                 yield number, (present, values[present])
 
-        sizes = [log.item_count] * (1 + len(_HALF_LIVES)) + [count * count]
-
         def merge(number: int, parts: list[tuple[Array, Array]]) -> Array:
-            total = np.zeros(sizes[number])
+            total = np.zeros(shapes[number])
             for present, values in parts:
-                total[present] += values
+                total.ravel()[present] += values
             return total
 
-        partners, *recent, by_kinds = log.blocks.exchange(len(sizes), sums, merge).collect()
-        return partners, np.array(recent), by_kinds.reshape(count, count)
+        return log.blocks.exchange(len(shapes), sums, merge).collect()
 
-    def _by_kind(self, facts: _Facts, likeness: Likeness, popularity: Array, offered: Array) -> CsrMatrix:
+    def _by_kind(self, facts: _Facts, likeness: Likeness, popularity: Array, by_sales: Array) -> CsrMatrix:
         """postings[kinds, items]: the items that go best with each kind."""
         kinds, count = facts.kinds, len(facts.kinds.categories)
-        sellers = best_sellers(
-            as_keys(kinds.of_items), in_order_of(popularity, offered), max(3, _SELLERS // count)
-        ).columns
+        sellers = best_sellers(as_keys(kinds.of_items), by_sales, max(3, _SELLERS // count)).columns
         theirs = kinds.of_items[sellers]
         lifts = facts.kind_lifts[:, theirs] + facts.category_lifts[np.ix_(kinds.categories, kinds.categories[theirs])]
         sound = lifts > _LEAST_LOG_LIFT
@@ -216,7 +207,7 @@ class Association(Scope, PairModel):
             sound[theirs, np.arange(len(theirs))] = False
         columns = sellers[np.nonzero(sound)[1]]
         scores = CsrMatrix(offsets_of(sound.sum(axis=1)), columns, _excess(popularity[columns], lifts[sound]))
-        return strongest(scores, _BY_KIND, len(offered))
+        return strongest(scores, _BY_KIND, len(popularity))
 
 
 def _excess(log_popularity: Array, log_lift: Array) -> Array:

@@ -15,6 +15,7 @@ _ITEMS_AT_ONCE = 10_000
 _LEAST_COSINE = 0.3
 _ROUNDS = 4
 _PRIOR_WEIGHT = 0.7
+_FEWEST_USERS, _STANDARD_ERRORS = 3, 2.0
 
 
 @packable("kinds")
@@ -43,19 +44,23 @@ class Kinds:
         categories[of_items] = category + 1
         return Kinds(of_items, categories, np.bincount(of_items, kind >= 0) > 0)
 
-    def log_lifts(self, pairs: Array) -> tuple[Array, Array]:
-        """From the weight of pairs[kinds, kinds]: the log lift of categories, and that of kinds beyond it.
+    def log_lifts(self, of_categories: Array, of_kinds: Array) -> tuple[Array, Array]:
+        """The log lift of each pair of categories, and that of each pair of kinds beyond it.
 
-        Each is shrunk towards none, so a rare kind takes its category's.
+        Both arguments are [n, n, 2]: the weight of the pairs, and how many users have them.
         """
-        rows = np.arange(len(self.categories))
-        member = scipy.sparse.csr_array((np.ones(len(rows)), (self.categories, rows)))
-        expected = np.outer(pairs.sum(axis=1), pairs.sum(axis=0) / max(pairs.sum(), 1e-30))
-        broad = (member @ pairs @ member.T + _PRIOR_WEIGHT) / (member @ expected @ member.T + _PRIOR_WEIGHT)
-        broad[0, :] = broad[:, 0] = 1
-        fine = (pairs + _PRIOR_WEIGHT) / (expected * broad[np.ix_(self.categories, self.categories)] + _PRIOR_WEIGHT)
-        fine[0, :] = fine[:, 0] = 1
-        return np.log(broad).astype(np.float32), np.log(fine).astype(np.float32)
+        broad = _log_lifts(of_categories, 1.0)
+        return broad, _log_lifts(of_kinds, np.exp(broad)[np.ix_(self.categories, self.categories)])
+
+
+def _log_lifts(sums: Array, prior: Array | float) -> Array:
+    """Shrunk towards the prior. A lift above it counts only if so many users have the pair that it is hardly luck."""
+    pairs, users = sums[..., 0], sums[..., 1]
+    expected = np.outer(pairs.sum(axis=1), pairs.sum(axis=0) / max(pairs.sum(), 1e-30)) * prior
+    is_clear = (users >= _FEWEST_USERS) & (users * (pairs - expected) ** 2 >= _STANDARD_ERRORS**2 * pairs * expected)
+    lifts = (np.where(is_clear, pairs, np.minimum(pairs, expected)) + _PRIOR_WEIGHT) / (expected + _PRIOR_WEIGHT)
+    lifts[0, :] = lifts[:, 0] = 1
+    return np.log(lifts).astype(np.float32)
 
 
 def _largest(groups: Array, sales: Array, most: int) -> Array:

@@ -8,12 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from alsolike.dataset.attribute_encoding import ColumnTokeniser, group_numbers, idf_weighted, named_sets
-from alsolike.dataset.column_roles import CURRENT_STATE
-from alsolike.dataset.columns import PRICE
+from alsolike.dataset.column_roles import profiles
 from alsolike.dataset.item_facts import has_prices, log_prices
-from alsolike.dataset.item_groups import category_levels, column, product_types
-from alsolike.dataset.log import Log
-from alsolike.dataset.names import is_among
+from alsolike.dataset.item_groups import category_levels, inherited, product_types
+from alsolike.dataset.log import Catalogue, Log
 from alsolike.engine.codec import packable
 from alsolike.kernels.dot_products import score_by_dot_product
 from alsolike.kernels.jit import Array
@@ -55,10 +53,8 @@ class Likeness:
         catalogue, known = log.catalogue, log.known_items
         roles, levels = catalogue.roles, category_levels(catalogue)
         attributes, bags = dict[str, Array](), dict[str, Bag]()
-        for name in catalogue.names:
-            if name in (*roles.categories, roles.product) or is_among(name, [PRICE]) or CURRENT_STATE.search(name):
-                continue
-            values = column(catalogue, name)
+        for name in _describing_columns(catalogue):
+            values = inherited(catalogue, name)
             tokeniser = ColumnTokeniser.of(name, values.filter(known), name == roles.title)
             if name in roles.tags:
                 bags[f"tags.{name}"] = _tf_idf(ColumnTokeniser(name), values, known)
@@ -99,6 +95,19 @@ class Likeness:
             yield "price.range", np.maximum(1 - gap / 2, 0)
             yield "price.point", np.exp(-10 * gap)
         yield "id", np.maximum(common_prefixes(self.ids, triggers, pairs) - _CHANCE_PREFIX, 0) / 4
+
+
+def _describing_columns(catalogue: Catalogue) -> list[str]:
+    """Those that say what an item is like, apart from its categories. The likeliest to matter come first."""
+    roles = catalogue.roles
+    columns = [] if catalogue.attributes is None else profiles(catalogue.attributes, catalogue.listed)
+    columns = [one for one in columns if one.distinct > 1 and one.name not in (*roles.categories, roles.product)]
+    named = [one.name for one in columns if one.name in (roles.title, *roles.tags)]
+    others = [one for one in columns if not (one.name in named or one.is_link or one.is_named("offer"))]
+    others.sort(
+        key=lambda one: (not (one.is_named("maker") or one.is_size or one.is_colour), one.is_flag, one.is_number)
+    )
+    return [*named, *(one.name for one in others)]
 
 
 def _groups(tokeniser: ColumnTokeniser, values: pa.Array) -> Array:

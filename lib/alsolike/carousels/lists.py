@@ -10,9 +10,8 @@ import numpy as np
 from alsolike.carousels import exposure
 from alsolike.carousels.evaluation import CarouselResult, best_sellers, evaluate_carousel
 from alsolike.carousels.likeness import Likeness
-from alsolike.carousels.pair_model import PairModel, PairRules
+from alsolike.carousels.pair_model import PairModel
 from alsolike.carousels.partitions import ItemPartition, item_partitions
-from alsolike.carousels.postings import in_order_of
 from alsolike.carousels.presets import MOST_OFTEN, CarouselPlan
 from alsolike.cooccurrence.pair_counts import by_trigger, scattered
 from alsolike.dataset.log import Log
@@ -56,7 +55,7 @@ def lists_and_report(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[U
             step.check_size(log, goal)
 
     log, in_tasks = goal.for_fitting(log), not any(step.needs_spark for step in plan.steps)
-    plan, report = _with_weights(plan, log, goal)
+    plan, report = _with_weights(plan.for_log(log, goal), log, goal)
     schema = (
         FeatureSchema.of(log, goal, plan.ranker.without_leaks(log, goal).left_out(log, goal)) if plan.ranker else None
     )
@@ -84,9 +83,10 @@ def lists_and_report(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[U
         rules = Rules.of(log, goal)
         partitions = item_partitions(plan, log, goal, rules, schema)
         if second and (sample := partitions.flat_map(sample_of).collect()):
-            by_sales = in_order_of(recent_popularity(log, goal), rules.boost > 0)
+            pair_rules = plan.pair_rules(log, rules.boost > 0)
+            by_sales = pair_rules.in_order_of(recent_popularity(log, goal))
             shared = log.blocks.share(
-                rules.boost * exposure.discounts(stack(sample), by_sales, log.item_count, _LEAST_FACTOR)
+                rules.boost * exposure.discounts(stack(sample), by_sales, pair_rules, _LEAST_FACTOR)
             )
             partitions = partitions.map(lambda each: replace(each, rules=replace(each.rules, boost=shared.value)))
         return partitions.flat_map(lists_of)
@@ -100,7 +100,7 @@ def _with_weights(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[CarouselPla
         return plan, TrainingReport()
 
     def learn(log: Log) -> dict[str, tuple[dict[str, float] | None, TrainingReport]]:
-        likeness, rules = Likeness.of(log), PairRules(log.known_items, plan.trigger_filter(log))
+        likeness, rules = Likeness.of(log), plan.pair_rules(log, log.known_items)
         learnt = (step.learnt(log, goal, likeness, rules) for step in plan.steps if isinstance(step, PairModel))
         return {step.label: (step.weights, report) for step, report in learnt}
 

@@ -7,12 +7,13 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from operator import itemgetter
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from alsolike.carousels import exposure
 from alsolike.carousels.likeness import Likeness
+from alsolike.carousels.pair_rules import PairRules
 from alsolike.carousels.pair_weights import Examples, Weight, learn_weights
 from alsolike.carousels.trigger_pairs import Slicer, TriggerPairs, by_visit, for_triggers
 from alsolike.dataset.attribute_encoding import column_of, group_numbers
@@ -43,21 +44,13 @@ _TRAINING_TRIGGERS = 1500
 _EXPONENTS = -60, 60
 
 
-class PairRules(NamedTuple):
-    """The rules that a model applies before it cuts an item's neighbours, so that enough of them pass."""
-
-    offered: Array
-    """bool[items]."""
-    by_trigger: TriggerFilter | None
-
-
 @packable("pair_context")
 @dataclass(frozen=True)
 class PairContext:
     """What a task needs to know of all items."""
 
     likeness: Likeness
-    by_trigger: TriggerFilter | None
+    rules: PairRules
     keys: CsrMatrix
     postings: CsrMatrix
     """The candidates that need no evidence of their own are keys[items, keys] × postings[keys, items]."""
@@ -125,7 +118,7 @@ class PairModel(NeighbourModel):
 
     def neighbour_tables(self, log: Log, goal: Goal) -> list[NeighbourTable]:
         by_trigger = TriggerFilter.of(CarouselRuleSettings(), log, self.same_groups(log), self.apart(log))
-        rules, likeness = PairRules(log.known_items, by_trigger), Likeness.of(log)
+        rules, likeness = PairRules(log.known_items, by_trigger, None), Likeness.of(log)
         row_blocks = self.learnt(log, goal, likeness, rules)[0].row_blocks(log, goal, likeness, rules)
         return [NeighbourTable(self.weigher(log, goal), row_blocks.map(itemgetter(0)))]
 
@@ -163,7 +156,7 @@ class PairModel(NeighbourModel):
         sample = known & (np.cumsum(known) <= exposure.SAMPLE)  # items are in the order of their hashes
         found = for_triggers(sources, sample, lambda triggers, own: self._scored(shared.value, triggers, own)[0])
         lists = stack([part for _, parts in found.collect() for part in parts])
-        by_item = log.blocks.share((exposure.discounts(lists, context.by_sales, log.item_count), known))
+        by_item = log.blocks.share((exposure.discounts(lists, context.by_sales, context.rules), known))
 
         def rows(triggers: Array, own: TriggerPairs) -> tuple[CsrMatrix, Array]:
             (scored, evidence), discounts = self._scored(shared.value, triggers, own), by_item.value[0]
@@ -181,8 +174,8 @@ class PairModel(NeighbourModel):
     def _candidates(self, context: PairContext, triggers: Array, own: TriggerPairs) -> tuple[Evidence, Columns]:
         proposed = reached(context.keys, context.postings, triggers, len(context.scale))
         evidence = own.evidence(triggers, proposed, context.scale, self.neighbours)
-        if context.by_trigger:
-            evidence = evidence.where(context.by_trigger.passes(triggers, evidence.pairs))
+        if by_trigger := context.rules.by_trigger:
+            evidence = evidence.where(by_trigger.passes(triggers, evidence.pairs))
         sound, features = self.features(context, triggers, evidence)
         if sound.all():
             return evidence, features
@@ -195,7 +188,10 @@ class PairModel(NeighbourModel):
         weights = {name: (self.weights or {}).get(name, self.prior(name).prior) for name in features}
         exponents = self.log_scores(context, evidence.pairs, features, weights)
         scored = evidence.pairs._replace(values=np.exp(exponents.clip(*_EXPONENTS)).astype(np.float32))
-        return self.finished(context, strongest(scored, self.neighbours + exposure.DEPTH, len(context.scale))), evidence
+        return self.finished(
+            context,
+            strongest(context.rules.without_variants(scored), self.neighbours + exposure.DEPTH, len(context.scale)),
+        ), evidence
 
 
 def is_supported(evidence: Evidence) -> Array:

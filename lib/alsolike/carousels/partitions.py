@@ -9,7 +9,7 @@ import numpy as np
 from alsolike.carousels.association import Association
 from alsolike.carousels.item_queries import first_stage_for_items, for_items, item_histories
 from alsolike.carousels.likeness import Likeness
-from alsolike.carousels.pair_model import PairModel, PairRules
+from alsolike.carousels.pair_model import PairModel
 from alsolike.carousels.presets import CarouselPlan
 from alsolike.dataset.block import Block
 from alsolike.dataset.ids import Ids
@@ -69,12 +69,12 @@ def item_partitions(
     logs = {step.label: schema.log_for(step, log) if schema else log for step in steps}
     fitted = {step.label: step.fit(logs[step.label], goal) for step in steps if not isinstance(step, NeighbourModel)}
     messages: Shards[Any] = truth_pairs or ranges.each(log).map(lambda number: (number, None))
-    weighers, trigger_filter = {}, plan.trigger_filter(log)
+    weighers, pair_rules = {}, plan.pair_rules(log, rules.boost > 0)
     likeness = next((Likeness.of(logs[step.label]) for step in steps if isinstance(step, PairModel)), None)
     for step in steps:
         if isinstance(step, PairModel) and likeness:
             weighers[step.label] = [step.weigher(log, goal)]
-            row_blocks = step.row_blocks(log, goal, likeness, PairRules(rules.boost > 0, trigger_filter))
+            row_blocks = step.row_blocks(log, goal, likeness, pair_rules)
             messages = messages.union(row_blocks.map(partial(_keyed_by_range, ranges, step.label, 0)))
         elif isinstance(step, NeighbourModel):
             links = step.neighbour_tables(logs[step.label], goal)
@@ -85,7 +85,7 @@ def item_partitions(
     listed = log.catalogue.listed
     has_list = listed if plan.rule_settings.listed_only and listed is not None else log.known_items
     kind = goal.targets[0]
-    rules = replace(rules, barring_kinds=[kind], by_trigger=trigger_filter, signals=Signals())
+    rules = replace(rules, barring_kinds=[kind], by_trigger=pair_rules.by_trigger, signals=Signals())
     shared = log.blocks.share((fitted, weighers, rules, log.catalogue.ids, has_list, schema and schema.context(log)))
 
     def partition(number: int, received: list[Any]) -> ItemPartition:

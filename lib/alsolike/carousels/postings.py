@@ -17,9 +17,3 @@ def best_sellers(keys: CsrMatrix, by_sales: Array, depth: int) -> CsrMatrix:
     rows = keys.take(by_sales)
     offsets, order = group(rows.columns, int(keys.columns.max(initial=-1)) + 1)
     return CsrMatrix(offsets, by_sales[row_numbers(rows.offsets)[order]], rows.values[order]).first(depth)
-
-
-def in_order_of(sales: Array, offered: Array) -> Array:
-    """int32: the offered items, best seller first."""
-    items = np.flatnonzero(offered).astype(np.int32)
-    return items[np.argsort(-sales[items], kind="stable")]

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from alsolike.carousels.association import Association
 from alsolike.carousels.evaluation import CarouselTruth
 from alsolike.carousels.pair_model import PairModel
+from alsolike.carousels.pair_rules import PairRules
 from alsolike.carousels.substitutes import Substitutes
 from alsolike.cooccurrence.scopes import Scope
 from alsolike.dataset.attribute_encoding import column_of, group_numbers
@@ -21,6 +22,7 @@ from alsolike.dataset.log import Log
 from alsolike.dataset.names import is_among, require_name
 from alsolike.embeddings.cosine_filter import CosineFilter
 from alsolike.errors import InputError, suggest
+from alsolike.kernels.jit import Array
 from alsolike.models.base import AnyModel, Model, check_labels
 from alsolike.models.cooccurrence import Cooccurrence, Cross, SomeKinds
 from alsolike.models.popular import Popular
@@ -87,7 +89,10 @@ class Carousel(Settings):
         categories = [] if same else given or log.catalogue.roles.categories[::-1][:2]
         preset = _PRESETS[self.preset or "similar"](self, log, goal)
         steps = [_adjusted(step, same, k) for step in self._steps(preset, categories, given is not None)]
-        if steps[-1].label != (last := Popular(within=same)).label:
+        last = Popular(within=same)
+        if steps[0].label == last.label:  # it fills every list
+            steps = steps[:1]
+        elif steps[-1].label != last.label:
             steps.append(last)
         try:
             check_labels(steps)
@@ -112,7 +117,7 @@ class Carousel(Settings):
             name, k, steps, same, category, rule_settings, self.rules, steps[0], truth_scope, self.ranker, self.alike
         )
         if self.rules.differs or self.rules.relative:
-            plan.trigger_filter(log)  # refuses their columns before anything is fitted
+            plan.pair_rules(log, log.known_items)  # refuses their columns before anything is fitted
         return plan
 
     def _steps(self, preset: "_Preset", categories: list[str], category_given: bool) -> list[Model]:
@@ -120,7 +125,10 @@ class Carousel(Settings):
         if self.model is not None:
             changes = {field: getattr(self.model, field) for field in self.model.model_fields_set}
             own = [step for step in (first, preset.counts) if self.preset and step.type == self.model.type]
-            first, rest = own[0].model_copy(update=changes) if own else self.model, rest or [first]
+            chosen = own[0].model_copy(update=changes) if own else self.model
+            if chosen.type != first.type:
+                rest.insert(0, first.model_copy(update={"name": None}) if first.label == chosen.label else first)
+            first = chosen
         if self.fallback is not None:
             return [first, *self.fallback]
         # The best sellers of an item's category are its substitutes.
@@ -151,11 +159,19 @@ class CarouselPlan:
     ranker: SecondStageSettings | None
     alike: CosineFilter | None = None
 
-    def trigger_filter(self, log: Log) -> TriggerFilter | None:
+    def pair_rules(self, log: Log, offered: Array) -> PairRules:
         same = group_numbers(column_of(log.catalogue.attributes, self.same, "items", "same")) if self.same else None
         apart = self.main.apart(log) if isinstance(self.main, PairModel) else []
         variants = products(log.catalogue) if self.rule_settings.one_per_product else None
-        return TriggerFilter.of(self.own_rules, log, same, apart if variants is None else [*apart, variants])
+        by_trigger = TriggerFilter.of(self.own_rules, log, same, apart if variants is None else [*apart, variants])
+        return PairRules(offered, by_trigger, variants)
+
+    def for_log(self, log: Log, goal: Goal) -> Self:
+        """Without the step `bought_by_same_users` where baskets are evidence enough, as it doubles the cost."""
+        steps = [step for step in self.steps if not (isinstance(step, Association) and step.name == _BY_SAME_USERS)]
+        if len(steps) == len(self.steps) or _share_in_baskets(log, goal, Scope(window=_basket(log))) < _FEW_BASKETS:
+            return self
+        return replace(self, steps=steps)
 
     @property
     def baselines(self) -> "dict[str, CarouselPlan]":
@@ -172,6 +188,7 @@ _BASELINE_HISTORY = 200
 _FEWEST_NEIGHBOURS = 60
 _LARGEST_BASKET = 200
 _FEW_BASKETS = 0.5
+_BY_SAME_USERS = "bought_by_same_users"
 _LATER_EVENTS = Scope(window="all", direction="forward")
 
 
@@ -199,12 +216,16 @@ def _view_to_purchase(carousel: Carousel, log: Log, goal: Goal) -> _Preset:
     return _Preset(steps, counts, CarouselTruth(_LATER_EVENTS, views))
 
 
+def _basket(log: Log) -> Any:
+    return "basket" if BASKET in log.summary.extras else _window_if_dated(log, "session")
+
+
 def _bought_together(_: Carousel, log: Log, goal: Goal) -> _Preset:
-    basket = "basket" if BASKET in log.summary.extras else _window_if_dated(log, "session")
+    basket = _basket(log)
     keys: Any = {"trigger": goal.targets, "result": goal.targets, "substitutes": False, "longest": _LARGEST_BASKET}
     steps: list[Model] = [Association(name="bought_together", window=basket, **keys)]
-    if basket != "all" and _share_in_baskets(log, goal, Scope(window=basket)) < _FEW_BASKETS:
-        steps.append(Association(name="bought_by_same_users", window=_window_if_dated(log, 10), **keys))
+    if basket != "all":
+        steps.append(Association(name=_BY_SAME_USERS, window=_window_if_dated(log, 10), **keys))
     counts = Cooccurrence(name="bought_together", cross=[Cross(trigger=goal.targets)], window=basket)
     return _Preset(steps, counts, CarouselTruth(Scope(window=basket), goal.targets))
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from alsolike import clock
 from alsolike.carousels.likeness import MEANING, TITLE, Likeness
-from alsolike.carousels.pair_model import Columns, PairContext, PairModel, PairRules, is_supported
+from alsolike.carousels.pair_model import Columns, PairContext, PairModel, is_supported
+from alsolike.carousels.pair_rules import PairRules
 from alsolike.carousels.pair_weights import Weight
-from alsolike.carousels.postings import as_keys, best_sellers, in_order_of
+from alsolike.carousels.postings import as_keys, best_sellers
 from alsolike.carousels.trigger_pairs import Slicer, with_weights
 from alsolike.dataset.block import Block
 from alsolike.dataset.confidence import ALL, EVENT_COUNTS
@@ -72,7 +73,7 @@ class Substitutes(PairModel):
 
     def context(self, log: Log, goal: Goal, likeness: Likeness, rules: PairRules) -> PairContext:
         users, rate = _users_and_rate(log, goal)
-        by_sales = in_order_of(rate + 1e-9 * users, rules.offered)
+        by_sales = rules.in_order_of(rate + 1e-9 * users)
         keys, postings, width = [], [], 0
         for own, posted in self._retrieval(log, likeness, by_sales):
             keys.append(own._replace(columns=own.columns + np.int32(width)))
@@ -89,7 +90,7 @@ class Substitutes(PairModel):
         facts = {name: values.astype(np.float32) for name, values in facts.items()}
         facts["scope"] = self._scope(log, likeness)
         scale = (rules.offered / np.sqrt(users + 5)).astype(np.float32)
-        return PairContext(likeness, rules.by_trigger, joined(keys), stack(postings), scale, by_sales, facts)
+        return PairContext(likeness, rules, joined(keys), stack(postings), scale, by_sales, facts)
 
     def features(self, context: PairContext, triggers: Array, evidence: Evidence) -> tuple[Array, Columns]:
         pairs, facts = evidence.pairs, context.facts

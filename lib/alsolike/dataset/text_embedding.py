@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from alsolike.dataset.attribute_encoding import labels, numbers
 from alsolike.dataset.block import Block
 from alsolike.dataset.ids import Ids
-from alsolike.dataset.item_groups import column
+from alsolike.dataset.item_groups import column, inherited
 from alsolike.dataset.limits import Limits
 from alsolike.dataset.log import Catalogue, Log
 from alsolike.dataset.names import require_name
@@ -92,7 +92,7 @@ def with_text_vectors(log: Log, encoder: TextEncoder, limits: Limits, earlier: T
 
 def texts_of(catalogue: Catalogue, columns: list[str]) -> pa.Array:
     """One per item, such as `Alien (1979). Horror, Sci-Fi`, or null if all its columns are empty."""
-    texts, *others = (pc.replace_substring(labels(column(catalogue, name)), "|", ", ") for name in columns)
+    texts, *others = (pc.replace_substring(inherited(catalogue, name), "|", ", ") for name in columns)
     for other in others:
         texts = pc.coalesce(pc.binary_join_element_wise(texts, other, pa.scalar(". ", texts.type)), texts, other)
     return pc.utf8_slice_codeunits(texts, 0, _LONGEST_TEXT)

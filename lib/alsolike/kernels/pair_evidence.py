@@ -79,14 +79,20 @@ def evidence_of(
 
 @kernel
 def sums_by_group(pair_slices: PairSlices, groups: Array, count: int) -> tuple[Array, Array]:
-    """The pairs' weight by the other item, float64[items]; and marks[t, 1] by both groups[items], [count, count]."""
-    by_item, by_groups = np.zeros(len(groups)), np.zeros((count, count))
+    """The pairs' weight by the other item, float64[items], and float64[count, count, 2] by both items' groups[items].
+
+    The latter has the sum of marks[t, 1], and the number of users. The events must be grouped by user.
+    """
+    by_item, cells = np.zeros(len(groups)), np.zeros((count, count, 3))
     context_groups = groups[pair_slices.context]
     for event, trigger in enumerate(pair_slices.item):
-        row, (weight, group_weight) = by_groups[groups[trigger]], pair_slices.marks[event]
+        row, user = cells[groups[trigger]], pair_slices.user[event] + 1
+        weight, group_weight = pair_slices.marks[event]
         for position in range(np.uint64(pair_slices.start[event]), np.uint64(pair_slices.stop[event])):
-            item = pair_slices.context[position]
+            item, group = pair_slices.context[position], np.uint32(context_groups[position])
             if item != trigger:
                 by_item[np.uint32(item)] += weight
-                row[np.uint32(context_groups[position])] += group_weight
-    return by_item, by_groups
+                row[group, _WEIGHT] += group_weight
+                row[group, _USERS] += row[group, _LAST_USER] != user
+                row[group, _LAST_USER] = user
+    return by_item, cells[:, :, :_LAST_USER]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from alsolike.kernels.heaps import rank_key
 from alsolike.kernels.jit import Array, kernel
 from alsolike.kernels.sparse import CsrMatrix
 
@@ -56,3 +57,22 @@ def common_prefixes(words: Array, triggers: Array, pairs: CsrMatrix) -> Array:
                 length += (differing >> np.uint64(shift) == 0) & (own >> np.uint64(shift) & np.uint64(255) != 0)
             found[pair] = length
     return found
+
+
+@kernel
+def best_of_groups(rows: CsrMatrix, groups: Array) -> Array:
+    """bool[entries]: false where the row has a better entry in the same group of groups[items]. -1 is no group."""
+    kept, best = np.ones(len(rows.columns), np.bool_), np.full(groups.max() + 1, -1, np.int64)
+    for row in range(len(rows.offsets) - 1):
+        for entry in range(rows.offsets[row], rows.offsets[row + 1]):
+            group = groups[rows.columns[entry]]
+            if group < 0:
+                continue
+            rival = best[group]
+            if rival < rows.offsets[row]:
+                best[group] = entry
+            elif rank_key(rows.values[entry], rows.columns[entry]) > rank_key(rows.values[rival], rows.columns[rival]):
+                best[group], kept[rival] = entry, False
+            else:
+                kept[entry] = False
+    return kept

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from alsolike.dataset.attribute_encoding import ColumnTokeniser, group_numbers, idf_weighted, named_sets
-from alsolike.dataset.item_groups import column
+from alsolike.dataset.item_groups import inherited
 from alsolike.dataset.log import Catalogue
 from alsolike.dataset.titles import titles_of
 from alsolike.kernels.jit import Array
@@ -21,7 +21,7 @@ def likeness_vectors(catalogue: Catalogue, types: Array | None) -> CsrMatrix:
     by_type = sorted_sets(np.flatnonzero(types >= 0), types[types >= 0], count)
     if not (catalogue.names and (title := catalogue.roles.title)):
         return by_type
-    words, texts = named_sets(ColumnTokeniser(title, ngrams=1).tokens(column(catalogue, title)), count)
+    words, texts = named_sets(ColumnTokeniser(title, ngrams=1).tokens(inherited(catalogue, title)), count)
     # A year or a size says nothing of what a thing is.
     words = words.where(pc.match_substring_regex(texts.text, r"\pL").to_numpy(zero_copy_only=False)[words.columns])
     weights = np.minimum(idf_weighted(words, np.bincount(words.columns), count).values, np.float32(_HEAVIEST_WORD))

@@ -1,6 +1,6 @@
 """Which items a user may be shown, and in what mix. Rules act before the cut to k, so lists stay full."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 import numpy as np
@@ -81,6 +81,11 @@ class Rules:
     def rejects(self) -> bool:
         """Whether some of a model's allowed items may not get into the list."""
         return self.quotas is not None or self.by_trigger is not None
+
+    def for_pins(self) -> "Rules":
+        """A pin obeys the rules that the user wrote on the trigger, but not what a preset keeps apart."""
+        by_trigger = self.by_trigger and replace(self.by_trigger, apart=[])
+        return replace(self, boost=np.sign(self.boost), quotas=None, mmr=None, by_trigger=by_trigger)
 
     def allowed(self, block: Block) -> ItemFilter:
         """The item filter for a block from `signals.positives`."""

@@ -1,7 +1,7 @@
 """A fallback chain of named scorers, each of which fills the places that the earlier ones left empty."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -77,7 +77,7 @@ class ScorerChain:
         if rules.pinned:
             scorers = {PINNED: rules.pinned, **scorers}
         for source, (name, scorer) in enumerate(scorers.items()):
-            own = replace(rules, boost=np.sign(rules.boost), quotas=None, mmr=None) if name == PINNED else rules
+            own = rules.for_pins() if name == PINNED else rules
             top = scorer.top if name == PINNED else partial(self._discount(scorer, rules).top, scorer)
             max_depth = min(
                 max(_MAX_DEPTH_OF_LAST_SCORER if source == len(scorers) - 1 else _MAX_DEPTH, k), block.item_count

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alsolike.dataset.attribute_encoding import column_of, members, numbers
+from alsolike.dataset.attribute_encoding import column_of, labels, members, numbers
 from alsolike.dataset.columns import PRICE
-from alsolike.dataset.item_facts import has_prices, log_prices
+from alsolike.dataset.item_facts import log_prices
 from alsolike.dataset.log import Log
-from alsolike.dataset.names import is_among
+from alsolike.dataset.names import find_name, is_among
 from alsolike.engine.codec import packable
 from alsolike.errors import InputError
 from alsolike.kernels.jit import Array
@@ -57,11 +57,13 @@ class TriggerFilter:
 
 
 def _amounts(log: Log, name: str) -> Array:
-    if is_among(name, [PRICE]) and has_prices(log):
-        return np.exp(log_prices(log))
-    column = column_of(log.catalogue.attributes, name, "items", "rules.relative")
-    if column.null_count == len(column):
-        return np.full(len(column), np.nan)
-    if (amounts := numbers(column)) is None:
-        raise InputError(f"`rules.relative` compares numbers, and the column {name!r} of `items` holds other values.")
-    return amounts
+    amounts = np.full(log.item_count, np.nan)
+    has_paid_prices = is_among(name, [PRICE]) and PRICE in log.summary.extras
+    if find_name(log.catalogue.names, name) or not has_paid_prices:
+        column = column_of(log.catalogue.attributes, name, "items", "rules.relative")
+        if (given := numbers(column)) is None and labels(column).null_count < len(column):
+            raise InputError(
+                f"`rules.relative` compares numbers, and the column {name!r} of `items` holds other values."
+            )
+        amounts = amounts if given is None else given
+    return np.where(np.isnan(amounts), np.exp(log_prices(log)), amounts) if has_paid_prices else amounts
