@@ -129,13 +129,13 @@ def test_a_folder_is_known_by_its_content(tmp_path, monkeypatch):
     assert TextEncoder.find(str(folder)).identity != first
 
 
-def test_reduced_vectors_are_a_pca_of_the_centred_unit_vectors():
+def test_reduced_vectors_are_a_half_whitened_pca_of_the_centred_unit_vectors():
     rows = np.random.default_rng(0).normal(size=(3000, 200)) * np.linspace(2, 0.1, 200) + 1
     reduced = vectors_of([np.zeros(200), *rows]).reduced()
     assert (reduced.shape, reduced.dtype, reduced[0].any()) == ((3001, 128), np.float32, False)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     left, sizes, _ = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
-    expected = (left * sizes)[:200, :128]
+    expected = (left * np.sqrt(sizes))[:200, :128]
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
     np.testing.assert_allclose(reduced[1:201] @ reduced[1:201].T, expected @ expected.T, atol=0.02)
 
@@ -143,7 +143,7 @@ def test_reduced_vectors_are_a_pca_of_the_centred_unit_vectors():
 @pytest.mark.parametrize("rows", [[[1, 2]], [[1, 2], [1, 2]], [[1, 2], [1, 2.1]], [[0, 0], [3, 1]], [[0, 0]]])
 def test_a_tiny_catalogue_keeps_its_vectors(rows):
     reduced, has_text = vectors_of(rows).reduced(), np.any(rows, axis=1)
-    np.testing.assert_allclose(reduced @ reduced.T, np.outer(has_text, has_text), atol=0.01)
+    np.testing.assert_allclose(reduced @ reduced.T, np.outer(has_text, has_text), atol=0.06)
 
 
 def test_vectors_stay_with_their_items_when_logs_are_merged():

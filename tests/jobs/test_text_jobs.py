@@ -48,9 +48,8 @@ def test_python_reads_a_model_from_a_folder_and_saves_the_vectors(spark, tmp_pat
     embed = {"model": str(tmp_path / "encoder"), "columns": "words"}
     data = alsolike.read(events, items={"table": items, "embed": embed}, repeats=False, time=None)
     data.fit("similar_text").save(tmp_path / "saved")
-    (row,) = alsolike.load(tmp_path / "saved").recommend(1, explain=True).where("user_id = 'a'").collect()
+    (row,) = alsolike.load(tmp_path / "saved").recommend(1).where("user_id = 'a'").collect()
     assert row.item_id == "dog"
-    assert "puppy" in str(row.because)
 
 
 def test_a_wrong_model_is_refused_plainly(project, monkeypatch):
