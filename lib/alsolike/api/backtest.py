@@ -11,7 +11,7 @@ from alsolike.api.evaluation import check_evaluation_settings, evaluate_fold
 from alsolike.api.related import carousel_plans
 from alsolike.carousels.evaluation import CarouselResult, evaluate_carousel
 from alsolike.carousels.lists import evaluate_baselines, lists_and_report
-from alsolike.carousels.presets import CarouselPlan
+from alsolike.carousels.plan import CarouselPlan
 from alsolike.config.config import Config
 from alsolike.dataset.log import Log
 from alsolike.dataset.titles import titles_of

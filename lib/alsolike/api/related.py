@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from alsolike.api.training import track_importance
 from alsolike.carousels.lists import lists_and_report
-from alsolike.carousels.presets import CarouselPlan
+from alsolike.carousels.plan import CarouselPlan
 from alsolike.config.config import Config
 from alsolike.dataset.log import Log
 from alsolike.engine.shards import Shards

@@ -12,7 +12,7 @@ from alsolike.carousels.evaluation import CarouselResult, best_sellers, evaluate
 from alsolike.carousels.likeness import Likeness
 from alsolike.carousels.pair_model import PairModel
 from alsolike.carousels.partitions import ItemPartition, item_partitions
-from alsolike.carousels.presets import MOST_OFTEN, CarouselPlan
+from alsolike.carousels.plan import MOST_OFTEN, CarouselPlan
 from alsolike.cooccurrence.pair_counts import by_trigger, scattered
 from alsolike.dataset.log import Log
 from alsolike.dataset.matrix import Ranges

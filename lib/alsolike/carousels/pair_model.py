@@ -7,9 +7,10 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from operator import itemgetter
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
+from pydantic import StringConstraints
 
 from alsolike.carousels import exposure
 from alsolike.carousels.likeness import Likeness
@@ -39,6 +40,8 @@ from alsolike.scoring.rule_settings import CarouselRuleSettings
 from alsolike.scoring.trigger_filter import TriggerFilter
 
 Columns = dict[str, Array]
+_FEATURES = r"^((category|same|tags|words|price|popularity|lift|alike)\..+|title|meaning|id|users|sales|alike)$"
+Feature = Annotated[str, StringConstraints(pattern=_FEATURES)]
 
 _TRAINING_TRIGGERS = 1500
 _EXPONENTS = -60, 60
@@ -65,8 +68,8 @@ class PairContext:
 class PairModel(NeighbourModel):
     same: str | None = None
     """A column of `items`. Only items with the same value in it are neighbours."""
-    weights: dict[str, float] | None = None
-    """The weight of each feature. By default they are learnt on the log's last horizon."""
+    weights: dict[Feature, float] | None = None
+    """The weight of each feature, by the names that the job logs. By default they are learnt."""
 
     priors: ClassVar[dict[str, Weight]]
     """By glob pattern of the features' names. The first that matches applies."""

@@ -10,7 +10,7 @@ from alsolike.carousels.association import Association
 from alsolike.carousels.item_queries import first_stage_for_items, for_items, item_histories
 from alsolike.carousels.likeness import Likeness
 from alsolike.carousels.pair_model import PairModel
-from alsolike.carousels.presets import CarouselPlan
+from alsolike.carousels.plan import CarouselPlan
 from alsolike.dataset.block import Block
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log

@@ -1,38 +1,28 @@
 """A carousel's settings, and the presets that fill in what they leave out."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from alsolike.carousels.association import Association
 from alsolike.carousels.evaluation import CarouselTruth
 from alsolike.carousels.pair_model import PairModel
-from alsolike.carousels.pair_rules import PairRules
+from alsolike.carousels.plan import BY_SAME_USERS, CarouselPlan, basket_window, window_if_dated
 from alsolike.carousels.substitutes import Substitutes
 from alsolike.cooccurrence.scopes import Scope
-from alsolike.dataset.attribute_encoding import column_of, group_numbers
-from alsolike.dataset.block import Block
-from alsolike.dataset.columns import BASKET
-from alsolike.dataset.item_groups import products
 from alsolike.dataset.log import Log
 from alsolike.dataset.names import is_among, require_name
 from alsolike.embeddings.cosine_filter import CosineFilter
 from alsolike.errors import InputError, suggest
-from alsolike.kernels.jit import Array
 from alsolike.models.base import AnyModel, Model, check_labels
 from alsolike.models.cooccurrence import Cooccurrence, Cross, SomeKinds
 from alsolike.models.popular import Popular
 from alsolike.ranking.learning import SecondStageSettings
 from alsolike.scoring.goal import Goal, check_kinds_count, check_kinds_occur
-from alsolike.scoring.rule_settings import CarouselRuleSettings, RuleSettings
-from alsolike.scoring.trigger_filter import TriggerFilter
+from alsolike.scoring.rule_settings import CarouselRuleSettings
 from alsolike.settings import OneOrMore, Settings, as_list
-
-MOST_OFTEN = "most_often_together"
 
 Preset = Literal["view_to_purchase", "bought_together", "same_seller", "similar"]
 
@@ -78,7 +68,7 @@ class Carousel(Settings):
             raise ValueError(f"the carousel {name!r} needs a `preset` or a `model`. {suggest(name, _PRESETS)}")
         return self
 
-    def plan(self, name: str, log: Log, goal: Goal, k: int) -> "CarouselPlan":
+    def plan(self, name: str, log: Log, goal: Goal, k: int) -> CarouselPlan:
         """Resolves the preset for this log. Raises InputError for settings that cannot work."""
         key, columns, k = f"related.{name}", log.catalogue.names, self.k or k
         check_kinds_occur(f"{key}.views", self.views or [], log)
@@ -144,51 +134,8 @@ def _adjusted(step: Model, same: str | None, k: int) -> Model:
     return step.model_copy(update=changes)
 
 
-@dataclass(frozen=True)
-class CarouselPlan:
-    name: str
-    k: int
-    steps: list[Model]
-    same: str | None
-    category: str | None
-    rule_settings: RuleSettings
-    own_rules: CarouselRuleSettings
-    main: Model
-    """The carousel's first step. What it keeps apart, the fallbacks and baselines keep apart too."""
-    truth_scope: CarouselTruth
-    ranker: SecondStageSettings | None
-    alike: CosineFilter | None = None
-
-    def pair_rules(self, log: Log, offered: Array) -> PairRules:
-        same = group_numbers(column_of(log.catalogue.attributes, self.same, "items", "same")) if self.same else None
-        apart = self.main.apart(log) if isinstance(self.main, PairModel) else []
-        variants = products(log.catalogue) if self.rule_settings.one_per_product else None
-        by_trigger = TriggerFilter.of(self.own_rules, log, same, apart if variants is None else [*apart, variants])
-        return PairRules(offered, by_trigger, variants)
-
-    def for_log(self, log: Log, goal: Goal) -> Self:
-        """Without the step `bought_by_same_users` where baskets are evidence enough, as it doubles the cost."""
-        steps = [step for step in self.steps if not (isinstance(step, Association) and step.name == _BY_SAME_USERS)]
-        if len(steps) == len(self.steps) or _share_in_baskets(log, goal, Scope(window=_basket(log))) < _FEW_BASKETS:
-            return self
-        return replace(self, steps=steps)
-
-    @property
-    def baselines(self) -> "dict[str, CarouselPlan]":
-        """Best sellers, overall and by category, and the items that most often followed the trigger. Same rules."""
-        scope, last = self.truth_scope.scope.model_dump() | {"longest": _BASELINE_HISTORY}, Popular(within=self.same)
-        cross = [Cross(trigger=None if self.truth_scope.triggers is None else list(self.truth_scope.triggers))]
-        counts = Cooccurrence(name=MOST_OFTEN, similarity="count", cross=cross, same=self.same, **scope)
-        within = [Popular(within=self.category)] if self.category else []
-        steps: list[list[Model]] = [[last], *([step, last] for step in [*within, counts])]
-        return {each[0].label: replace(self, steps=each, ranker=None, alike=None) for each in steps}
-
-
-_BASELINE_HISTORY = 200
 _FEWEST_NEIGHBOURS = 60
 _LARGEST_BASKET = 200
-_FEW_BASKETS = 0.5
-_BY_SAME_USERS = "bought_by_same_users"
 _LATER_EVENTS = Scope(window="all", direction="forward")
 
 
@@ -197,10 +144,6 @@ class _Preset(NamedTuple):
     counts: Cooccurrence
     """The first step if the carousel's `model` gives keys of co-occurrence."""
     truth: CarouselTruth
-
-
-def _window_if_dated(log: Log, window: Any) -> Any:
-    return window if log.summary.dated else "all"
 
 
 def _view_to_purchase(carousel: Carousel, log: Log, goal: Goal) -> _Preset:
@@ -216,34 +159,18 @@ def _view_to_purchase(carousel: Carousel, log: Log, goal: Goal) -> _Preset:
     return _Preset(steps, counts, CarouselTruth(_LATER_EVENTS, views))
 
 
-def _basket(log: Log) -> Any:
-    return "basket" if BASKET in log.summary.extras else _window_if_dated(log, "session")
-
-
 def _bought_together(_: Carousel, log: Log, goal: Goal) -> _Preset:
-    basket = _basket(log)
+    basket = basket_window(log)
     keys: Any = {"trigger": goal.targets, "result": goal.targets, "substitutes": False, "longest": _LARGEST_BASKET}
     steps: list[Model] = [Association(name="bought_together", window=basket, **keys)]
     if basket != "all":
-        steps.append(Association(name=_BY_SAME_USERS, window=_window_if_dated(log, 10), **keys))
+        steps.append(Association(name=BY_SAME_USERS, window=window_if_dated(log, 10), **keys))
     counts = Cooccurrence(name="bought_together", cross=[Cross(trigger=goal.targets)], window=basket)
     return _Preset(steps, counts, CarouselTruth(Scope(window=basket), goal.targets))
 
 
-def _share_in_baskets(log: Log, goal: Goal, scope: Scope) -> float:
-    """The share of purchases that have another beside them, among one block's users."""
-    sample = next(number for number, users in enumerate(log.summary.block_users) if users)
-
-    def share(block: Block) -> Iterator[float]:
-        if block.number == sample:
-            paired = scope.pairing(goal.signals.positives(block), goal.targets, goal.targets)
-            yield float(np.count_nonzero(paired.stop - paired.start > 1) / max(len(paired.stop), 1))
-
-    return sum(log.blocks.flat_map(share).collect())
-
-
 def _similar(_: Carousel, log: Log, goal: Goal) -> _Preset:
-    counts = Cooccurrence(name="had_together", window=_window_if_dated(log, 10))
+    counts = Cooccurrence(name="had_together", window=window_if_dated(log, 10))
     first = Substitutes() if log.catalogue.names else Substitutes(name=counts.name)
     return _Preset([first], counts, CarouselTruth(_LATER_EVENTS, None))
 

@@ -99,8 +99,8 @@ class Substitutes(PairModel):
         both = facts["users"][triggers].repeat(np.diff(pairs.offsets)) * facts["users"].take(pairs.columns)
         described = (values > 0 for name, values in features.items() if not name.startswith(("price.", "id")))
         sound = np.logical_or.reduce([supported, *described])
-        if TITLE in features:  # a word in common says little, and most words in common a lot
-            features[TITLE] = features[TITLE] ** (3 if any(name.startswith("tags.") for name in features) else 1)
+        if TITLE in features and any(name.startswith("tags.") for name in features):
+            features[TITLE] **= 3  # in the titles of films one shared word says nothing, and most words mean a sequel
         if TITLE in features and MEANING in features:  # both read the same words
             features[TITLE] = 0.4 * features[TITLE] ** 2
         features["users"] = np.log1p(20 * evidence.users * supported / (both + 5))
@@ -135,7 +135,7 @@ class Substitutes(PairModel):
             return keys, best_sellers(keys, by_sales, depth)
 
         same, scope = self.same_groups(log), self._scope(log, likeness)
-        yield by(np.full(log.item_count, -1, np.int32), None, 0)
+        yield by(np.full(log.item_count, -1, np.int32), None, 0)  # so that there is one, even without a catalogue
         for number, level in enumerate(reversed(likeness.levels)):
             yield by(level, same, _PER_KEY if number else _PER_CATEGORY)
         finest = combined(likeness.levels[-1], scope) if likeness.levels else scope
@@ -149,7 +149,7 @@ class Substitutes(PairModel):
                 cells = np.nan_to_num(likeness.prices // _PRICE_CELL + 1000, nan=-1).astype(np.int32)
                 yield by(np.where(in_category, cells, -1), finest, _PER_KEY)
         for name, (vectors, width) in likeness.bags.items():
-            if name.startswith("tags."):  # those with the very same tags
+            if name.startswith("tags."):  # those with the very same tags, by a hash of the set
                 marks = np.bincount(row_numbers(vectors.offsets), np.sin(vectors.columns + 1.0), vectors.height)
                 yield by(np.where(marks == 0, -1, np.unique(marks, return_inverse=True)[1]), scope, _PER_CATEGORY)
             tokens = strongest(vectors, _TOKENS, width)

@@ -9,7 +9,7 @@ from alsolike.api.dataset import Dataset
 from alsolike.api.related import carousel_plans, make_carousel
 from alsolike.api.rules import log_and_check_rules
 from alsolike.api.training import log_bot_events
-from alsolike.carousels.presets import CarouselPlan
+from alsolike.carousels.plan import CarouselPlan
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
 from alsolike.io.frames import IdTypes, carousel_rows

@@ -6,7 +6,7 @@ from alsolike.api.dataset import Dataset
 from alsolike.api.fitted import Fitted
 from alsolike.api.related import carousel_plans
 from alsolike.api.rules import log_and_check_rules
-from alsolike.carousels.presets import CarouselPlan
+from alsolike.carousels.plan import CarouselPlan
 from alsolike.io.frames import IdTypes
 from alsolike.io.sources.inputs import Prepared
 from alsolike.jobs import prepare, recommend, related, train
