@@ -19,7 +19,12 @@ from bench import Bench, main
 from measure import measure
 
 SIZES = 300_000, 3_000_000
-SETTINGS = {"repeats": False, "horizon": "7d", "model": "cooccurrence", "related": ["similar"]}
+SETTINGS = {
+    "repeats": False,
+    "horizon": "7d",
+    "model": "cooccurrence",
+    "related": {"similar": {"model": {}, "fallback": []}},
+}
 SETTINGS |= {"backtest": {"folds": 1}, "tune": {"trials": 2, "folds": 1}}
 SETTINGS |= {"value_type": "amount", "vectors": {"model": "prod2vec"}, "ratings": {"predictors": ["mf"]}}
 JOBS = ["check", "prepare", "train", "recommend", "related", "run", "evaluate", "backtest", "tune", "report"]

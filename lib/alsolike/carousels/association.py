@@ -33,7 +33,8 @@ _LEAST_LOG_LIFT = 0.1
 _BY_KIND, _SELLERS = 70, 6000
 _POPULARITY_POWER = 0.8
 _EXCESS = 0.5
-_HABITS = 0.25
+_HABITS, _SIZE, _PAIR_SCALE = 0.25, 0.25, 1.7
+"""A pair weighs 1 / (scale × the user's repeats^habits × the other items in its basket^size)."""
 _STAPLES = 0.3
 _SAME_TYPE_AGAIN = 0.65
 _ALTERNATIVES = Weight(1, 1)
@@ -98,7 +99,9 @@ class Association(Scope, PairModel):
             # A habit says something about an item, but next to nothing about its whole kind.
             found = paired.marked(np.column_stack([ages * shares**_HABITS, ages * shares]))
             partners = found.stop - found.start
-            found = found._replace(marks=found.marks / np.sqrt(np.maximum(partners - 1, 1), dtype=np.float32)[:, None])
+            found = found._replace(
+                marks=found.marks / (_PAIR_SCALE * np.maximum(partners - 1, 1) ** _SIZE).astype(np.float32)[:, None]
+            )
             return found.take(np.flatnonzero((partners > 1) | (found.context[found.start] != found.item)))
 
         return pair_slices

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,11 +14,14 @@ from alsolike.carousels.pair_model import PairModel
 from alsolike.carousels.partitions import ItemPartition, item_partitions
 from alsolike.carousels.plan import MOST_OFTEN, CarouselPlan
 from alsolike.cooccurrence.pair_counts import by_trigger, scattered
+from alsolike.dataset.block import Block
 from alsolike.dataset.log import Log
 from alsolike.dataset.matrix import Ranges
 from alsolike.embeddings.cosine_filter import Filtered
-from alsolike.engine.shards import Shards
+from alsolike.engine.shards import Shards, Shared
 from alsolike.kernels.hashing import draws
+from alsolike.kernels.heaps import Ranked
+from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import count_listed
 from alsolike.kernels.sparse import CsrMatrix, stack
 from alsolike.models.neighbour_model import NeighbourModel
@@ -31,6 +34,7 @@ from alsolike.ranking.windows import TrainingWindow, random_rows, rules_for_lear
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.rule_settings import Boost
 from alsolike.scoring.rules import Rules
+from alsolike.scoring.scorer import ItemFilter
 from alsolike.scoring.scorer_chain import ScorerChain
 from alsolike.scoring.user_lists import UserLists
 
@@ -39,6 +43,16 @@ logger = logging.getLogger(__name__)
 RANKED = "ranked"
 
 _LEAST_FACTOR = 0.001  # a ranker predicts purchases, so its best sellers lead by far
+
+
+@dataclass(frozen=True)
+class _Discounted(Reranking):
+    """A ranker with the factors of `exposure.discounts`. As boosts they would reorder the fallbacks too."""
+
+    factors: Array = field(kw_only=True)
+
+    def top(self, block: Block, depth: int, allowed: ItemFilter) -> Ranked:
+        return super().top(block, depth, replace(allowed, boost=allowed.boost * self.factors))
 
 
 def carousel_lists(plan: CarouselPlan, log: Log, goal: Goal) -> Shards[UserLists]:
@@ -70,10 +84,10 @@ def lists_and_report(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[U
             allowed = partition.rules.allowed(triggers)
             yield Reranking(partition.first, second).top(triggers, exposure.DEPTH, allowed).rows()
 
-    def lists_of(partition: ItemPartition) -> Iterator[UserLists]:
+    def lists_of(discounts: Shared[Array] | None, partition: ItemPartition) -> Iterator[UserLists]:
         scorers = partition.scorers
-        if second and partition.first:
-            scorers = {RANKED: Reranking(partition.first, second), **scorers}
+        if second and partition.first and discounts:
+            scorers = {RANKED: _Discounted(partition.first, second, factors=discounts.value), **scorers}
         if plan.alike and vectors:
             scorers = {name: Filtered(scorer, vectors.value, plan.alike) for name, scorer in scorers.items()}
         parts = ScorerChain(partition.items, scorers).in_parts(partition.triggers, partition.rules, plan.k)
@@ -82,14 +96,12 @@ def lists_and_report(plan: CarouselPlan, log: Log, goal: Goal) -> tuple[Shards[U
     def lists(log: Log) -> Shards[UserLists]:
         rules = Rules.of(log, goal)
         partitions = item_partitions(plan, log, goal, rules, schema)
+        discounts = None
         if second and (sample := partitions.flat_map(sample_of).collect()):
             pair_rules = plan.pair_rules(log, rules.boost > 0)
             by_sales = pair_rules.in_order_of(recent_popularity(log, goal))
-            shared = log.blocks.share(
-                rules.boost * exposure.discounts(stack(sample), by_sales, pair_rules, _LEAST_FACTOR)
-            )
-            partitions = partitions.map(lambda each: replace(each, rules=replace(each.rules, boost=shared.value)))
-        return partitions.flat_map(lists_of)
+            discounts = log.blocks.share(exposure.discounts(stack(sample), by_sales, pair_rules, _LEAST_FACTOR))
+        return partitions.flat_map(partial(lists_of, discounts))
 
     return log.flat_apply(lists) if in_tasks else lists(log), findings
 
