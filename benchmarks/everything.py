@@ -18,12 +18,13 @@ from alsolike.models.base import MODELS
 from bench import Bench, main
 from measure import measure
 
+CAROUSEL = {"model": {}, "fallback": ["similar_attributes", {"type": "popular", "within": "category"}]}
 SIZES = 300_000, 3_000_000
 SETTINGS = {
     "repeats": False,
     "horizon": "7d",
     "model": "cooccurrence",
-    "related": {"similar": {"model": {}, "fallback": []}},
+    "related": {"similar": CAROUSEL},
 }
 SETTINGS |= {"backtest": {"folds": 1}, "tune": {"trials": 2, "folds": 1}}
 SETTINGS |= {"value_type": "amount", "vectors": {"model": "prod2vec"}, "ratings": {"predictors": ["mf"]}}
