@@ -125,6 +125,11 @@ def test_similar_lists_the_same_type_and_puts_what_still_sells_first(log):
     assert not [item for item, others in lists.items() if {other[-1] for other in others[:3]} & {"8", "9"}]
 
 
+def test_the_case_of_a_category_does_not_matter(together):
+    items = catalogue(x2=lambda kind, brand: f"{'Sort' if brand == 3 else 'sort'} {kind}")
+    assert items_only(carousel(shop(items=items), "bought_together", 10)) == items_only(together)
+
+
 def test_similar_prefers_a_like_price():
     rows = [(user, f"{kind}-{brand}", 0, "buy", 1) for user in range(5) for kind in range(4) for brand in range(BRANDS)]
     assert items_only(carousel(shop(rows), "similar", 2))["3-7"] == ["3-8", "3-6"]
@@ -244,7 +249,7 @@ def test_prices_as_text_are_refused_and_a_free_item_is_cheap():
 
 
 def test_a_missing_value_fails_a_bound_but_sets_none():
-    items = {"item_id": list("abcd"), "weight": [1, 2, 5, None], "tags": ["x|y", "y", "z", None]}
+    items = {"item_id": list("abcd"), "weight": [1, 2, 5, None], "tags": ["x|y", "Y", "z", None]}
     log = log_of(events_table([(0, item, 0, "buy") for item in "abcd"], "event"), catalogue=items)
 
     def lists(**rules):

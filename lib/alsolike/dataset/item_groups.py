@@ -49,7 +49,7 @@ def category_levels(catalogue: Catalogue) -> list[Array]:
         one.name: one.path_separator for one in profiles(catalogue.attributes.select(names), catalogue.listed)
     }
     for name in names:
-        text, separator = inherited(catalogue, name), separators[name]
+        text, separator = pc.utf8_lower(inherited(catalogue, name)), separators[name]
         levels += _path_levels(text, separator) if separator else [group_numbers(text)]
     levels = [level for level in levels if level.max(initial=-1) >= 0]
     # A name such as `Premium` may recur in several categories.

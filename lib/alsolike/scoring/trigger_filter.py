@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from alsolike.dataset.attribute_encoding import column_of, labels, members, numbers
 from alsolike.dataset.columns import PRICE
@@ -34,7 +35,8 @@ class TriggerFilter:
     @staticmethod
     def of(settings: CarouselRuleSettings, log: Log, same: Array | None, apart: list[Array]) -> "TriggerFilter | None":
         attributes = log.catalogue.attributes
-        disjoint = [members(column_of(attributes, name, "items", "rules.differs")) for name in settings.differs]
+        columns = (column_of(attributes, name, "items", "rules.differs") for name in settings.differs)
+        disjoint = [members(pc.utf8_lower(labels(column))) for column in columns]
         ratios = [(_amounts(log, name), *ratio.bounds) for name, ratio in settings.relative.items()]
         return TriggerFilter(same, apart, disjoint, ratios) if same is not None or apart or disjoint or ratios else None
 
