@@ -15,6 +15,7 @@ setup(
     entry_points={"console_scripts": ["alsolike = alsolike.cli:main"]},
     install_requires=[
         "delta-spark>=4.1,<4.5",  # it needs JARs of its own version, so only tested ones
+        "deltalake>=1.8",
         "faiss-cpu>=1.9",
         "jinja2>=3.1",
         "lightgbm>=4.5",
@@ -26,10 +27,12 @@ setup(
         "optuna>=4",
         "packaging>=23",
         "pandas>=2.2,<3",
+        "psycopg[binary]>=3.2",
         "pyarrow>=18",
         "pydantic>=2.9,<3",
         "pyspark>=4.0.1,<=4.2.0",  # what Delta supports; pip would download newer ones only to reject them
         "python-calamine>=0.3",
+        "redis>=5.2",
         "ruamel.yaml>=0.18",
         "scipy>=1.13",
         "tabulate>=0.9",
@@ -42,7 +45,6 @@ setup(
         "dev": [
             "catboost>=1.2.8",
             "chispa",
-            "deltalake>=1.8",
             "hypothesis",
             "implicit>=0.7.2",
             "import-linter>=2.18",
@@ -55,6 +57,6 @@ setup(
             "ruff",
             "types-tabulate",
         ],
-        "benchmarks": ["deltalake>=1.8", "gensim>=4.3", "implicit>=0.7.2", "psutil"],
+        "benchmarks": ["gensim>=4.3", "implicit>=0.7.2", "psutil"],
     },
 )

@@ -28,6 +28,7 @@ JOBS = {
     "tune": "search for the best settings, and write them as a config",
     "ratings": "compare predictors of explicit ratings, and predict given pairs",
     "report": "write an HTML page on the log, the models and some users' lists",
+    "export": "copy the published lists and carousels to Redis or PostgreSQL",
     "rollback": "put back the tables as they were before the last publishing",
     "clean": "delete versions, models and lists that are older than `keep`",
     "erase": "remove some users from all that is stored, at once",
@@ -36,6 +37,9 @@ JOBS = {
 
 OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "evaluate": {"due": {"action": "store_true", "help": "score the newest lists whose horizon has ended by --as-of"}},
+    "export": {
+        "to": {"metavar": "URL", "help": "redis://... or postgresql://..., instead of the config's `export.to`"}
+    },
     "rollback": {"table": {"metavar": "NAME", "help": "only this table"}},
     "clean": {"now": {"action": "store_true", "help": "keep only the current tables and the newest artifacts"}},
     "erase": {"user": {"nargs": "+", "action": "extend", "metavar": "ID", "required": True, "help": "whom to erase"}},
