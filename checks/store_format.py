@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 import alsolike
 from alsolike.cli import main
-from alsolike.io.artifacts import FORMAT
+from alsolike.io.artifact_layout import FORMAT
 
 SOURCES = ("events", "items", "users")
 # Between them, the models store every kind of scorer.

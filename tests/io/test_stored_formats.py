@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 import alsolike
 from alsolike.dataset.findings import Finding
 from alsolike.engine import codec
-from alsolike.io.artifacts import FORMAT
+from alsolike.io.artifact_layout import FORMAT
 from maintenance import holding
 
 STORED = Path(__file__).parents[1] / "stored"

@@ -15,14 +15,15 @@ from alsolike.dataset.ids import Ids
 from alsolike.engine import codec
 from alsolike.errors import InputError
 from alsolike.io import tracking
-from alsolike.io.artifacts import Workspace, new_run_id
+from alsolike.io.artifact_layout import new_run_id
+from alsolike.io.artifacts import Workspace
 from alsolike.io.delta import locks
 from alsolike.io.files import Files
 from alsolike.jobs import report
-from alsolike.jobs.erase import without_vectors_of
 from alsolike.models.als import Als
 from alsolike.ranking.fallback_chain import ModelSettings, fit_models
 from alsolike.ranking.refreshing import with_counts_refitted
+from alsolike.ranking.user_vectors import without_vectors_of
 from helpers import (
     as_text,
     events_table,

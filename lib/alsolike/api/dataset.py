@@ -14,7 +14,7 @@ from alsolike.api.evaluation import evaluate_tables
 from alsolike.api.fitted import Fitted
 from alsolike.api.ratings import IMPLIED_CHOICES, PREDICTED, compare_predictors, open_pairs, rating_labels
 from alsolike.api.related import carousel_plans, make_carousel
-from alsolike.api.rules import log_and_check_rules, log_with_exclusions, with_matching_items
+from alsolike.api.rules import log_and_check_rules, log_with_exclusions, profiles_for, with_matching_items
 from alsolike.api.sessions import active_session
 from alsolike.api.training import train_models
 from alsolike.api.tuning import Tuned, check_space, run_search
@@ -106,7 +106,7 @@ class Dataset:
         chain = updated_config(self.config, model=model_settings(self.config, model, keys), fallback=fallback)
         log = self._scoring_log  # first, so that bad rules are refused before the fit
         trained = train_models(self, chain, lambda: previous.model.recommender if previous else None)
-        return Fitted(self.spark, trained, log)
+        return self.fitted(trained, log)
 
     @plain_errors()
     def refresh(self, fitted: Fitted) -> Fitted:
@@ -123,7 +123,7 @@ class Dataset:
             )
         if not is_partial(self.log, fitted.log):
             log = self._scoring_log
-            return Fitted(self.spark, replace(self.refresh_model(model.recommender, model.models), k=model.k), log)
+            return self.fitted(replace(self.refresh_model(model.recommender, model.models), k=model.k), log)
         inherited = {key: value for key, value in model.origin.settings.items() if key not in config.model_fields_set}
         config = updated_config(config, **inherited)
         log = merged(self.log, fitted.log, config.limits.events_per_block)
@@ -133,7 +133,7 @@ class Dataset:
         # A partial log would skew popularity, so the stored counts are kept.
         recommender = with_similarity(model.recommender.on(log.catalogue.ids), combined.log, combined.goal_with_rules)
         refreshed = combined.fitted_model(recommender, model.models, users_of(self.log))
-        return Fitted(self.spark, replace(refreshed, k=model.k), log)
+        return combined.fitted(replace(refreshed, k=model.k), log)
 
     @plain_errors()
     def related(self, carousels: Any = None, **keys: Any) -> DataFrame:
@@ -231,6 +231,10 @@ class Dataset:
         config, log, types = self.config, self.log, self.prepared.id_types.names()
         origin = RefreshSettings.of(config, config.conventions.names, self.goal_with_rules, users)
         return FittedModel(models, types, config.k, recommender, log.catalogue, log.summary, self.rules, origin)
+
+    def fitted(self, model: FittedModel, log: Log) -> Fitted:
+        """`log` is this one with the users' exclusions."""
+        return Fitted(self.spark, model, log, profiles_for(self, model.recommender))
 
     def refresh_model(self, recommender: ScorerChain, models: list[dict[str, Any]]) -> FittedModel:
         """Like `fitted_model`, for a recommender that was fitted on an earlier log. Recounts popularity."""

@@ -5,17 +5,23 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import functions as F
 
+from alsolike.dataset.block import Block
 from alsolike.dataset.columns import FAULT, ITEM, USER
 from alsolike.dataset.exclusions import with_exclusions
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
+from alsolike.dataset.user_profiles import user_profiles
 from alsolike.engine.on_spark import OnSpark
+from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
+from alsolike.io.sources.attributes import read_attributes
 from alsolike.io.sources.columns import quoted
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.rules import eligibility, numbers_of
+from alsolike.scoring.scorer_chain import ScorerChain
 
 if TYPE_CHECKING:
     from alsolike.api.dataset import Dataset
@@ -59,7 +65,18 @@ def log_and_check_rules(data: "Dataset") -> None:
 
 
 def log_with_exclusions(data: "Dataset") -> Log:
+    return data.log if (pairs := _excluded_pairs(data)) is None else with_exclusions(data.log, pairs)
+
+
+def profiles_for(data: "Dataset", recommender: ScorerChain) -> Shards[Block] | None:
+    """Each user's exclusions and, if the recommender has lists by segment, their row of `users`."""
+    users = None
+    if data.config.users and len(recommender.for_cold_users.scorers) > 1:
+        users = OnSpark.of_tables(read_attributes(data.spark, data.config.users, "user")[0])
+    return user_profiles(data.log, users, _excluded_pairs(data))
+
+
+def _excluded_pairs(data: "Dataset") -> Shards[pa.Table] | None:
     if (source := data.config.rules.exclude) is None:
-        return data.log
-    pairs = source.read_ids(data.spark, {USER: "rules.exclude.user", ITEM: "rules.exclude.item"})
-    return with_exclusions(data.log, OnSpark.of_tables(pairs))
+        return None
+    return OnSpark.of_tables(source.read_ids(data.spark, {USER: "rules.exclude.user", ITEM: "rules.exclude.item"}))

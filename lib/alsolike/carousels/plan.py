@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from alsolike.carousels.association import Association
+from alsolike.carousels.carts import CartRules
 from alsolike.carousels.evaluation import CarouselTruth
 from alsolike.carousels.pair_model import PairModel
 from alsolike.carousels.pair_rules import PairRules
@@ -24,6 +25,7 @@ from alsolike.models.popular import Popular
 from alsolike.ranking.learning import SecondStageSettings
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.rule_settings import CarouselRuleSettings, RuleSettings
+from alsolike.scoring.rules import quotas_of
 from alsolike.scoring.trigger_filter import TriggerFilter
 
 MOST_OFTEN = "most_often_together"
@@ -54,6 +56,12 @@ class CarouselPlan:
         variants = products(log.catalogue) if self.rule_settings.one_per_product else None
         by_trigger = TriggerFilter.of(self.own_rules, log, same, apart if variants is None else [*apart, variants])
         return PairRules(offered, by_trigger, variants)
+
+    def cart_rules(self, log: Log) -> CartRules:
+        by_trigger = self.pair_rules(log, log.known_items).by_trigger
+        return CartRules(
+            quotas_of(log, self.rule_settings, log.known_items)[0], tuple(by_trigger.apart if by_trigger else ())
+        )
 
     def for_log(self, log: Log, goal: Goal) -> Self:
         """Without the step `bought_by_same_users` where baskets are evidence enough, as it doubles the cost."""

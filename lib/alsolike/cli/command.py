@@ -80,7 +80,7 @@ def parser() -> argparse.ArgumentParser:
     subject = show.add_mutually_exclusive_group(required=True)
     subject.add_argument("--user", metavar="ID")
     subject.add_argument("--item", metavar="ID")
-    show.set_defaults(command=lambda given: _run_job(given, user=given.user, item=given.item))
+    show.set_defaults(command=_show)
     demo = commands.add_parser("demo", help="run and evaluate on a generated log, and show some lists")
     demo.add_argument("folder", type=Path, nargs="?", default=Path("demo"), help="where to write (default: demo)")
     demo.set_defaults(command=_run_demo)
@@ -173,6 +173,13 @@ def _run_job(arguments: argparse.Namespace, **options: object) -> None:
         run_job(job, **options)
 
 
+def _show(arguments: argparse.Namespace) -> None:
+    with _importing():
+        from alsolike.cli.show import show
+
+    show(arguments.conf, arguments.set, arguments.as_of, arguments.user, arguments.item, arguments.verbose)
+
+
 def _run_demo(arguments: argparse.Namespace) -> None:
     from alsolike.cli.demo import AS_OF, write_demo
 
@@ -181,7 +188,7 @@ def _run_demo(arguments: argparse.Namespace) -> None:
 
 def _write_starter(arguments: argparse.Namespace) -> None:
     from alsolike.cli.init import init
-    from alsolike.config.loading import with_overrides
+    from alsolike.config.yaml_file import with_overrides
     from alsolike.engine.query_logs import without_query_logs
 
     given = with_overrides({"events": {"path": arguments.path}}, arguments.set)

@@ -10,9 +10,9 @@ from alsolike.api.demo_logs import demo_cinema, demo_shop
 from alsolike.dataset.columns import ITEM, RANK, SCORE, SOURCE, USER
 from alsolike.errors import InputError
 from alsolike.folders import is_ours
+from alsolike.io.text_tables import print_table
 from alsolike.jobs.evaluate import evaluate
 from alsolike.jobs.job import Job
-from alsolike.jobs.printing import print_table
 from alsolike.jobs.run import run
 
 AS_OF = "2024-04-15"

@@ -25,7 +25,8 @@ from alsolike.dataset.signals import Signals
 from alsolike.dataset.timeline import DAY
 from alsolike.engine.checkpoints import FOLDER_SETTING
 from alsolike.errors import InputError
-from alsolike.io.artifacts import Workspace, new_run_id
+from alsolike.io.artifact_layout import new_run_id
+from alsolike.io.artifacts import Workspace
 from alsolike.io.sources.columns import find_column, own_columns
 from alsolike.io.sources.events import EventSource, time_columns
 from alsolike.io.sources.inputs import read_log

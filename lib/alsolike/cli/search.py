@@ -8,8 +8,8 @@ from alsolike import clock
 from alsolike.api.vectors import TITLE, VECTORS, published_rows, published_space
 from alsolike.dataset.columns import ITEM, RANK
 from alsolike.errors import InputError
+from alsolike.io.text_tables import print_table
 from alsolike.jobs.job import Job
-from alsolike.jobs.printing import print_table
 
 _LONGEST_TITLE = 60
 

@@ -1,105 +1,90 @@
 """show: print one user's published list with its reasons, or one item's carousels."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-from pyspark.sql import functions as F
-
 from alsolike import clock
-from alsolike.api.dataset import Dataset
-from alsolike.api.rules import log_with_exclusions
-from alsolike.dataset.columns import AS_OF, CAROUSEL, ITEM, RANK, RELATED, SCORE, SEGMENT, SOURCE, USER
-from alsolike.dataset.ids import Ids
-from alsolike.dataset.log import Log
+from alsolike.config.online_config import OnlineConfig, load_online_config
+from alsolike.dataset.columns import RANK, SCORE, SOURCE
 from alsolike.dataset.titles import titles_of
 from alsolike.errors import InputError
-from alsolike.io.frames import EVERYONE
-from alsolike.jobs import prepare, train
-from alsolike.jobs.job import Job
-from alsolike.jobs.printing import print_table
-from alsolike.kernels.heaps import NO_ITEM
-from alsolike.reasons.explainer import Explainer
+from alsolike.io.artifact_layout import RECOMMENDATIONS, RELATED_TABLE
+from alsolike.io.text_tables import print_table
+from alsolike.online.answers import Answer, ItemId
+from alsolike.online.files import ArrowFiles, OutputFiles, local_folder
+from alsolike.online.items import Items
+from alsolike.online.model import OnlineModel, Source
 from alsolike.reasons.wording import are_purchases, in_words
-from alsolike.scoring.rules import numbers_of
-from alsolike.scoring.user_lists import BECAUSE, REASON, Reason, UserLists
+from alsolike.scoring.user_lists import REASON, Reason
 
 _LONGEST_TITLE = 60
-Row = dict[str, Any]
 
 
-def show(job: Job, user: str | None = None, item: str | None = None) -> None:
-    table = "related" if user is None else "recommendations"
-    if (as_of := job.table(table).as_of()) is None:
-        raise InputError(f"Nothing is published at {job.config.output}/{table}. Run `alsolike run` first.")
-    if job.as_of not in (None, as_of):
-        raise InputError(f"`show` prints the published lists, which are for {clock.show(as_of)}. Leave --as-of out.")
-    if user is None:
-        _show_item(job, _data_at(job, as_of).log, str(item))
-    elif rows := _published(job, table, USER, user):  # their list may have been refreshed since
-        _show_user(job, _data_at(job, clock.parse(rows[0][AS_OF].isoformat())), rows)
-    else:
-        lines = _lines(job, _data_at(job, as_of).log, _published(job, "popular", SEGMENT, EVERYONE), ITEM)
-        print_table(f"The user {user!r} has no list of their own. Users who are not in the log get:", lines)
+def show(
+    conf: Path, overrides: Sequence[str], as_of: str | None, user: str | None, item: str | None, verbose: bool
+) -> None:
+    config, table = load_online_config(conf, overrides), RELATED_TABLE if user is None else RECOMMENDATIONS
+    files: OutputFiles
+    if (is_here := bool((folder := local_folder(config.output)) and folder.is_dir())) or not find_spec("pyspark"):
+        files = ArrowFiles(config.output, config.storage_options)
+    else:  # it may be on HDFS, or need credentials that only Spark has
+        from alsolike.cli.hadoop_files import HadoopFiles
+        from alsolike.config.loading import load_config
 
-
-def _data_at(job: Job, as_of: int) -> Dataset:
-    return prepare.load(replace(job, as_of=as_of))
-
-
-def _show_item(job: Job, log: Log, item: str) -> None:
-    if not (rows := _published(job, "related", ITEM, item)):
-        raise InputError(f"The item {item!r} has no carousel. Ids look like {log.catalogue.ids.text[0].as_py()!r}.")
-    (title,) = _titles(job, log, [item])
-    for carousel in sorted({row[CAROUSEL] for row in rows}):
-        print_table(
-            f"{carousel}, beside {item} {title}",
-            _lines(job, log, [row for row in rows if row[CAROUSEL] == carousel], RELATED),
+        files = HadoopFiles(load_config(conf, overrides), verbose)
+    if not files.names(f"{table}/_delta_log"):
+        raise InputError(f"Nothing is published at {config.output}/{table}. Run `alsolike run` first.")
+    model = Source(files, None, (table,), is_here, has_exclusions=bool(config.rules.get("exclude"))).load()
+    published = clock.parse(model.as_of.isoformat())
+    if as_of is not None and clock.parse(as_of, config.timezone) != published:
+        raise InputError(
+            f"`show` prints the published lists, which are for {clock.show(published)}. Leave --as-of out."
         )
+    if user is None:
+        _show_item(model, config, str(item))
+    else:
+        _show_user(model, config, user)
 
 
-def _show_user(job: Job, data: Dataset, rows: list[Row]) -> None:
-    log, lines = data.log, _lines(job, data.log, rows, ITEM)
-    if reasons := (rows if REASON in rows[0] else _find_reasons(job, data, rows)):
-        purchases = are_purchases(data.goal.targets, log.summary)
-        named = [str(item) for row in reasons for item in row[BECAUSE]]
-        titles = {item: title or item for item, title in zip(named, _titles(job, log, named), strict=True)}
-        for line, row in zip(lines, reasons, strict=True):
-            because = [titles[str(item)] for item in row[BECAUSE]]
-            line[REASON] = in_words(Reason[row[REASON].upper()], because, purchases)
-    print_table(f"The list of {rows[0][USER]}, as of {clock.show(log.summary.as_of)}", lines)
+def _show_item(model: OnlineModel, config: OnlineConfig, item: str) -> None:
+    items = model.published_carousels.items
+    answers = {name: answer for name in sorted(model.carousels) if (answer := model.related(item, name))}
+    if not answers:
+        raise InputError(f"The item {item!r} has no carousel. Ids look like {items.catalogue.ids.text[0].as_py()!r}.")
+    titles = _titles(items, config, [item, *(row.item_id for answer in answers.values() for row in answer)])
+    for name, answer in answers.items():
+        print_table(f"{name}, beside {item} {titles[item]}", _lines(answer, titles))
 
 
-def _find_reasons(job: Job, data: Dataset, rows: list[Row]) -> list[Row]:
-    """The rows as `explain` would have published them, or none if the log lacks the user or one of the items."""
-    log, names = data.log, list(dict.fromkeys(row[SOURCE] for row in rows))
-    user, _ = Ids.encode(pa.array([str(rows[0][USER])]))
-    items = numbers_of([str(row[ITEM]) for row in rows], log).astype(np.int32)
-    if (items == NO_ITEM).any() or not (blocks := log_with_exclusions(data).of_users(user).blocks.collect()):
-        return []
-    sources = np.array([[names.index(row[SOURCE]) for row in rows]], np.uint8)
-    lists = UserLists(user, items[None], np.zeros(sources.shape, np.float32), sources, names)
-    explainer = Explainer.fit(log, train.load(job, log.summary.as_of), data.rules, items)
-    return list(explainer.explained(lists, blocks[0], data.rules).rows(log.catalogue.ids.text, pa.string()).to_pylist())
+def _show_user(model: OnlineModel, config: OnlineConfig, user: str) -> None:
+    number, _, stored = model.find(user)
+    layer, answer = model.layers[number], model.recommend(user, explain=stored is not None)
+    if not answer:
+        raise InputError(f"The rules leave no item for the user {user!r}.")
+    titles = _titles(layer.items, config, [item for row in answer for item in (row.item_id, *row.because)])
+    lines = _lines(answer, titles)
+    if stored is None:
+        print_table(f"The user {user!r} has no list of their own. Users who are not in the log get:", lines)
+        return
+    purchases = are_purchases(layer.rules.signals.targets or list(layer.summary.kind_events), layer.summary)
+    for line, row in zip(lines, answer, strict=True):
+        because = [titles[item] or str(item) for item in row.because]
+        line[REASON] = in_words(Reason[str(row.reason).upper()], because, purchases)
+    print_table(f"The list of {user}, as of {clock.show(layer.summary.as_of)}", lines)
 
 
-def _published(job: Job, table: str, column: str, wanted: str) -> list[Row]:
-    rows = job.spark.read.load(job.table(table).path, "delta")
-    matches = F.col(column) == F.lit(wanted).try_cast(rows.schema[column].dataType)
-    return sorted(rows.where(matches).toArrow().to_pylist(), key=lambda row: row[RANK])
-
-
-def _lines(job: Job, log: Log, rows: list[Row], column: str) -> list[Row]:
-    items = [str(row[column]) for row in rows]
+def _lines(answer: Answer, titles: dict[ItemId, str]) -> list[dict[str, Any]]:
     return [
-        {RANK: row[RANK], "item": item, "title": title, SCORE: row[SCORE], SOURCE: row.get(SOURCE, "popular")}
-        for row, item, title in zip(rows, items, _titles(job, log, items), strict=True)
+        {RANK: rank, "item": str(row.item_id), "title": titles[row.item_id], SCORE: row.score, SOURCE: row.source}
+        for rank, row in enumerate(answer, 1)
     ]
 
 
-def _titles(job: Job, log: Log, items: list[str]) -> list[str]:
+def _titles(items: Items, config: OnlineConfig, ids: list[ItemId]) -> dict[ItemId, str]:
     """Without control characters, which a terminal would obey."""
-    titles = titles_of(log.catalogue, job.config.report.title)
-    found = ["" if titles is None or n < 0 else str(titles[int(n)].as_py() or "") for n in numbers_of(items, log)]
-    return ["".join(char if char.isprintable() else " " for char in title[:_LONGEST_TITLE]) for title in found]
+    titles, numbers = titles_of(items.catalogue, config.report.get("title")), items.numbers(list(map(str, ids)))
+    found = [""] * len(ids) if titles is None else [str(title or "") for title in titles.take(numbers).to_pylist()]
+    shown = ("".join(char if char.isprintable() else " " for char in title[:_LONGEST_TITLE]) for title in found)
+    return dict(zip(ids, shown, strict=True))

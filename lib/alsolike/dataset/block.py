@@ -53,8 +53,10 @@ class Block:
 
     @staticmethod
     def of_cold_users(names: list[str], item_count: int) -> "Block":
-        """Users without events."""
-        users, _ = Ids.encode(pa.array(names, pa.string()))
+        return Block.without_events(Ids.encode(pa.array(names, pa.string()))[0], item_count)
+
+    @staticmethod
+    def without_events(users: Ids, item_count: int) -> "Block":
         item, time, kind = (np.empty(0, dtype) for dtype in (np.int32, np.int64, np.uint8))
         return Block(0, users, np.zeros(len(users) + 1, np.int64), item, time, kind, {}, None, [], item_count, 0)
 

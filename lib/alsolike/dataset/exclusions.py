@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def with_exclusions(log: Log, pairs: Shards[pa.Table]) -> Log:
-    joined = join_by_user(log, log.blocks.map(lambda block: (block.number, block)), pairs, _excluding)
+    joined = join_by_user(log, log.blocks.map(lambda block: (block.number, block)), pairs, _with_matches)
     has_rows, has_user, has_item = np.any(joined.map(lambda pair: pair[1]).collect(), axis=0)
     remedy = "Check its id columns and their types: a number loses the zeros of 007."
     if has_rows and not (has_user or has_item):
@@ -40,7 +40,11 @@ def with_exclusions_of(other: Log, log: Log) -> Log:
     return with_exclusions(log, other.blocks.flat_map(pairs))
 
 
-def _excluding(block: Block, parts: list[UserRows]) -> tuple[Block, list[bool]]:
+def excluding(block: Block, parts: list[UserRows]) -> Block:
+    return _with_matches(block, parts)[0]
+
+
+def _with_matches(block: Block, parts: list[UserRows]) -> tuple[Block, list[bool]]:
     """The block with its exclusions, and whether the table has: any rows here, one of its users, a known item."""
     theirs = UserRows.of(block.users, parts, block.item_count).rows
     known = theirs.where(theirs.columns < block.item_count)

@@ -85,6 +85,11 @@ class Ids:
             return np.arange(len(self), dtype=np.int32)
         return np.array(pc.index_in(others.text, self.text).fill_null(-1))
 
+    def numbers_of(self, ids: Sequence[str]) -> Array:
+        """int32: each id's number in this index, or -1."""
+        distinct, positions = Ids.encode(pa.array(ids, _TEXT))
+        return np.append(self.find(distinct), np.int32(-1))[positions]
+
     def check_intact(self, place: str) -> None:
         """Rejects damaged ids: very long text, a rounded number, or bytes that Spark could not decode."""
         if len(long := self.text.filter(pc.greater(pc.binary_length(self.text), LONGEST_ID_BYTES))):

@@ -8,9 +8,10 @@ Stored values start with CHECKSUMMED instead, and end with a CRC-32 of all earli
 import dataclasses
 import importlib
 import json
+import os
 import pkgutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ from alsolike.kernels.sparse import CsrMatrix
 MAGIC, CHECKSUMMED = b"alsolike", b"alsolik2"
 DAMAGED = "is cut short, damaged or not alsolike's. Run the job that wrote it again."
 _ALIGNMENT = 64
+_PIECE_BYTES = 1 << 18
 _SMALLEST_MAPPED_FILE = 4 << 20  # each mapping holds a file descriptor
 
 Class = TypeVar("Class", bound=type)
@@ -44,7 +46,7 @@ _PACKAGES = (
     "reasons",
     "evaluation",
 )
-"""The packages that define packable classes. Stored classes are in the first three."""
+"""The packages that define packable classes."""
 
 
 def packable(name: str) -> Callable[[Class], Class]:
@@ -97,9 +99,13 @@ def encode(value: Any, checksummed: bool = False) -> list[Any]:
 
 def decode(data: Array) -> Any:
     """From uint8[n]. Pass a writable array, or Numba compiles every kernel again for read-only ones."""
-    magic, body = data[:8].tobytes(), 16 + int.from_bytes(data[8:16].tobytes(), "little")
-    if magic != MAGIC and (magic != CHECKSUMMED or _checksum([data[:-4].data]) != data[-4:].tobytes()):
-        raise InputError(f"A stored file {DAMAGED}")
+    _check(data[:8].tobytes(), [data[:-4].data], data[-4:].tobytes())
+    return decode_unchecked(data)
+
+
+def decode_unchecked(data: Array) -> Any:
+    """Reads only the JSON. Call `check_file` before a kernel gets the arrays."""
+    body = 16 + int.from_bytes(data[8:16].tobytes(), "little")
     try:
         return _from_tree(json.loads(data[16:body].tobytes()), data[body:])
     except (ValueError, LookupError, TypeError, OSError) as error:
@@ -113,12 +119,29 @@ def write(value: Any, path: Path, checksummed: bool = False) -> None:
 
 def read(path: Path) -> Any:
     """The value stays valid after the file is deleted."""
-    if path.stat().st_size < _SMALLEST_MAPPED_FILE:
+    if (size := path.stat().st_size) < _SMALLEST_MAPPED_FILE:
         return decode(np.fromfile(path, np.uint8))
-    return decode(np.asarray(np.memmap(path, np.uint8, mode="c")))
+    check_file(path, 0, size)
+    return decode_unchecked(np.asarray(np.memmap(path, np.uint8, mode="c")))
 
 
-def _checksum(buffers: list[Any]) -> bytes:
+def check_file(path: Path, start: int, stop: int) -> None:
+    """Checks the value in these bytes by plain reads, which bring none of a mapping's pages into this process."""
+    with path.open("rb") as file:
+
+        def part(first: int, end: int) -> bytes:
+            return os.pread(file.fileno(), end - first, first)
+
+        pieces = (part(at, min(at + _PIECE_BYTES, stop - 4)) for at in range(start, stop - 4, _PIECE_BYTES))
+        _check(part(start, start + 8), pieces, part(stop - 4, stop))
+
+
+def _check(magic: bytes, buffers: Iterable[Any], checksum: bytes) -> None:
+    if magic != MAGIC and (magic != CHECKSUMMED or _checksum(buffers) != checksum):
+        raise InputError(f"A stored file {DAMAGED}")
+
+
+def _checksum(buffers: Iterable[Any]) -> bytes:
     return reduce(lambda so_far, buffer: zlib.crc32(buffer, so_far), buffers, 0).to_bytes(4, "little")
 
 

@@ -7,12 +7,11 @@ so no job ever reads half of one.
 import hashlib
 import json
 import re
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, cast
 
 from pyspark.sql import SparkSession
 
@@ -20,19 +19,27 @@ from alsolike import clock
 from alsolike.engine.on_spark import OnSpark, on_spark
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
+from alsolike.io.artifact_layout import (
+    ERASURES,
+    FOLDER_NAME,
+    FORMAT,
+    MANIFEST,
+    PARTITION,
+    ROLLED_BACK,
+    RUN,
+    SNAPSHOTS,
+    ArtifactKind,
+    DamagedArtifact,
+    check_partitions,
+    new_run_id,
+    parse_manifest,
+    started_at,
+)
 from alsolike.io.files import Files, escape_glob
 from alsolike.settings import Duration, Settings
 
-FORMAT = 2
-ArtifactKind = Literal["logs", "models", "lists", "carousels", "choices", "trials", "saved", "checkpoints"]
-
-_MANIFEST = "manifest.json"
-_ROLLED_BACK = "rolled-back"
-_ERASURES = "erasures"
 _UNFINISHED = "erasing"
 _LONGEST_JOB = timedelta(days=1)
-_RUN = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
-_FOLDER_NAME = re.compile(rf"(?P<run>{_RUN.pattern})_(?P<as_of>-?\d+)")
 _PAYLOAD_COLUMNS = "key long, parcel binary"
 _ONE_PARTITION_A_FILE = {"maxRecordsPerFile": "1", "compression": "none", "parquet.enable.dictionary": "false"}
 
@@ -46,42 +53,22 @@ class Retention(Settings):
     choice: Duration = timedelta(days=30)
     """How long `auto` reuses its choice of model, measured by `as_of`. A change to the config ends that sooner."""
     logs: Duration = timedelta(days=2)
-    """How long earlier prepared logs stay."""
+    """How long earlier prepared logs stay. Unless this is set, one that was published stays as long as its tables'
+    `versions`, so that `serve` and `show` can follow a rollback."""
     versions: Duration = timedelta(days=7)
     """How long a table's version stays after it is replaced, for `rollback` and for readers that are under way.
     Delta counts it in whole hours."""
     report: Duration = timedelta(days=30)
     """How long `report.html` stays, which shows some users' histories."""
 
-
-class DamagedArtifact(InputError):
-    def __init__(self, path: str, fault: str = "is damaged or cut short") -> None:
-        super().__init__(f"{path} {fault}. Delete that artifact's folder, and run the job that wrote it again.")
-
-
-class _Manifest(dict[str, Any]):
-    path = ""
-
-    def __missing__(self, key: str) -> Any:
-        raise DamagedArtifact(self.path, f"is damaged: it has no {key!r}")
-
-
-def check_format(found: int, place: str) -> None:
-    if found > FORMAT:
-        raise InputError(f"{place} was written by a newer alsolike. Upgrade this one.")
-
-
-def new_run_id(started: int | None = None) -> str:
-    """Sorts by time."""
-    return f"{clock.to_datetime(started or clock.now()):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(3)}"
-
-
-def started_at(run: str) -> int:
-    return clock.parse(run.partition("-")[0])
+    @property
+    def snapshots(self) -> timedelta:
+        """A snapshot holds on to its log and its model, so it must not outlast what the user allows for those."""
+        return min(self.versions, self.models, self.logs if "logs" in self.model_fields_set else self.versions)
 
 
 def _erasures(files: Files, root: str) -> list[str]:
-    return list(filter(_RUN.fullmatch, files.changed_at(f"{escape_glob(root)}/{_ERASURES}/*")))
+    return list(filter(RUN.fullmatch, files.changed_at(f"{escape_glob(root)}/{ERASURES}/*")))
 
 
 def last_erasure(files: Files, output: str) -> str:
@@ -134,16 +121,7 @@ class Artifact:
             raise
 
     def read_shards(self, name: str, count: int | None = None) -> Shards[Any]:
-        """Raises unless every partition that the manifest lists is there, with its size."""
-        found = self._partition_sizes(name)
-        listed = self.manifest().get("parcels") or found  # earlier releases listed none
-        if not isinstance(listed, dict):
-            raise DamagedArtifact(f"{self.folder}/{_MANIFEST}")
-        for path in sorted({*found, *(path for path in listed if path.startswith(f"{name}/"))}) or [name]:
-            if path not in found:
-                raise DamagedArtifact(f"{self.folder}/{path}", "is missing")
-            if not found[path] or found[path] != listed.get(path):
-                raise DamagedArtifact(f"{self.folder}/{path}")
+        check_partitions(self.folder, name, self._partition_sizes(name), self.manifest())
         payloads = self.spark.read.schema(_PAYLOAD_COLUMNS).parquet(escape_glob(f"{self.folder}/{name}"))
         return OnSpark.of_payloads(payloads, count)
 
@@ -157,7 +135,7 @@ class Artifact:
         folders = self.files.glob(f"{escape_glob(self.folder)}/{name}")
         found = (file for folder in folders for file in self.files.walk(folder))
         sizes = {file.path.removeprefix(f"{self.folder}/"): file.size for file in found}
-        return {path: size for path, size in sizes.items() if re.fullmatch(r"[^/]+/part-[^/]+", path)}
+        return {path: size for path, size in sizes.items() if PARTITION.fullmatch(path)}
 
     def complete(self, manifest: dict[str, Any]) -> None:
         self._write_manifest({"format": FORMAT, "as_of": clock.show(self.as_of), **manifest})
@@ -167,39 +145,38 @@ class Artifact:
             self.delete()
             raise
 
-    def complete_as(self, original: "Artifact") -> None:
-        if self.files.exists(f"{original.folder}/{_ROLLED_BACK}"):
+    def complete_as(self, original: "Artifact", **changes: Any) -> None:
+        if self.files.exists(f"{original.folder}/{ROLLED_BACK}"):
             self.mark_rolled_back()
-        self._write_manifest(original.manifest())
+        self._write_manifest(original.manifest() | changes)
 
     def _write_manifest(self, manifest: dict[str, Any]) -> None:
-        listed = {"parcels": sizes} if (sizes := self._partition_sizes()) else {}
-        self.files.write_text(f"{self.folder}/{_MANIFEST}", json.dumps({**manifest, **listed}, indent=1))
+        listed = {"parcels": self._partition_sizes()}
+        self.files.write_text(f"{self.folder}/{MANIFEST}", json.dumps({**manifest, **listed}, indent=1))
 
     def manifest(self) -> dict[str, Any]:
-        path = f"{self.folder}/{_MANIFEST}"
+        path = f"{self.folder}/{MANIFEST}"
         try:
-            manifest = _Manifest(json.loads(self.files.read_text(path)))
+            return parse_manifest(self.files.read_text(path), self.folder)
         except Exception as error:
-            if isinstance(error, ValueError | TypeError) or re.search("ChecksumException|EOFException", str(error)):
+            if isinstance(error, ValueError) or re.search("ChecksumException|EOFException", str(error)):
                 raise DamagedArtifact(path) from None
             raise
-        manifest.path = path
-        if not isinstance(manifest["format"], int):
-            raise DamagedArtifact(path)
-        check_format(manifest["format"], self.folder)
-        return manifest
 
     @property
     def name(self) -> str:
         return self.folder.rpartition("/")[2]
 
     @property
+    def kind(self) -> ArtifactKind:
+        return cast(ArtifactKind, self.folder.split("/")[-2])
+
+    @property
     def started(self) -> int:
         return started_at(self.run)
 
     def mark_rolled_back(self) -> None:
-        self.files.touch(f"{self.folder}/{_ROLLED_BACK}")
+        self.files.touch(f"{self.folder}/{ROLLED_BACK}")
 
     def mark_chosen(self, reference: str) -> None:
         self.files.touch(f"{self.folder}/chosen-{_digest(reference)}")
@@ -211,7 +188,7 @@ class Artifact:
 
     def delete(self) -> None:
         """The manifest goes first, so that no job reads what is left."""
-        self.files.delete(f"{self.folder}/{_MANIFEST}")
+        self.files.delete(f"{self.folder}/{MANIFEST}")
         self.files.delete(self.folder)
 
 
@@ -222,17 +199,24 @@ def _digest(text: str) -> str:
 class Workspace:
     def __init__(self, spark: SparkSession, output: str) -> None:
         self._spark, self._files = spark, Files(spark)
-        self._root = f"{self._files.absolute(output)}/_alsolike"
+        self.output = self._files.absolute(output)
+        self._root = f"{self.output}/_alsolike"
 
     def begin(self, kind: ArtifactKind, run: str, as_of: int) -> Artifact:
         return Artifact(self._spark, self._files, f"{self._root}/{kind}/{run}_{as_of}", run, as_of)
 
+    def named(self, kind: ArtifactKind, name: str) -> Artifact:
+        """Raises if it is gone."""
+        if found := [artifact for artifact in self.artifacts(kind, rolled_back=True) if artifact.name == name]:
+            return found[0]
+        raise DamagedArtifact(f"{self._root}/{kind}/{name}", "is missing")
+
     def artifacts(self, kind: ArtifactKind, rolled_back: bool = False) -> list[Artifact]:
         """The complete artifacts, oldest run first. With `rolled_back`, also those that were rolled back."""
-        marks = self._files.glob(f"{escape_glob(self._root)}/{kind}/*/{{{_MANIFEST},{_ROLLED_BACK}}}")
+        marks = self._files.glob(f"{escape_glob(self._root)}/{kind}/*/{{{MANIFEST},{ROLLED_BACK}}}")
         found = {(path.split("/")[-2], path.split("/")[-1]) for path in marks}
-        complete = [name for name, mark in found if mark == _MANIFEST]
-        return self._parsed(kind, [name for name in complete if rolled_back or (name, _ROLLED_BACK) not in found])
+        complete = [name for name, mark in found if mark == MANIFEST]
+        return self._parsed(kind, [name for name in complete if rolled_back or (name, ROLLED_BACK) not in found])
 
     def all_artifacts(self, kind: ArtifactKind) -> list[Artifact]:
         """Complete and incomplete ones."""
@@ -242,7 +226,7 @@ class Workspace:
         """Deletes artifacts that were started, and last chosen, more than `after` ago.
 
         Among `current()`, which is lazy because it reads the tables, the last written and the latest `as_of` are kept.
-        An incomplete artifact may belong to a running job, and is kept for at least a day.
+        So is whatever a snapshot uses. An incomplete artifact may belong to a running job, and stays at least a day.
         """
         complete = self.artifacts(kind, rolled_back=True)
 
@@ -253,16 +237,24 @@ class Workspace:
         if old := list(filter(is_old, self.all_artifacts(kind))):
             artifacts = current()
             needed = {each.name for each in artifacts[-1:] + sorted(artifacts, key=lambda each: each.as_of)[-1:]}
+            needed |= self._used_by_snapshots(kind)
             for artifact in old:
                 if artifact.name not in needed:
                     artifact.delete()
 
+    def _used_by_snapshots(self, kind: ArtifactKind) -> set[str]:
+        used = set()
+        for snapshot in (each for own in SNAPSHOTS.values() for each in self.artifacts(own, rolled_back=True)):
+            with suppress(DamagedArtifact):
+                used.add(snapshot.manifest()["uses"].get(kind, ""))
+        return used
+
     def begin_erasure(self) -> str:
         """From now on, runs that started before the returned id can neither complete an artifact nor publish."""
         earlier = _erasures(self._files, self._root)
-        self._files.touch(f"{self._root}/{_ERASURES}/{(erasure := new_run_id())}")
+        self._files.touch(f"{self._root}/{ERASURES}/{(erasure := new_run_id())}")
         for name in earlier:
-            self._files.delete(f"{self._root}/{_ERASURES}/{name}")
+            self._files.delete(f"{self._root}/{ERASURES}/{name}")
         return erasure
 
     def being_erased(self, users: list[str]) -> set[str]:
@@ -278,5 +270,5 @@ class Workspace:
         _check_no_erasure(self._files, self._root, run)
 
     def _parsed(self, kind: ArtifactKind, folder_names: list[str]) -> list[Artifact]:
-        matches = filter(None, map(_FOLDER_NAME.fullmatch, sorted(folder_names)))
+        matches = filter(None, map(FOLDER_NAME.fullmatch, sorted(folder_names)))
         return [self.begin(kind, match["run"], int(match["as_of"])) for match in matches]

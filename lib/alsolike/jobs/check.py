@@ -10,9 +10,9 @@ from alsolike.dataset.item_groups import category_levels, products
 from alsolike.dataset.log import Catalogue, Log
 from alsolike.errors import redacted
 from alsolike.io.sources.inputs import Prepared
+from alsolike.io.text_tables import print_table
 from alsolike.jobs import run
 from alsolike.jobs.job import Job
-from alsolike.jobs.printing import print_table
 from alsolike.kernels.jit import Array
 from alsolike.scoring.goal import share_of_repeats
 from alsolike.settings import format_duration

@@ -7,13 +7,14 @@ from pyspark.sql import functions as F
 
 from alsolike.dataset.columns import USER
 from alsolike.evaluation.report import REPORT_MARK
-from alsolike.io.artifacts import ArtifactKind, new_run_id
+from alsolike.io.artifact_layout import SNAPSHOTS, ArtifactKind, new_run_id
 from alsolike.io.delta.commits import delete_uncommitted
 from alsolike.io.delta.history import newest_version
 from alsolike.io.delta.tables import Table, of_users, our_tables
 from alsolike.io.delta.vacuum import LONGEST_WRITE, data_files, moment_before
 from alsolike.io.files import Files, escape_glob
 from alsolike.jobs.job import Job
+from alsolike.jobs.publishing import snapshots
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ def clean(job: Job, now: bool = False) -> None:
         "checkpoints": timedelta(0),
     }
     with job.writing():
+        for name in SNAPSHOTS:  # first, as they hold on to other artifacts
+            snapshots.delete_replaced(job, job.workspace, name, kept_for(keep.snapshots))
         for kind, duration in durations.items():
             job.clean_up(kind, kept_for(duration))
         for name, rows in our_tables(job.spark, job.config.output).items():

@@ -18,7 +18,8 @@ from alsolike.engine.on_spark import OnSpark
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
 from alsolike.evaluation.results import FoldResult
-from alsolike.io.artifacts import Artifact, ArtifactKind
+from alsolike.io.artifact_layout import ArtifactKind
+from alsolike.io.artifacts import Artifact
 from alsolike.io.frames import IdTypes, long_form
 from alsolike.io.sources.inputs import read_log
 from alsolike.jobs.job import Job

@@ -13,18 +13,13 @@ from alsolike.api.dataset import Dataset
 from alsolike.config.job_config import JobConfig
 from alsolike.engine.checkpoints import FOLDER_SETTING
 from alsolike.errors import InputError, register_secrets
-from alsolike.io.artifacts import Artifact, ArtifactKind, Workspace, new_run_id
+from alsolike.io.artifact_layout import RECOMMENDATIONS, RELATED_TABLE, ArtifactKind, new_run_id
+from alsolike.io.artifacts import Artifact, Workspace
 from alsolike.io.delta.locks import writing
 from alsolike.io.delta.tables import Table
 from alsolike.io.files import Files
 from alsolike.io.tracking import Tracker
-from alsolike.jobs.publishing.publications import (
-    RECOMMENDATIONS,
-    RELATED_TABLE,
-    Publication,
-    infer_publication,
-    read_publication,
-)
+from alsolike.jobs.publishing.publications import Publication, infer_publication, read_publication
 from alsolike.spark.session import open_session, session_settings
 
 logger = logging.getLogger(__name__)

@@ -1,11 +1,10 @@
 """Results for people to read, on standard output. Progress goes to the log."""
 
-from collections.abc import Iterable, Mapping, Sequence
-
-from tabulate import tabulate
+from collections.abc import Iterable
 
 from alsolike.carousels.evaluation import CarouselResult
 from alsolike.carousels.summary import CarouselSummary
+from alsolike.io.text_tables import print_table
 from alsolike.jobs.job import Job
 from alsolike.metrics.ground_truth import PARTS
 from alsolike.metrics.measures import Measurements
@@ -13,12 +12,6 @@ from alsolike.metrics.verdicts import by_model, models_to_show, verdict
 
 _MAIN_SLICES = ("all", "warm", "cold", *PARTS)
 _PRINTED = ("ndcg", "map", "recall", "precision", "hit_rate", "mrr", "coverage", "seconds")
-
-
-def print_table(title: str, rows: Sequence[Mapping[str, object]]) -> None:
-    # Text stays text: tabulate would read the id 007 as the number 7.
-    text_columns = [number for number, value in enumerate(rows[0].values()) if isinstance(value, str)]
-    print(f"\n{title}\n{tabulate(rows, 'keys', floatfmt='.4f', intfmt=',', disable_numparse=text_columns)}\n")
 
 
 def show_carousels(job: Job, results: Iterable[CarouselResult]) -> None:

@@ -11,8 +11,8 @@ from alsolike.dataset.ratings import NoRatings, rating_range
 from alsolike.errors import InputError, suggest
 from alsolike.io.frames import IdTypes
 from alsolike.io.sources.columns import find_column
+from alsolike.io.text_tables import print_table
 from alsolike.jobs.job import Job
-from alsolike.jobs.printing import print_table
 from alsolike.jobs.publishing import guards
 from alsolike.jobs.publishing.metric_tables import write_rows
 from alsolike.jobs.publishing.publish import Output, publish

@@ -11,13 +11,14 @@ from alsolike.api.rules import log_and_check_rules, log_with_exclusions
 from alsolike.dataset.log import Log
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
+from alsolike.io.artifact_layout import RECOMMENDATIONS
+from alsolike.io.artifacts import Artifact
 from alsolike.io.frames import IdTypes, long_form, popular_rows, wide_form
 from alsolike.io.sources.inputs import Prepared
 from alsolike.jobs import prepare, refresh
 from alsolike.jobs.job import Job
-from alsolike.jobs.publishing import guards
+from alsolike.jobs.publishing import guards, snapshots
 from alsolike.jobs.publishing.list_stats import ListStats, settings_hash
-from alsolike.jobs.publishing.publications import RECOMMENDATIONS
 from alsolike.jobs.publishing.publish import Output, Tables, id_types, publish
 from alsolike.ranking.reranking import training_report_of
 from alsolike.scoring.user_lists import UserLists
@@ -32,14 +33,16 @@ def recommend(job: Job) -> None:
     if (only := refresh.chosen_users(job)) is not None and not len(only):
         logger.info("`refresh.users` names nobody, so the tables stay as they are")
         return
-    model, prepared = refresh.current_model(job, data), with_checked_exclusions(job, data)
+    (model, stored), prepared = refresh.current_model(job, data), with_checked_exclusions(job, data)
+    fitted = data.fitted(model, prepared.log)
     if only is None:
-        publish(job, prepared, make_lists(job, prepared, Fitted(job.spark, model, prepared.log), types))
+        publish(job, prepared, make_lists(job, prepared, fitted, types, stored))
     else:
         part = refresh.restrict_to_users(prepared.log, only)
-        lists, stats = _score_users(job, Fitted(job.spark, model, prepared.log), part)
+        lists, stats = _score_users(job, fitted, part)
         guards.check_lists(job, prepared, RECOMMENDATIONS, RECOMMENDATIONS, stats, limited=True)
-        publish(job, prepared, Output(_user_tables(job, lists, data.log, types)), only=only)
+        snapshot = snapshots.of_lists(job, prepared, fitted, types, stored, part)
+        publish(job, prepared, Output(_user_tables(job, lists, data.log, types), snapshot=snapshot), only=only)
 
 
 def with_checked_exclusions(job: Job, data: Dataset) -> Prepared:
@@ -53,7 +56,8 @@ def with_checked_exclusions(job: Job, data: Dataset) -> Prepared:
     return replace(prepared, log=log, stats=replace(source, table_rows=source.table_rows | rows))
 
 
-def make_lists(job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes) -> Output:
+def make_lists(job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes, stored: Artifact | None) -> Output:
+    """`stored` is the artifact that holds the recommender, if one does."""
     log, recommender, rules = fitted.log, fitted.model.recommender, fitted.model.rules
     lists, stats = _score_users(job, fitted, log)
     guards.check_lists(job, prepared, RECOMMENDATIONS, RECOMMENDATIONS, stats)
@@ -66,7 +70,7 @@ def make_lists(job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes) -> 
         artifact.complete({"model": recommender.name, "k": job.config.k, **facts})
     tables = _user_tables(job, lists, log, types)
     tables["popular"] = popular_rows(job.spark, popular, rules, types, job.config.k)
-    return Output(tables, {RECOMMENDATIONS: stats})
+    return Output(tables, {RECOMMENDATIONS: stats}, snapshots.of_lists(job, prepared, fitted, types, stored))
 
 
 def _score_users(job: Job, fitted: Fitted, log: Log) -> tuple[Shards[UserLists], ListStats]:

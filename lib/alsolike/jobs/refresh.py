@@ -9,6 +9,7 @@ from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
 from alsolike.dataset.merging import LEAST_OVERLAP
 from alsolike.errors import InputError
+from alsolike.io.artifacts import Artifact
 from alsolike.jobs import train
 from alsolike.jobs.job import Job
 from alsolike.ranking.fitted_model import FittedModel
@@ -16,19 +17,19 @@ from alsolike.ranking.fitted_model import FittedModel
 logger = logging.getLogger(__name__)
 
 
-def current_model(job: Job, data: Dataset) -> FittedModel:
-    """The stored model on this log's items, with popularity counted again if the log has changed."""
+def current_model(job: Job, data: Dataset) -> tuple[FittedModel, Artifact | None]:
+    """The stored model, and its artifact. If the log has changed: with popularity counted again, and None."""
     artifact = train.find_model(job, (log := data.log).summary.as_of)
     recommender, manifest = train.read(job, artifact).on(log.catalogue.ids), artifact.manifest()
     if (artifact.as_of, manifest["events"]) == (log.summary.as_of, log.summary.events):
-        return data.fitted_model(recommender, manifest["models"])
+        return data.fitted_model(recommender, manifest["models"]), artifact
     if job.config.guards.users and log.summary.events < LEAST_OVERLAP * manifest["events"]:
         raise InputError(
             f"The log has {log.summary.events:,} events, and the model was trained on {manifest['events']:,}. "
             "Popularity and the items would be those of a part of the log. Prepare all of it, and name some users in "
             "`refresh.users`; or pass --force if this is right."
         )
-    return data.refresh_model(recommender, manifest["models"])
+    return data.refresh_model(recommender, manifest["models"]), None
 
 
 def chosen_users(job: Job) -> Ids | None:

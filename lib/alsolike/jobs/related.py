@@ -12,12 +12,12 @@ from alsolike.api.training import log_bot_events
 from alsolike.carousels.plan import CarouselPlan
 from alsolike.engine.shards import Shards
 from alsolike.errors import InputError
+from alsolike.io.artifact_layout import RELATED_TABLE
 from alsolike.io.frames import IdTypes, carousel_rows
 from alsolike.jobs import prepare
 from alsolike.jobs.job import Job
-from alsolike.jobs.publishing import guards
+from alsolike.jobs.publishing import guards, snapshots
 from alsolike.jobs.publishing.list_stats import ListStats, settings_hash
-from alsolike.jobs.publishing.publications import RELATED_TABLE
 from alsolike.jobs.publishing.publish import Output, id_types, publish
 from alsolike.scoring.rules import eligibility
 from alsolike.scoring.user_lists import UserLists
@@ -47,7 +47,8 @@ def make_carousels(job: Job, data: Dataset, plans: list[CarouselPlan], types: Id
         frames.append(carousel_rows(plan.name, lists, log, types))
     artifact.write_value("items", log.catalogue.ids)
     artifact.complete({"carousels": described})
-    return Output({RELATED_TABLE: reduce(lambda first, second: first.union(second), frames)}, stats)
+    rows = reduce(lambda first, second: first.union(second), frames)
+    return Output({RELATED_TABLE: rows}, stats, snapshots.of_carousels(job, data.prepared, plans, types, artifact))
 
 
 def _checked_stats(job: Job, data: Dataset, plan: CarouselPlan, lists: Shards[UserLists]) -> ListStats:

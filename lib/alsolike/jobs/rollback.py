@@ -1,14 +1,22 @@
 """rollback: put back the tables as they were before the last publishing."""
 
+import logging
+
 from alsolike import clock
 from alsolike.errors import InputError, suggest
-from alsolike.io.artifacts import ArtifactKind, started_at
-from alsolike.io.delta.history import Note
+from alsolike.io.artifact_layout import SNAPSHOTS, ArtifactKind, started_at
+from alsolike.io.delta.notes import Note
 from alsolike.io.delta.tables import Table, our_tables
 from alsolike.jobs.job import Job
+from alsolike.jobs.publishing import snapshots
+
+logger = logging.getLogger(__name__)
 
 _NIGHTLY = {"recommendations", "recommendations_wide", "popular", "related"}
-_MADE_FROM: dict[str, list[ArtifactKind]] = {"recommendations": ["logs", "models", "lists"], "related": ["carousels"]}
+_MADE_FROM: dict[str, list[ArtifactKind]] = {
+    "recommendations": ["logs", "models", "lists", "list_snapshots"],
+    "related": ["carousels", "carousel_snapshots"],
+}
 
 
 def rollback(job: Job, table: str | None = None) -> None:
@@ -42,6 +50,8 @@ def rollback(job: Job, table: str | None = None) -> None:
             job.tracker.metrics[f"delta_version.{name}"] = version
             run = f"the run {note['run']}" if note["run"] else "its earlier rows"
             print(f"{name} is back at {run}, as of {clock.show(note['as_of'])}.")
+            if name in SNAPSHOTS and not snapshots.exists(job, name, note["run"]):
+                logger.warning("What %s was made from is no longer stored, so `serve` cannot follow until a run.", name)
 
 
 def _previous_version(table: Table, note: Note, skip_as_of: int | None = None) -> tuple[int, Note]:

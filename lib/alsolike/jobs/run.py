@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from alsolike.api.dataset import Dataset
-from alsolike.api.fitted import Fitted
 from alsolike.api.related import carousel_plans
 from alsolike.api.rules import log_and_check_rules
 from alsolike.carousels.plan import CarouselPlan
@@ -28,8 +27,8 @@ def run(job: Job) -> None:
     checked = preflight(job, data := job.read())
     data = job.embedded(data)
     prepare.store(job, data.prepared, passed_over=guards.is_backfill(job, data.prepared, job.last_published))
-    fitted = Fitted(job.spark, train.fit_and_store(job, data), checked.to_score.log)
-    lists = recommend.make_lists(job, checked.to_score, fitted, checked.types)
+    model, stored = train.fit_and_store(job, data)
+    lists = recommend.make_lists(job, checked.to_score, data.fitted(model, checked.to_score.log), checked.types, stored)
     publish(job, checked.to_score, lists, related.make_carousels(job, data, checked.plans, checked.types))
 
 

@@ -21,7 +21,8 @@ from alsolike.dataset.ids import Ids
 from alsolike.dataset.names import folded, is_among
 from alsolike.errors import input_error_in
 from alsolike.evaluation.report import REPORT_MARK
-from alsolike.io.artifacts import Artifact, ArtifactKind, Workspace
+from alsolike.io.artifact_layout import ArtifactKind
+from alsolike.io.artifacts import Artifact, Workspace
 from alsolike.io.delta.tables import Table, of_users, our_tables
 from alsolike.io.files import File, Files, escape_glob
 from alsolike.io.model_artifact import read_recommender
@@ -31,10 +32,7 @@ from alsolike.io.sources.id_columns import as_id_text
 from alsolike.io.sources.listing import format_of, is_hidden
 from alsolike.io.sources.structured import parquet_footer
 from alsolike.jobs.job import Job
-from alsolike.kernels.jit import Array
-from alsolike.ranking.reranking import Reranking
-from alsolike.scoring.pooled import PooledFactors
-from alsolike.scoring.scorer import Scorer
+from alsolike.ranking.user_vectors import known_users
 
 logger = logging.getLogger(__name__)
 
@@ -54,17 +52,6 @@ def workspaces(job: Job) -> list[Workspace]:
     paths = (file.path.removeprefix(output) for file in files.walk(output))
     folders = {path.rpartition("/_alsolike/")[0] for path in paths if "/_alsolike/" in path}
     return [Workspace(job.spark, output + folder) for folder in sorted(folders | {""})]
-
-
-def known_users(sources: dict[str, Scorer]) -> list[Array]:
-    """For each scorer that stores user vectors, the hashes of those users' ids."""
-    found = []
-    for scorer in sources.values():
-        if isinstance(scorer, PooledFactors) and scorer.users:
-            found.append(scorer.users.hashes)
-        elif isinstance(scorer, Reranking):
-            found += known_users(scorer.first.scorers)
-    return found
 
 
 class UserSearch:
@@ -93,7 +80,7 @@ class UserSearch:
         for table in self._tables_with_users:
             yield table.path, [row[0] for row in table.query(lambda rows: self._among(rows, USER))]
         for workspace in workspaces(self._job):
-            kinds: list[ArtifactKind] = ["logs", "lists", "saved", "models"]
+            kinds: list[ArtifactKind] = ["logs", "lists", "list_snapshots", "saved", "models"]
             for artifact in (artifact for kind in kinds for artifact in reversed(workspace.all_artifacts(kind))):
                 yield artifact.folder, self._in_artifact(artifact)
         yield from self._in_files()

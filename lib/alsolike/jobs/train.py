@@ -23,7 +23,7 @@ def train(job: Job) -> None:
     fit_and_store(job, prepare.load(job))
 
 
-def fit_and_store(job: Job, data: Dataset) -> FittedModel:
+def fit_and_store(job: Job, data: Dataset) -> tuple[FittedModel, Artifact]:
     config, as_of = job.config, data.log.summary.as_of
     artifact = job.workspace.begin("models", job.run, as_of)
     chain = choices.model_settings_for(job, data.log, data.goal_with_rules)
@@ -43,11 +43,7 @@ def fit_and_store(job: Job, data: Dataset) -> FittedModel:
             job.tracker.texts[MODEL_CARD] = redacted(json.dumps(card, indent=1))
         job.clean_up("models", config.keep.models)
     job.tracker.tags[MODEL_TAG] = artifact.folder
-    return model
-
-
-def load(job: Job, as_of: int) -> ScorerChain:
-    return read(job, find_model(job, as_of))
+    return model, artifact
 
 
 def read(job: Job, artifact: Artifact) -> ScorerChain:

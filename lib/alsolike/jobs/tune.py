@@ -14,7 +14,7 @@ from alsolike.dataset.log import Log
 from alsolike.errors import InputError, masked
 from alsolike.evaluation.tuning import Trial
 from alsolike.folders import is_ours
-from alsolike.io.artifacts import new_run_id
+from alsolike.io.artifact_layout import new_run_id
 from alsolike.jobs.job import Job
 from alsolike.jobs.printing import show_metrics
 from alsolike.jobs.publishing.metric_tables import check_metric_tables, write_results

@@ -6,8 +6,8 @@ from alsolike.api.vectors import TOKEN_VECTORS, VECTOR_LABELS, VECTORS, make_vec
 from alsolike.dataset.columns import ITEM
 from alsolike.dataset.log import Log
 from alsolike.embeddings.pipeline import EmbeddingResults
+from alsolike.io.text_tables import print_table
 from alsolike.jobs.job import Job
-from alsolike.jobs.printing import print_table
 from alsolike.jobs.publishing import guards
 from alsolike.jobs.publishing.metric_tables import write_rows
 from alsolike.jobs.publishing.publish import Output, id_types, publish

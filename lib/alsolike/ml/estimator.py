@@ -93,7 +93,7 @@ class RecommenderModel(Columns, Model, DefaultParamsReadable["RecommenderModel"]
 
     def recommendForUserSubset(self, dataset: DataFrame, numItems: int) -> DataFrame:
         """The same for those of the dataset's users that the log has."""
-        return self._nested(self.fitted.recommend(numItems, dataset, self.getUserCol()))
+        return self._nested(self.fitted.recommend_known(numItems, self.fitted.user_ids(dataset, self.getUserCol())))
 
     def _nested(self, lists: DataFrame) -> DataFrame:
         entry = F.struct(F.col(ITEM).alias(self.getItemCol()), F.col(SCORE).cast("float").alias("rating"))

@@ -9,7 +9,7 @@ from alsolike.dataset.block import Block
 from alsolike.dataset.confidence import ALL, EVENT_COUNTS
 from alsolike.dataset.item_groups import category_levels, product_types
 from alsolike.dataset.log import Log
-from alsolike.engine.codec import packable
+from alsolike.engine.codec import stored
 from alsolike.engine.shards import Shards
 from alsolike.kernels.closest import closest_in_history
 from alsolike.kernels.heaps import NO_ITEM, Ranked, drain, empty_heaps
@@ -33,7 +33,7 @@ _RECENT_HORIZONS = 4
 _BEST_SELLING_SHARE, _MOST_BEST_SELLERS = 0.05, 100
 
 
-@packable("explainer")
+@stored("explainer", "links likeness names is_best_seller has_users common_sources popular_sources")
 @dataclass(frozen=True)
 class Explainer:
     links: CsrMatrix

@@ -4,12 +4,10 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 import numpy as np
-import pyarrow as pa
 
 from alsolike import clock
 from alsolike.dataset.attribute_encoding import column_of, hstack, members, unit_vectors
 from alsolike.dataset.block import Block
-from alsolike.dataset.ids import Ids
 from alsolike.dataset.item_groups import products
 from alsolike.dataset.log import Log
 from alsolike.dataset.signals import Signals
@@ -28,6 +26,7 @@ stored("quotas", "groups width")(Quotas)
 
 PINNED = "pinned"
 _IMPRESSION_HORIZONS = 8.0
+_FAILED_ELIGIBLE = "failed `eligible`"
 
 
 @stored("variety", "vectors width weight pool")
@@ -39,7 +38,9 @@ class MmrSettings:
     pool: int
 
 
-@stored("rules", "boost barring_kinds pinned quotas longest variety same signals impression_half_life sensitive")
+@stored(
+    "rules", "boost barring_kinds pinned quotas longest variety same signals impression_half_life sensitive if_eligible"
+)
 @dataclass(frozen=True)
 class Rules:
     boost: Array
@@ -57,10 +58,15 @@ class Rules:
     impression_half_life: float | None = None
     sensitive: Array | None = None
     """bool[items]: the items that reasons keep quiet about."""
+    if_eligible: Array | None = None
+    """If there is a condition `eligible`: what `boost` would be if every item met it, as a restocked one does."""
 
     @staticmethod
     def of(log: Log, goal: Goal) -> "Rules":
-        rule_settings, boost, pinned, mmr = goal.rule_settings, _boost(log, goal), None, None
+        rule_settings, passing, pinned, mmr = goal.rule_settings, eligibility(log, goal), None, None
+        meets = passing.pop(_FAILED_ELIGIBLE, None)
+        any_stock = _boost(log, goal, passing)
+        boost = any_stock if meets is None else any_stock * meets
         if rule_settings.pin:
             places = np.full(log.item_count + 1, np.nan, np.float32)
             places[numbers_of(rule_settings.pin, log)[::-1]] = np.arange(1, len(rule_settings.pin) + 1)
@@ -68,9 +74,12 @@ class Rules:
         if diversity := rule_settings.diversity:
             vectors = unit_vectors(log.catalogue.attributes, diversity.by, log.known_items, "rules.diversity")
             mmr = MmrSettings(*vectors, diversity.weight, diversity.pool)
-        quotas, longest = _quotas(log, rule_settings, boost > 0)
+        quotas, longest = quotas_of(log, rule_settings, boost > 0)
         barring, half_life = [] if goal.repeats else goal.targets, _IMPRESSION_HORIZONS * clock.micros(goal.horizon)
-        return Rules(boost, barring, pinned, quotas, longest, mmr, None, goal.signals, half_life, _sensitive(log, goal))
+        sensitive, if_eligible = _sensitive(log, goal), any_stock if meets is not None else None
+        return Rules(
+            boost, barring, pinned, quotas, longest, mmr, None, goal.signals, half_life, sensitive, if_eligible
+        )
 
     @property
     def horizon(self) -> float:
@@ -107,8 +116,7 @@ class Rules:
 
 def numbers_of(ids: list[str], log: Log) -> Array:
     """Each id's number in the log's index, or -1."""
-    distinct, positions = Ids.encode(pa.array(ids, pa.string()))
-    return np.append(log.catalogue.ids.find(distinct), -1)[positions]
+    return log.catalogue.ids.numbers_of(ids)
 
 
 def eligibility(log: Log, goal: Goal) -> dict[str, Array]:
@@ -117,7 +125,7 @@ def eligibility(log: Log, goal: Goal) -> dict[str, Array]:
     if rule_settings.listed_only and log.catalogue.listed is not None:
         passing["not in `items`"] = log.catalogue.listed
     if rule_settings.eligible:
-        passing["failed `eligible`"] = goal.matches[rule_settings.eligible].find(log.catalogue.ids) >= 0
+        passing[_FAILED_ELIGIBLE] = goal.matches[rule_settings.eligible].find(log.catalogue.ids) >= 0
     if rule_settings.active_within:
         check_dated("`rules.active_within`", log)
         start, signals = log.summary.newest - clock.micros(rule_settings.active_within), goal.signals
@@ -130,8 +138,8 @@ def eligibility(log: Log, goal: Goal) -> dict[str, Array]:
     return passing
 
 
-def _boost(log: Log, goal: Goal) -> Array:
-    boost = np.logical_and.reduce([log.known_items, *eligibility(log, goal).values()]).astype(np.float64)
+def _boost(log: Log, goal: Goal, passing: dict[str, Array]) -> Array:
+    boost = np.logical_and.reduce([log.known_items, *passing.values()]).astype(np.float64)
     for rule in goal.rule_settings.without(goal.leaks).boost:
         items = log.catalogue.ids.find(goal.matches[rule.where]) if rule.where else numbers_of(rule.items or [], log)
         boost[items[items >= 0]] *= rule.factor
@@ -146,7 +154,8 @@ def _sensitive(log: Log, goal: Goal) -> Array | None:
     return matching if log.catalogue.listed is None else matching | ~log.catalogue.listed
 
 
-def _quotas(log: Log, rule_settings: RuleSettings, allowed: Array) -> tuple[Quotas | None, int | None]:
+def quotas_of(log: Log, rule_settings: RuleSettings, allowed: Array) -> tuple[Quotas | None, int | None]:
+    """The quotas, and the most of the `allowed` items that a list can have within them."""
     limits = [
         (*members(column_of(log.catalogue.attributes, name, "items", "rules.at_most")), quota)
         for name, quota in rule_settings.at_most.items()

@@ -9,7 +9,8 @@ from pyspark.sql import functions as F
 
 from alsolike.engine.on_spark import OnSpark
 from alsolike.errors import InputError
-from alsolike.io.artifacts import Workspace, new_run_id
+from alsolike.io.artifact_layout import new_run_id
+from alsolike.io.artifacts import Workspace
 from alsolike.io.delta import locks
 from alsolike.io.delta.tables import Table
 from maintenance import ALL_FEATURES, age, detail, expire_log, holding, set_properties, sql

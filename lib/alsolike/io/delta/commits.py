@@ -21,7 +21,7 @@ from alsolike.dataset.columns import USER
 from alsolike.errors import InputError
 from alsolike.io.artifacts import last_erasure
 from alsolike.io.delta import history, locks, vacuum
-from alsolike.io.delta.history import Note
+from alsolike.io.delta.notes import Note, note_at
 from alsolike.io.files import Files, escape_glob
 from alsolike.spark.session import spark_conf_overrides
 
@@ -139,11 +139,11 @@ class Committer:
         commits = history.commits(self.spark, self.files, self.table)
         if version is not None and version == commits[0].version:
             if any(each.note for each in commits[1:] if expected_after is None or each.version > expected_after):
-                self.restore(version - 1, history.note_at(commits, version - 1))
+                self.restore(version - 1, note_at(commits, version - 1))
             elif erased and expected_after is None:
                 self.write(self.spark.read.load(self.table, "delta").limit(0), {"run": ""}, {}, [])
         if erased:
-            self.purge(history.note_at(history.commits(self.spark, self.files, self.table)) | {"before": None})
+            self.purge(note_at(history.commits(self.spark, self.files, self.table)) | {"before": None})
 
 
 def delete_uncommitted(files: Files, table: str, before: int = vacuum.END_OF_TIME) -> None:

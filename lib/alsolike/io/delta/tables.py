@@ -18,10 +18,10 @@ from alsolike import clock
 from alsolike.dataset.columns import AS_OF, USER
 from alsolike.dataset.ids import Ids
 from alsolike.errors import InputError
-from alsolike.io.artifacts import FORMAT, check_format
+from alsolike.io.artifact_layout import FORMAT, check_format
 from alsolike.io.delta import catalog, history, vacuum
 from alsolike.io.delta.commits import Committer
-from alsolike.io.delta.history import Commit, Note
+from alsolike.io.delta.notes import Commit, Note, note_at
 from alsolike.io.files import Files, escape_glob
 from alsolike.io.sources.id_columns import as_id_text
 from alsolike.spark.session import spark_conf_overrides
@@ -84,7 +84,7 @@ class Table:
 
     def note(self) -> Note:
         """The note of our commit that wrote the current rows. Empty if there is none, or if it has expired."""
-        return history.note_at(self.commits())
+        return note_at(self.commits())
 
     def is_copy(self) -> bool:
         """Whether somebody else made it from rows of ours."""
@@ -110,7 +110,7 @@ class Table:
             return None
         if not span or span[0][0] is None:
             return None
-        return history.note_at(self.commits(), version) or {"run": "", "as_of": span[0][0], "before": None}
+        return note_at(self.commits(), version) or {"run": "", "as_of": span[0][0], "before": None}
 
     def replace(self, rows: DataFrame, as_of: int, run: str) -> int:
         """Replaces the whole table. Rows that have no `as_of` get this one. Returns the new version."""

@@ -8,10 +8,11 @@ from alsolike.dataset.cleaning import TOO_LATE
 from alsolike.dataset.source_stats import SourceStats
 from alsolike.dataset.timeline import DAY
 from alsolike.errors import InputError
+from alsolike.io.artifact_layout import RECOMMENDATIONS
 from alsolike.io.sources.inputs import Prepared
 from alsolike.jobs.job import Job
 from alsolike.jobs.publishing.list_stats import ListStats
-from alsolike.jobs.publishing.publications import RECOMMENDATIONS, Publication
+from alsolike.jobs.publishing.publications import Publication
 from alsolike.jobs.publishing.volume import Calendar, daily_events, shortfall
 from alsolike.scoring.goal import Goal
 

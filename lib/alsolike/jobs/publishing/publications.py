@@ -16,12 +16,11 @@ from alsolike import clock
 from alsolike.dataset.columns import CAROUSEL, ITEM, RELATED
 from alsolike.dataset.log import Log
 from alsolike.dataset.source_stats import SourceStats
-from alsolike.io.artifacts import Artifact, Workspace, new_run_id
+from alsolike.io.artifact_layout import RECOMMENDATIONS, RELATED_TABLE, new_run_id
+from alsolike.io.artifacts import Artifact, Workspace
 from alsolike.io.delta.tables import Table
 from alsolike.io.files import Files, escape_glob
 from alsolike.jobs.publishing.list_stats import ListStats
-
-RECOMMENDATIONS, RELATED_TABLE = "recommendations", "related"
 
 
 @dataclass(frozen=True)

@@ -12,20 +12,16 @@ from alsolike.dataset.columns import AS_OF, ITEM, USER
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.timeline import DAY
 from alsolike.errors import InputError
+from alsolike.io.artifact_layout import RECOMMENDATIONS, RELATED_TABLE
 from alsolike.io.delta.tables import of_users, with_as_of
 from alsolike.io.frames import IdTypes
 from alsolike.io.sources.inputs import Prepared
 from alsolike.jobs.clean import clean
 from alsolike.jobs.job import Job
+from alsolike.jobs.publishing import snapshots
 from alsolike.jobs.publishing.guards import may_be_backfill
 from alsolike.jobs.publishing.list_stats import ListStats
-from alsolike.jobs.publishing.publications import (
-    RECOMMENDATIONS,
-    RELATED_TABLE,
-    Publication,
-    read_publication,
-    write_publication,
-)
+from alsolike.jobs.publishing.publications import Publication, read_publication, write_publication
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +37,7 @@ class Output:
 
     tables: Tables
     lists: dict[str, ListStats] = field(default_factory=dict)
+    snapshot: snapshots.WriteSnapshot | None = None
 
 
 def id_types(job: Job, prepared: Prepared) -> IdTypes:
@@ -83,6 +80,8 @@ def publish(job: Job, prepared: Prepared, *outputs: Output, only: Ids | None = N
                 merges = only is not None or newest > as_of
                 tables[name] = _merged(job, name, rows, as_of, newest > as_of, only) if merges else rows
             publications[main_table] = new
+            if output.snapshot:
+                snapshots.store(job, main_table, output.snapshot, as_of, newest > as_of, only is not None)
         if tables:
             with job.tracker.stage("publish", f"Writing {', '.join(tables)} under {job.config.output}"):
                 for name, rows in tables.items():

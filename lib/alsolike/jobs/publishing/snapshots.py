@@ -1,0 +1,120 @@
+"""Snapshots: all that a published table's rows were made from, which `alsolike.online` loads.
+
+A snapshot belongs to the run that wrote the table, so it follows a rollback. It copies nothing that another artifact
+holds: its manifest names those in `uses`, by their kind. Any other part lies in the snapshot, under its usual name.
+After `refresh.users` a table has rows from several runs. `layers` names those runs, and a user belongs to the first
+that has them. The last one listed everybody.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from alsolike import clock
+from alsolike.api.fitted import Fitted
+from alsolike.carousels.plan import CarouselPlan
+from alsolike.dataset.log import Log
+from alsolike.io.artifact_layout import SNAPSHOTS, DamagedArtifact, is_same_run
+from alsolike.io.artifacts import Artifact, Workspace
+from alsolike.io.delta.tables import Table
+from alsolike.io.frames import IdTypes
+from alsolike.io.sources.inputs import Prepared
+from alsolike.jobs.job import Job
+
+WriteSnapshot = Callable[[Artifact], dict[str, Any]]
+"""Writes a snapshot's files, and returns its manifest."""
+
+
+def of_lists(
+    job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes, model: Artifact | None, part: Log | None = None
+) -> WriteSnapshot:
+    """`model` is the artifact that holds the recommender as it was used, if any. `part` has the refreshed users."""
+
+    def write(snapshot: Artifact) -> dict[str, Any]:
+        uses = {} if part else _stored_log(job, prepared)
+        if not uses:
+            snapshot.write_shards("blocks", (part or fitted.log).blocks)
+            _write_index(snapshot, fitted.log)
+        if model in job.workspace.artifacts("models", rolled_back=True):
+            uses["models"] = model.name
+        else:
+            snapshot.write_value("recommender", fitted.model.recommender)
+        if fitted.profiles and not part:
+            snapshot.write_shards("profiles", fitted.profiles)
+        snapshot.write_value("rules", fitted.model.rules)
+        if job.config.explain:
+            snapshot.write_value("explainer", fitted.explainer)
+        return {"uses": uses, "id_types": types.names(), "k": job.config.k, "timezone": job.config.timezone}
+
+    return write
+
+
+def of_carousels(
+    job: Job, prepared: Prepared, plans: list[CarouselPlan], types: IdTypes, lists: Artifact
+) -> WriteSnapshot:
+    def write(snapshot: Artifact) -> dict[str, Any]:
+        if not (uses := _stored_log(job, prepared)):
+            _write_index(snapshot, prepared.log)
+        snapshot.write_value("rules", {plan.name: plan.cart_rules(prepared.log) for plan in plans})
+        return {"uses": uses | {"carousels": lists.name}, "id_types": types.names()}
+
+    return write
+
+
+def _stored_log(job: Job, prepared: Prepared) -> dict[str, str]:
+    run = job.run if prepared.run is None else prepared.run
+    names = [log.name for log in job.workspace.artifacts("logs", rolled_back=True) if log.run == run]
+    return {"logs": names[0]} if names else {}
+
+
+def _write_index(snapshot: Artifact, log: Log) -> None:
+    snapshot.write_value("index", (replace(log.catalogue, text=None), log.summary))
+
+
+def store(job: Job, table: str, write: WriteSnapshot, as_of: int, later_stay: bool, others_stay: bool) -> None:
+    """Call it before the table's commit. The last two say which of the published rows that commit keeps."""
+    snapshots = job.workspace.artifacts(kind := SNAPSHOTS[table], rolled_back=True)
+    before = layers_of(snapshots, published_run(job, job.workspace, table))
+    later = [run for run in before[:-1] if later_stay and any(each.as_of > as_of for each in _of_run(snapshots, run))]
+    layers = [*later, job.run, *(run for run in before if others_stay and run not in later)]
+    snapshot = job.workspace.begin(kind, job.run, as_of)
+    snapshot.complete(write(snapshot) | {"layers": layers, "replaces": before})
+
+
+def published_run(job: Job, workspace: Workspace, table: str) -> str:
+    """If the run's commit has expired, the newest snapshot is the best guess, as it is for `alsolike.online`."""
+    if run := Table.under(job.spark, workspace.output, table).note().get("run"):
+        return str(run)
+    return max((snapshot.run for snapshot in workspace.artifacts(SNAPSHOTS[table])), default="")
+
+
+def exists(job: Job, table: str, run: str) -> bool:
+    return bool(_of_run(job.workspace.artifacts(SNAPSHOTS[table], rolled_back=True), run))
+
+
+def layers_of(snapshots: list[Artifact], run: str) -> list[str]:
+    for snapshot in _of_run(snapshots, run):
+        with suppress(DamagedArtifact):
+            return list(snapshot.manifest()["layers"])
+    return [run] if run else []
+
+
+def _of_run(snapshots: list[Artifact], run: str) -> list[Artifact]:
+    return [snapshot for snapshot in snapshots if is_same_run(snapshot.run, run)]
+
+
+def delete_replaced(job: Job, workspace: Workspace, table: str, after: timedelta) -> None:
+    """Keeps the published snapshots, and those that were replaced within `after`. Call it under the output's lock."""
+    kind, before = SNAPSHOTS[table], clock.now() - clock.micros(after)
+    if not (old := [snapshot for snapshot in workspace.all_artifacts(kind) if snapshot.started < before]):
+        return
+    complete = workspace.artifacts(kind, rolled_back=True)
+    needed = layers_of(complete, published_run(job, workspace, table))
+    for snapshot in complete:
+        with suppress(DamagedArtifact):
+            needed += [] if snapshot in old else snapshot.manifest()["replaces"]
+    for snapshot in old:
+        if snapshot not in complete or not any(is_same_run(snapshot.run, run) for run in needed):
+            snapshot.delete()
