@@ -44,3 +44,31 @@ def ids(answer):
 
 def triples(answer):
     return [row[:3] for row in answer]
+
+
+def rows_by(table, *keys):
+    """{key: [row, ...]}, best first."""
+    found = {}
+    for row in sorted(table.to_pylist(), key=lambda row: row["rank"]):
+        found.setdefault(tuple(row[key] for key in keys), []).append(row)
+    return found
+
+
+def assert_online_is_the_table(project, model=None):
+    """Every row of `recommendations`, `popular` and `related`, with its score, source and reason."""
+    model = model or online.load(project.output)
+    for (user,), rows in rows_by(project.table("recommendations"), "user_id").items():
+        answer = model.recommend(user)
+        assert answer.known_user
+        assert answer == [
+            (row["item_id"], row["score"], row["source"], row.get("reason"), tuple(row.get("because", ())))
+            for row in rows
+        ]
+    popular = rows_by(project.table("popular"), "segment")["all",]
+    assert [row[:2] for row in model.recommend("nobody")] == [(row["item_id"], row["score"]) for row in popular]
+    if (project.output / "related").exists():
+        for (name, item), rows in rows_by(project.table("related"), "carousel", "item_id").items():
+            assert triples(model.related(item, name)) == [
+                (row["related_id"], row["score"], row["source"]) for row in rows
+            ]
+    return model

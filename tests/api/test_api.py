@@ -9,7 +9,7 @@ from pyspark.ml.recommendation import ALS as StockALS
 from pyspark.sql import functions as F
 
 import alsolike
-from alsolike import InputError
+from alsolike import InputError, online
 from alsolike.engine.shards import InMemory
 from alsolike.ml import ALS, ALSModel, Recommender, TopKEvaluator
 from alsolike.models.als import Als
@@ -17,6 +17,7 @@ from alsolike.models.base import MODELS
 from alsolike.scoring.given_pairs import scored_pairs
 from alsolike.scoring.rules import Rules
 from helpers import DAY, as_text, events_table, fit, goal_of, items_only, lists_of, log_of, random_events, recommend
+from online_helpers import ids
 
 EVENTS = random_events(3)
 
@@ -68,7 +69,11 @@ def test_lists_equal_those_in_memory_and_survive_saving(data, session, tmp_path)
     fitted.save(tmp_path)
     loaded = alsolike.load(tmp_path, session)
     some = session.createDataFrame([("7",), ("007",), (None,)], "user_id string")
-    assert listed(loaded.recommend(users=some)) == {"7": expected["7"]}
+    popular = [str(row.item_id) for row in loaded.popular().orderBy("rank").collect()]
+    assert listed(loaded.recommend(users=some)) == {"7": expected["7"], "007": popular}
+    assert listed(by_list := loaded.recommend(users=[7, 999], explain=True)) == {"7": expected["7"], "999": popular}
+    assert dict(by_list.dtypes)["user_id"] == "int"
+    assert {user: as_text({0: ids(online.load(tmp_path).recommend(user))})["0"] for user in expected} == expected
     assert loaded.recommend(5, some.limit(0)).count() == 0
     assert loaded.settings == {"type": "cooccurrence", "window": 3}
     assert (tmp_path / "mine.txt").exists()

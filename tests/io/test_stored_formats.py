@@ -1,8 +1,6 @@
 """An output of each format version, as checks/store_format.py stored it, is still of use."""
 
 import shutil
-import subprocess
-import sys
 from dataclasses import make_dataclass
 from pathlib import Path
 
@@ -11,10 +9,12 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import alsolike
+from alsolike import online
 from alsolike.dataset.findings import Finding
 from alsolike.engine import codec
 from alsolike.io.artifact_layout import FORMAT
 from maintenance import holding
+from online_helpers import assert_online_is_the_table, ids
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -25,8 +25,16 @@ def test_the_stored_log_and_model_give_the_stored_lists(project, version):
     published = project.lists()
     assert "bought_together, beside 0" in project.run("show", "--item", "0")
     assert "cosine" in project.run("search", "--item", "0")
+    shown = project.run("show", "--user", "u17").partition("The list of")[2].strip().splitlines()[3:]
+    assert [int(line.split()[1]) for line in shown] == list(map(int, published["u17"]))
+    if version == 1:  # it did not store whether there were exclusions
+        with pytest.raises(alsolike.InputError, match="`alsolike recommend` once"):
+            online.load(project.output)
+    else:
+        assert_online_is_the_table(project)
     project.run("recommend")
     assert project.lists() == published != {}
+    assert_online_is_the_table(project)
 
     (manifest,) = project.output.glob("_alsolike/models/*/manifest.json")
     text = manifest.read_text()
@@ -48,35 +56,9 @@ def test_a_saved_model_gives_the_lists_that_it_gave(spark, tmp_path, version):
     assert_frame_equal(
         *(lists.set_index(["user_id", "rank"]).sort_index() for lists in (now, then)), check_index_type=False
     )
-
-
-WITHOUT_SPARK = """
-import sys
-from pathlib import Path
-
-import pyarrow as pa
-
-from alsolike.dataset.cleaned import Events
-from alsolike.dataset.packing import build_log
-from alsolike.engine import codec
-from alsolike.engine.shards import InMemory
-
-recommender, catalogue, summary, rules, _ = codec.read(Path(sys.argv[1]))
-events = pa.table({"user_id": ["visitor"], "item_id": ["0"], "timestamp": [summary.newest]})
-(block,) = build_log([Events(InMemory([events]))])[0].blocks.collect()
-item = catalogue.ids.text.to_pylist().index("0")
-block = type(block)(**vars(block) | {"item": block.item + item, "item_count": len(catalogue.ids)})
-print(*catalogue.ids.text.take(recommender.lists(block, rules, 4).items[0]).to_pylist())
-assert not {"pyspark", "py4j", "delta"} & set(sys.modules)
-"""
-
-
-@pytest.mark.parametrize("name", ["format", "saved"])
-def test_a_model_from_a_job_or_from_python_makes_a_list_without_spark(tmp_path, name):
-    shutil.unpack_archive(STORED / f"{name}-{FORMAT}.tar.gz", tmp_path, filter="data")
-    (model,) = tmp_path.rglob("model.bin")
-    items = subprocess.check_output([sys.executable, "-c", WITHOUT_SPARK, model], text=True).split()
-    assert len(set(items) - {"0"}) == 4
+    model = online.load(tmp_path / "model")
+    for user, rows in then.sort_values("rank").groupby("user_id"):
+        assert ids(model.recommend(user)) == rows["item_id"].tolist()
 
 
 def test_stored_names_are_declared_apart_from_pythons(tmp_path):

@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 
 from alsolike.dataset.ids import Ids
 from helpers import events_table, mlflow_run, random_events, write_events
+from online_helpers import assert_online_is_the_table
 
 CUT = "1970-01-21"
 
@@ -33,6 +34,7 @@ def test_a_refresh_folds_in_new_users_drops_what_was_bought_and_can_be_limited(p
     assert {row["user_id"]: row["0"] for row in project.table("recommendations_wide").to_pylist()} == {
         user: items[0] for user, items in limited.items()
     }
+    assert_online_is_the_table(project)
     assert "Run once without" in project.refusal("recommend", *only, "explain=true")
     (project.folder / "some.csv").write_text("user_id\n01\n")
     assert "None of the 1 users" in project.refusal("recommend", *only)
@@ -41,10 +43,12 @@ def test_a_refresh_folds_in_new_users_drops_what_was_bought_and_can_be_limited(p
     project.run("run", "--as-of", "1970-01-30T12:00:00")
     assert project.lists() == limited
     assert len(project.table("recommendations")["as_of"].unique()) == 2
+    assert_online_is_the_table(project)
     project.run("prepare")
     project.run("recommend")
     assert all(item not in project.lists()[user] for user, item in bought.items())
     assert len(project.table("recommendations")["as_of"].unique()) == 1
+    assert_online_is_the_table(project)
 
 
 def test_a_model_is_chosen_by_run_or_alias_even_while_mlflow_is_away(project, monkeypatch):
@@ -56,6 +60,7 @@ def test_a_model_is_chosen_by_run_or_alias_even_while_mlflow_is_away(project, mo
     for reference in (f"runs:/{run}", "models:/shop@champion"):
         project.run("recommend", "--set", f"refresh.model={reference}")
         assert project.lists() == first
+    assert_online_is_the_table(project)
     project.run("recommend", "--set", "refresh.model=models:/shop/2")
     assert project.lists() != first
     assert "does not know" in project.refusal("recommend", "--set", "refresh.model=models:/shop@other")

@@ -228,7 +228,8 @@ def test_show_agrees_with_the_table_through_a_refresh_and_an_erasure(project):
     project.run("run")
     found, private = shown(), "rules.sensitive=title = 'Spaghetti'"
     assert all(words in found for words in ("goes with Spaghetti", "you buy this regularly", "popular now"))
-    assert not any(words in shown("--set", private) for words in ("goes with", "regularly"))
+    project.run("recommend", "--set", private)
+    assert not any(words in shown() for words in ("goes with", "regularly"))
     project.run("recommend", "--set", "explain=true")
     assert shown() == found
     expected = {"sauce": ["goes_with", "pasta"], "pasta": ["regular"], "milk": ["popular"]}

@@ -99,6 +99,8 @@ def _from_snapshot(artifact: Artifact, workspace: Workspace, users: Ids) -> None
     _copy_profiles(artifact, copy, users)
     for name in filter(artifact.has_value, ("rules", "explainer")):
         copy.write_value(name, artifact.read_value(name))
+    if artifact.has_value("refreshed"):
+        copy.write_value("refreshed", np.setdiff1d(artifact.read_value("refreshed"), users.hashes))
     if artifact.has_value("recommender"):
         copy.write_value("recommender", without_user_vectors(read_recommender(artifact), users))
     copy.complete_as(artifact, uses=uses)

@@ -41,7 +41,7 @@ def recommend(job: Job) -> None:
         part = refresh.restrict_to_users(prepared.log, only)
         lists, stats = _score_users(job, fitted, part)
         guards.check_lists(job, prepared, RECOMMENDATIONS, RECOMMENDATIONS, stats, limited=True)
-        snapshot = snapshots.of_lists(job, prepared, fitted, types, stored, part)
+        snapshot = snapshots.of_lists(job, prepared, fitted, types, stored, only)
         publish(job, prepared, Output(_user_tables(job, lists, data.log, types), snapshot=snapshot), only=only)
 
 

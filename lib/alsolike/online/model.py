@@ -181,10 +181,9 @@ class OnlineModel:
         if not self.layers:
             raise RequestError("user", "only carousels are published. Run `alsolike recommend` for users' lists.")
         user = histories.ANONYMOUS if text is None else Ids.encode(pa.array([text], pa.large_string()))[0]
-        for number, layer in enumerate(self.layers):
-            if stored := histories.stored_block(layer.histories, user):
-                return number, user, stored
-        return len(self.layers) - 1, user, None
+        number = next((number for number, layer in enumerate(self.layers) if layer.lists_for(user)), -1)
+        stored = histories.stored_block(self.layers[number].histories, user)
+        return number if stored else len(self.layers) - 1, user, stored
 
     def latest(self) -> "OnlineModel":
         """This model if nothing has been published, rolled back or erased since. Else the new one, with this stock."""

@@ -91,7 +91,7 @@ class Opener:
             manifest.get("timezone", "UTC"),
             self._shards(log, "blocks"),
             self._profiles(snapshot),
-            snapshot.read_value("explainer") if snapshot.has_value("explainer") else None,
+            *(snapshot.read_value(name) if snapshot.has_value(name) else None for name in ("explainer", "refreshed")),
         )
 
     def carousels(self, run: str) -> Carousels:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from alsolike.dataset.block import Block
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log, Summary
@@ -35,6 +37,15 @@ class UserModel:
     histories: MappedShards[Block] | None = None
     profiles: MappedShards[Block] | None = None
     explainer: Explainer | None = None
+    refreshed: Array | None = None
+    """The sorted hashes of `refresh.users`, if the run listed only those."""
+
+    def lists_for(self, user: Ids) -> bool:
+        if self.refreshed is None:
+            return True
+        return bool(
+            np.searchsorted(self.refreshed, user.hashes) < np.searchsorted(self.refreshed, user.hashes, "right")
+        )
 
     def recommend(self, request: Recommend, user: Ids, stored: Block | None, rules: Rules) -> Answer:
         block, unknown = self._block(request, user, stored, rules)

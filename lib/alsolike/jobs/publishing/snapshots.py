@@ -15,6 +15,7 @@ from typing import Any
 from alsolike import clock
 from alsolike.api.fitted import Fitted
 from alsolike.carousels.plan import CarouselPlan
+from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
 from alsolike.io.artifact_layout import SNAPSHOTS, DamagedArtifact, is_same_run
 from alsolike.io.artifacts import Artifact, Workspace
@@ -28,20 +29,22 @@ WriteSnapshot = Callable[[Artifact], dict[str, Any]]
 
 
 def of_lists(
-    job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes, model: Artifact | None, part: Log | None = None
+    job: Job, prepared: Prepared, fitted: Fitted, types: IdTypes, model: Artifact | None, only: Ids | None = None
 ) -> WriteSnapshot:
-    """`model` is the artifact that holds the recommender as it was used, if any. `part` has the refreshed users."""
+    """`model` is the artifact that holds the recommender as it was used, if any. `only` is `refresh.users`."""
 
     def write(snapshot: Artifact) -> dict[str, Any]:
-        uses = {} if part else _stored_log(job, prepared)
+        log, uses = (fitted.log, _stored_log(job, prepared)) if only is None else (fitted.log.of_users(only), {})
         if not uses:
-            snapshot.write_shards("blocks", (part or fitted.log).blocks)
-            _write_index(snapshot, fitted.log)
+            snapshot.write_shards("blocks", log.blocks)
+            _write_index(snapshot, log)
+        if only is not None:  # those of them whom the log lacks have lost their rows
+            snapshot.write_value("refreshed", only.hashes)
         if model in job.workspace.artifacts("models", rolled_back=True):
             uses["models"] = model.name
         else:
             snapshot.write_value("recommender", fitted.model.recommender)
-        if fitted.profiles and not part:
+        if fitted.profiles and only is None:
             snapshot.write_shards("profiles", fitted.profiles)
         snapshot.write_value("rules", fitted.model.rules)
         if job.config.explain:
