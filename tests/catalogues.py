@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from alsolike.dataset.column_roles import RoleSettings, find_roles
 from alsolike.dataset.ids import Ids
@@ -18,11 +19,18 @@ def word(number):
     return "".join(_SYLLABLES[int(digit)] for digit in f"{number:03}").title()
 
 
+class _IdsInGivenOrder(Ids):
+    """Their hashes are made up, so they are found by their text."""
+
+    def find(self, others):
+        return np.array(pc.index_in(others.text, self.text).fill_null(-1))
+
+
 def catalogue_of(columns, ids=None, pairs=None, **given):
     """Its rows stay in the order given."""
     table = pa.table(columns)
     listed, text = np.ones(len(table), bool), ids or [f"i{row}" for row in range(len(table))]
-    ids = Ids(pa.array(text, pa.large_string()), np.arange(len(table), dtype=np.uint64))
+    ids = _IdsInGivenOrder(pa.array(text, pa.large_string()), np.arange(len(table), dtype=np.uint64))
     return Catalogue(ids, listed, table, find_roles(table, listed, RoleSettings(**given), pairs))
 
 

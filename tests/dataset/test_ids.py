@@ -37,6 +37,14 @@ def test_awkward_ids_come_back(values, id_type):
     assert round_trip(values, id_type) == values
 
 
+@given(st.sets(st.integers(0, 30)), st.sets(st.integers(0, 30)), st.sampled_from([0, 61]))
+def test_ids_are_found_even_if_their_hashes_collide(known, wanted, dropped_bits):
+    index, others = (Ids.encode(pa.array(list(each), pa.int64()))[0] for each in (known, wanted))
+    index, others = (Ids(ids.text, ids.hashes >> dropped_bits) for ids in (index, others))
+    numbers = {text: number for number, text in enumerate(index.text.to_pylist())}
+    assert index.find(others).tolist() == [numbers.get(text, -1) for text in others.text.to_pylist()]
+
+
 def test_one_id_however_it_is_written():
     forms = [[17850], [17850.0], ["17850.0", "17850", "17850.00"], [Decimal("17850.0")]]
     encoded = [Ids.encode(pa.array(form))[0] for form in forms]

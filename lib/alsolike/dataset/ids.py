@@ -46,7 +46,7 @@ class Ids:
             codes = np.append(merged, np.int32(-1))[codes]
         hashes = _hashes(text)
         order = np.argsort(hashes)
-        order = order[pc.greater(pc.binary_length(text), 0).to_numpy(zero_copy_only=False)[order]]
+        order = order[pc.binary_length(text).to_numpy()[order] > 0]
         numbers = np.full(len(text) + 1, -1, np.int32)
         numbers[order] = np.arange(len(order), dtype=np.int32)
         return Ids(text.take(order), hashes[order]), numbers[codes]
@@ -83,7 +83,13 @@ class Ids:
         """For each of `others`, its number in this index, or -1."""
         if self.text.equals(others.text):
             return np.arange(len(self), dtype=np.int32)
-        return np.array(pc.index_in(others.text, self.text).fill_null(-1))
+        numbers = self.hashes.searchsorted(others.hashes).astype(np.int32)
+        if len(self):
+            numbers[self.hashes[np.minimum(numbers, len(self) - 1)] != others.hashes] = -1
+            found = (numbers >= 0).nonzero()[0]
+            if self[numbers[found]].text.equals((others if len(found) == len(others) else others[found]).text):
+                return numbers
+        return np.array(pc.index_in(others.text, self.text).fill_null(-1))  # two different ids have one hash
 
     def check_intact(self, place: str) -> None:
         """Rejects damaged ids: very long text, a rounded number, or bytes that Spark could not decode."""
@@ -142,7 +148,8 @@ def _dictionary(values: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, Array]:
     elif pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
     encoded = pc.dictionary_encode(values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values)
-    return encoded.dictionary, encoded.indices.fill_null(-1).to_numpy()
+    codes = encoded.indices
+    return encoded.dictionary, (codes.fill_null(-1) if codes.null_count else codes).to_numpy()
 
 
 def _hashes(text: pa.Array) -> Array:
