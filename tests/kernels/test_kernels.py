@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alsolike.kernels.assembly import Quotas, fill_up
+from alsolike.kernels.assembly import NO_QUOTAS, fill_up
 from alsolike.kernels.dot_products import row_norms, score_by_dot_product, top_by_dot_product
 from alsolike.kernels.hashing import hash_texts, hashed_vectors
 from alsolike.kernels.heaps import NO_ITEM, Ranked, drain, empty_heaps
 from alsolike.kernels.histories import count_repeats, latest_items, order_in_time
 from alsolike.kernels.least_squares import eigenbasis, gram_of, improve
-from alsolike.kernels.lists import boosted_keys, top_from_common_list, top_from_own_lists
+from alsolike.kernels.lists import best_first, look_up_in_segments, top_from_common_list, top_from_own_lists
 from alsolike.kernels.neighbours import score_from_neighbours, top_from_neighbours
 from alsolike.kernels.similarity import log_likelihood_ratio, positive_llr
 from alsolike.kernels.sparse import CsrMatrix, group, look_up, offsets_of, row_numbers, sorted_sets
@@ -127,11 +127,11 @@ def test_neighbour_scores(random, depth):
     ).all()
 
 
-@given(randoms, st.integers(1, 30), st.sampled_from([30, 700, 3000]))
-def test_top_by_dot_product_is_exact(random, depth, count):
-    users = random.integers(-3, 4, (300, 5)).astype(np.float32)
+@given(randoms, st.integers(1, 30), st.sampled_from([30, 700, 3000]), st.sampled_from([3, 300]))
+def test_top_by_dot_product_is_exact(random, depth, count, height):
+    users = random.integers(-3, 4, (height, 5)).astype(np.float32)
     vectors = (random.integers(-3, 4, (count, 5)) * random.zipf(2, (count, 1)).clip(max=99)).astype(np.float32)
-    (boost, barred), heaps = rules(random, 300, count), empty_heaps(300, depth)
+    (boost, barred), heaps = rules(random, height, count), empty_heaps(height, depth)
     items = np.argsort(-row_norms(vectors)).astype(np.int32)
     top_by_dot_product(users, vectors[items], row_norms(vectors)[items], items, boost, sparse(barred), heaps)
     scores = users @ vectors.T
@@ -143,26 +143,50 @@ def test_top_by_dot_product_is_exact(random, depth, count):
     assert (score_by_dot_product(users, vectors[items], row_of, sparse(barred)) == scores[barred > 0]).all()
 
 
+@pytest.mark.parametrize("rank", [1, 7, 16, 31, 32, 34, 64, 65, 128, 200, 384])
+def test_a_dot_product_has_the_same_bits_for_one_user_as_for_many(rank):
+    random = np.random.default_rng(rank)
+    users, vectors = (random.normal(size=(height, rank)).astype(np.float32) for height in (20, 900))
+    vectors = vectors[np.argsort(-row_norms(vectors))]
+    items = np.where(random.random(900) < 0.9, np.arange(900), NO_ITEM).astype(np.int32)
+    boost, barred = rules(random, 20, 900)
+    together, alone, listable = empty_heaps(20, 50), empty_heaps(20, 50), (vectors, row_norms(vectors), items, boost)
+    top_by_dot_product(users, *listable, sparse(barred), together)
+    for user in (slice(row, row + 1) for row in range(20)):
+        top_by_dot_product(users[user], *listable, sparse(barred[user]), alone[user])
+    assert (np.sort(alone) == np.sort(together)).all()
+    assert np.isin(drain(alone).items, items[items != NO_ITEM]).all()
+
+
+@given(randoms, st.integers(1, 12), st.sampled_from([0, 0.3, 1, 7]), st.sampled_from([np.float32, np.float64]))
+def test_a_common_list_is_exact_where_boosted_scores_round_to_ties(random, depth, most, dtype):
+    scores = (random.choice([-1.5, 0, 1.5, np.nan], 200) * (1 + random.random(200) * 4e-7)).astype(dtype)
+    boost, barred = np.float32(most * random.choice([0, 0.5, 1], 200)), whole_numbers(random, (3, 200), 0.02)
+    top_from_common_list(best_first(scores), scores, boost, sparse(barred), heaps := empty_heaps(3, depth))
+    boosted = np.float32(np.where(scores < 0, scores / boost.clip(1e-9), scores * boost))
+    assert (drain(heaps).items == best(boosted, (boost > 0) & (barred == 0) & ~np.isnan(scores), depth)).all()
+
+
+@given(randoms)
+def test_look_up_in_segments(random):
+    lists, segments = whole_numbers(random, (3, 8)), random.integers(-1, 3, 7, np.int32)
+    found = look_up_in_segments(sparse(lists), segments, sparse(np.ones((7, 8))), 8)
+    assert (found.reshape(7, 8) == lists[segments] * (segments >= 0)[:, None]).all()
+
+
 @given(randoms, st.integers(1, 12))
 def test_ready_made_lists(random, depth):
     own, (boost, barred) = whole_numbers(random, (9, 12), 0.6), rules(random, 9, 12)
     allowed, own_heaps, common_heaps = (boost > 0) & (barred == 0), empty_heaps(9, depth), empty_heaps(9, depth)
     top_from_own_lists(sparse(own), boost, sparse(barred), own_heaps)
-    top_from_common_list(np.sort(boosted_keys(own[0], boost)), np.arange(9), sparse(barred), common_heaps)
+    top_from_common_list(best_first(own[0]), own[0], boost, sparse(barred), common_heaps)
     assert (drain(own_heaps).items == best(own * boost, allowed & (own > 0), depth)).all()
     assert (drain(common_heaps).items == best(own[0] * boost, allowed, depth)).all()
 
 
 def test_fill_up_skips_what_is_listed():
     lists, sources = Ranked(np.int32([[0, 1, 2], [3, -1, -1]]), np.ones((2, 3), np.float32)), np.zeros((2, 3), np.uint8)
-    fill_up(
-        lists,
-        sources,
-        np.array([1]),
-        Ranked(np.int32([[3, 0, -1]]), np.float32([[9, 8, 0]])),
-        1,
-        Quotas(sparse(np.zeros((4, 1))), 0),
-    )
+    fill_up(lists, sources, np.array([1]), Ranked(np.int32([[3, 0, -1]]), np.float32([[9, 8, 0]])), 1, NO_QUOTAS)
     assert (lists.items[1].tolist(), lists.scores[1, 1], sources[1].tolist()) == ([3, 0, -1], 8, [0, 1, 0])
 
 

@@ -9,7 +9,6 @@ from alsolike.dataset.confidence import EVENT_COUNTS
 from alsolike.dataset.ids import Ids
 from alsolike.kernels.dot_products import weighted_sums
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import positions_in
 from alsolike.ranking.first_stage import FirstStage
 from alsolike.scoring.factors import Factors
 from alsolike.scoring.lists import OwnList
@@ -48,7 +47,6 @@ class _ItemQueryFactors(RatedFactors):
     """A trigger has no rating to fold in, so the query is the item's own vector with the offsets set to 0."""
 
     def user_vectors(self, block: Block) -> Array:
-        row_of = positions_in(self.items, block.item_count)
-        queries = weighted_sums(self.weigher.histories(block).renumbered(row_of), self.vectors)
+        queries = weighted_sums(self.weigher.histories(block).renumbered(self.row_of(block)), self.vectors)
         queries[:, :OFFSETS] = 0
         return queries

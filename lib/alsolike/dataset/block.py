@@ -12,7 +12,7 @@ from alsolike.dataset.ids import Ids
 from alsolike.engine.codec import stored
 from alsolike.kernels.histories import distinct_events
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import CsrMatrix, entries_of, offsets_of, row_numbers, sorted_sets, union
+from alsolike.kernels.sparse import CsrMatrix, entries_of, lengths_of, offsets_of, row_numbers, sorted_sets, union
 
 if TYPE_CHECKING:
     from alsolike.dataset.signals import Signals
@@ -105,7 +105,8 @@ class Block:
         """bool[users]: whether `with_effect` would give them an event for any of these."""
         if self.logged is None:
             return np.zeros(len(self), bool)
-        return np.diff(offsets_of(np.isin(self.logged.extras[EFFECT], effects))[self.logged.offsets]) > 0
+        has_one = (self.logged.extras[EFFECT] == np.array(effects, np.int8)[:, None]).any(axis=0)
+        return lengths_of(offsets_of(has_one)[self.logged.offsets]) > 0
 
     def with_effect(self, effect: int) -> "Block":
         """The events to which `Signals.positives` gave this effect."""

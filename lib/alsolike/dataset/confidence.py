@@ -12,7 +12,7 @@ from alsolike.dataset.columns import VALUE, kind_name
 from alsolike.engine.codec import stored
 from alsolike.kernels.histories import latest_items
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import CsrMatrix, joined, moved
+from alsolike.kernels.sparse import CsrMatrix, finite, joined, moved
 from alsolike.settings import Duration, Settings, parse_duration
 
 ALL = np.iinfo(np.int64).max
@@ -130,7 +130,7 @@ class Weigher:
 
     def _of_values(self, block: Block) -> Array:
         given = block.extras[VALUE]
-        value = np.clip(np.nan_to_num(given, nan=1), 0, _MAX_VALUE)
+        value = finite(given, nan=1).clip(0, _MAX_VALUE)
         factors = {"log": _log2_1p, "linear": np.asarray, "ignore": np.ones_like}[self.value](value)  # type: ignore[operator]
         if self.binarise is None:
             return factors

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Literal
 
 Meaning = Literal["positive", "negative", "return", "skip", "shown", "ignore"]
@@ -82,10 +83,12 @@ def is_rating_kind(kind: str) -> bool:
     return _is_named(kind, "rate|rating|review|vote|star")
 
 
+@lru_cache(maxsize=4096)
 def _is_named(kind: str, stems: str) -> bool:
     qualifiers = f"(?:{_QUALIFIER}){{0,2}}"
     return bool(re.fullmatch(f"{qualifiers}(?:{stems})(?:s|d|[pl]?(?:ed|ing))?{qualifiers}", _letters(kind)))
 
 
+@lru_cache(maxsize=4096)
 def _letters(kind: str) -> str:
     return re.sub(r"[\W\d_]", "", kind[:60])

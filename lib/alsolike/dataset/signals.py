@@ -73,7 +73,8 @@ class Signals:
         is_whole = is_rating | block.is_kind([kind for kind in block.kinds if self.meaning(kind) == "skip"])
         amounts = np.where(is_whole, np.float32("nan"), values)
         events = feedback.Feedback(block.item, block.time, block.kind, signal, amounts)
-        cancels = np.array([np.isin(block.kinds, self._cancelled_by(kind, block.kinds)) for kind in block.kinds])
+        by_kind = [self._cancelled_by(kind, block.kinds) for kind in block.kinds]
+        cancels = np.array([[kind in cancelled for kind in block.kinds] for cancelled in by_kind], bool)
         effect = feedback.effects(block.offsets, events, cancels, block.item_count)
         logged = replace(block, extras=block.extras | {EFFECT: effect}, attributes=None, excluded=None, earlier=None)
         if VALUE in block.extras:

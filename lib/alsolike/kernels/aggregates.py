@@ -3,6 +3,7 @@
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel
+from alsolike.kernels.reuse import Scratch, with_scratch
 from alsolike.kernels.sparse import CsrMatrix
 
 WINDOWS = (1.0, 4.0, 8.0)
@@ -16,17 +17,19 @@ OTHER_KINDS = BY_VISIT + len(VISIT_DECAYS)
 TARGET, IGNORED = 0, -1
 
 
+@with_scratch(np.int32)
 @kernel
 def aggregate(
-    events: CsrMatrix, role: Array, age: Array, others: int, items: int, pause: float
+    events: CsrMatrix, role: Array, age: Array, others: int, slot_of: Scratch, pause: float
 ) -> tuple[CsrMatrix, Array, Array]:
     """Returns each user's distinct items, float32[pairs, columns] per (user, item) and float32[users, columns].
 
     `events` has items and weights in time order. role[events] is TARGET, IGNORED, or 1 + the number of another kind.
     A visit ends with a pause longer than `pause`, and an item counts once per visit. An age is NaN for never.
+    slot_of[items] holds 1 + an item's position in the result.
     """
     width, users = OTHER_KINDS + 2 * others, len(events.offsets) - 1
-    slot_of, offsets, size = np.full(items, -1, np.int64), np.zeros(users + 1, np.int64), 0
+    offsets, size = np.zeros(users + 1, np.int64), 0
     columns, stats = np.empty(len(age), np.int32), np.empty((len(age), width), np.float32)
     totals, latest_visit = np.empty((users, width), np.float32), np.empty(len(age), np.int32)
     shares = np.empty(OTHER_KINDS - IN_WINDOWS, np.float32)
@@ -37,11 +40,11 @@ def aggregate(
             if role[event] == IGNORED:
                 continue
             item = events.columns[event]
-            if slot_of[item] < offsets[user]:
-                slot_of[item], columns[size], latest_visit[size] = size, item, -1
+            if not slot_of[item]:
+                slot_of[item], columns[size], latest_visit[size] = size + 1, item, -1
                 _clear(stats, size)
                 size += 1
-            slot = slot_of[item]
+            slot = slot_of[item] - 1
             stats[slot, WEIGHT] += events.values[event]
             totals[user, WEIGHT] += events.values[event]
             if role[event] != TARGET:
@@ -61,6 +64,8 @@ def aggregate(
             if latest_visit[slot] != visit:
                 latest_visit[slot] = visit
                 _add_target(stats, slot, age[event], visit, shares)
+        for slot in range(offsets[user], size):
+            slot_of[columns[slot]] = 0
         offsets[user + 1] = size
     return CsrMatrix(offsets, columns[:size], stats[:size, WEIGHT].copy()), stats[:size], totals
 
@@ -91,26 +96,32 @@ def _add_target(stats: Array, row: int, age: float, visit: int, shares: Array) -
         stats[row, IN_WINDOWS + number] += shares[number]
 
 
+@with_scratch(np.int32)
 @kernel
-def entries_at(rows: CsrMatrix, pairs: CsrMatrix, width: int) -> Array:
-    """The position in `rows` of each entry of `pairs`, or -1. Both have the same height and `width` columns."""
-    entry_of, found = np.full(width, -1, np.int64), np.empty(len(pairs.columns), np.int64)
+def entries_at(rows: CsrMatrix, pairs: CsrMatrix, entry_of: Scratch) -> Array:
+    """The position in `rows` of each entry of `pairs`, or -1. Both are [height, width], and entry_of is [width]."""
+    found = np.empty(len(pairs.columns), np.int64)
     for row in range(len(rows.offsets) - 1):
         for entry in range(rows.offsets[row], rows.offsets[row + 1]):
-            entry_of[rows.columns[entry]] = entry
+            entry_of[rows.columns[entry]] = entry + 1
         for entry in range(pairs.offsets[row], pairs.offsets[row + 1]):
-            found[entry] = entry_of[pairs.columns[entry]] if entry_of[pairs.columns[entry]] >= rows.offsets[row] else -1
+            found[entry] = entry_of[pairs.columns[entry]] - 1
+        for entry in range(rows.offsets[row], rows.offsets[row + 1]):
+            entry_of[rows.columns[entry]] = 0
     return found
 
 
+@with_scratch(np.float32)
 @kernel
-def affinities(histories: CsrMatrix, tokens: CsrMatrix, usual: Array, pairs: CsrMatrix, prior_weight: float) -> Array:
+def affinities(
+    histories: CsrMatrix, tokens: CsrMatrix, had: Scratch, usual: Array, pairs: CsrMatrix, prior_weight: float
+) -> Array:
     """float32[2, entries of pairs]: the user's affinity for the candidate's tokens[items, tokens].
 
     Row 0 is the mean over those tokens of log(the token's share of the history / usual[token]), smoothed with
-    `prior_weight` average items. Row 1 is log(1 + the history's weight on the heaviest of those tokens).
+    `prior_weight` average items. Row 1 is log(1 + the history's weight, had[tokens], on the heaviest of them).
     """
-    had, found = np.zeros(len(usual), np.float32), np.zeros((2, len(pairs.columns)), np.float32)
+    found = np.zeros((2, len(pairs.columns)), np.float32)
     for user in range(len(pairs.offsets) - 1):
         total = prior_weight
         for entry in range(histories.offsets[user], histories.offsets[user + 1]):

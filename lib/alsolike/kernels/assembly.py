@@ -6,6 +6,7 @@ import numpy as np
 
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array, kernel
+from alsolike.kernels.reuse import Scratch, with_scratch
 from alsolike.kernels.sparse import CsrMatrix
 
 
@@ -16,11 +17,27 @@ class Quotas(NamedTuple):
     width: int
 
 
-@kernel
+NO_QUOTAS = Quotas(CsrMatrix(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)), 0)
+
+
 def fill_up(lists: Ranked, sources: Array, rows: Array, extra: Ranked, source: int, quotas: Quotas) -> None:
     """Append the new items of extra[r] to lists[rows[r]], within the quotas, and mark them in sources[rows, depth]."""
-    offsets, groups, most = quotas.groups
-    listed_in, taken = np.full(len(offsets) - 1, -1, np.int32), np.zeros(quotas.width, np.int32)
+    items = int(max(lists.items.max(initial=0), extra.items.max(initial=0))) + 1
+    _fill_up(lists, sources, rows, extra, source, quotas, quotas.width + items)
+
+
+@kernel
+def _entries_of_item(quotas: Quotas, item: int) -> range:
+    return range(quotas.groups.offsets[item], quotas.groups.offsets[item + 1]) if quotas.width else range(0)
+
+
+@with_scratch(np.int32)
+@kernel
+def _fill_up(
+    lists: Ranked, sources: Array, rows: Array, extra: Ranked, source: int, quotas: Quotas, counts: Scratch
+) -> None:
+    _, groups, most = quotas.groups
+    taken, listed = counts[: quotas.width], counts[quotas.width :]
     depth = sources.shape[1]
     for position in range(len(rows)):
         row, size, rank = rows[position], 0, 0
@@ -30,30 +47,32 @@ def fill_up(lists: Ranked, sources: Array, rows: Array, extra: Ranked, source: i
                 if rank == extra.items.shape[1] or extra.items[position, rank] == NO_ITEM:
                     break
                 item, rank = extra.items[position, rank], rank + 1
-                fits = listed_in[item] != row
-                for entry in range(offsets[item], offsets[item + 1]):
+                fits = listed[item] == 0
+                for entry in _entries_of_item(quotas, item):
                     fits &= taken[groups[entry]] < most[entry]
                 if not fits:
                     continue
                 lists.items[row, size], lists.scores[row, size] = item, extra.scores[position, rank - 1]
                 sources[row, size] = source
-            listed_in[item], size = row, size + 1
-            for entry in range(offsets[item], offsets[item + 1]):
+            listed[item], size = 1, size + 1
+            for entry in _entries_of_item(quotas, item):
                 taken[groups[entry]] += 1
         for place in range(size):
-            for entry in range(offsets[lists.items[row, place]], offsets[lists.items[row, place] + 1]):
+            listed[lists.items[row, place]] = 0
+            for entry in _entries_of_item(quotas, lists.items[row, place]):
                 taken[groups[entry]] = 0
 
 
+@with_scratch(np.float32)
 @kernel
-def diversify(ranked: Ranked, vectors: CsrMatrix, width: int, weight: float, pool: int, picks: int) -> None:
+def diversify(ranked: Ranked, vectors: CsrMatrix, dense: Scratch, weight: float, pool: int, picks: int) -> None:
     """Reorder the first `pool` items of each list by maximal marginal relevance, in place, for `picks` positions.
 
     The next item maximises (1 - weight) × score / best score - weight × its highest similarity to an earlier item.
-    Similarity is the dot product of two unit rows of vectors[items, width].
+    Similarity is the dot product of two unit rows of vectors[items, len(dense)].
     """
     items, scores = ranked
-    dense, similarity = np.zeros(width, np.float32), np.empty(pool, np.float32)
+    similarity = np.empty(pool, np.float32)
     for row in range(len(items)):
         size = 0
         while size < min(pool, items.shape[1]) and items[row, size] != NO_ITEM:

@@ -2,7 +2,7 @@
 
 BLAS multiplies tiles of items in order of falling norm. A user is finished once no remaining norm can beat their heap.
 BLAS only filters: a score that may enter a heap is recomputed in one fixed order, so lists depend neither on the
-depth nor on which users share a tile.
+depth nor on which users share a tile. A few users do not repay the making of tiles, and scan the items themselves.
 """
 
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from alsolike.kernels.heaps import boosted, key_score, rank_key, replace_worst, worst_scores
+from alsolike.kernels.heaps import NO_ITEM, boosted, key_score, rank_key, replace_worst, worst_scores
 from alsolike.kernels.jit import Array, simd_kernel
+from alsolike.kernels.reuse import largest
 from alsolike.kernels.sparse import CsrMatrix, contains, row_numbers
 
+_FEW_USERS = 8
 _TILE_ITEMS = 512
 _TILE_USERS = 256
 _STRIDE = 64
@@ -27,14 +29,19 @@ def row_norms(vectors: Array) -> Array:
 def top_by_dot_product(
     users: Array, vectors: Array, norms: Array, items: Array, boost: Array, barred: CsrMatrix, heaps: Array
 ) -> None:
-    """Fill heaps[users, depth] from users[users, rank] and the vectors[n, rank] and norms[n] of items[n].
+    """Fill heaps[users, depth] from users[users, rank] and the vectors[n, rank] and falling norms[n] of items[n].
 
     Scores are `boosted` by boost[all items], where 0 excludes an item. A user whose vector is zero gets nothing.
+    A vector whose item is NO_ITEM is skipped.
     """
-    rows = np.flatnonzero(boost[items] > 0)
+    user_norms, rounding = row_norms(users), _ROUNDING_PER_DIMENSION * users.shape[1]
+    if len(users) <= _FEW_USERS:
+        reach = user_norms * np.float32(1 + rounding)
+        _offer_in_order(np.ascontiguousarray(users), reach, vectors, norms, items, boost, largest(boost), barred, heaps)
+        return
+    rows = np.flatnonzero((boost[items] > 0) & (items != NO_ITEM))
     boosts = boost[items[rows]]
     max_norm_left = np.maximum.accumulate((norms[rows] * boosts)[::-1])[::-1]
-    user_norms, rounding = row_norms(users), _ROUNDING_PER_DIMENSION * users.shape[1]
     active = np.flatnonzero(user_norms > 0)
     products = np.empty(_TILE_USERS * _TILE_ITEMS, np.float32)
     for start in range(0, len(rows), _TILE_ITEMS):
@@ -60,6 +67,32 @@ def _dot(left: Array, left_row: int, right: Array, right_row: int) -> Any:
     for dimension in range(left.shape[1]):
         total += left[left_row, dimension] * right[right_row, dimension]
     return total
+
+
+@simd_kernel
+def _offer_in_order(
+    users: Array,
+    reach: Array,
+    vectors: Array,
+    norms: Array,
+    items: Array,
+    boost: Array,
+    most: float,
+    barred: CsrMatrix,
+    heaps: Array,
+) -> None:
+    """No score is above reach[user] × the item's norm, and no boost is above `most`."""
+    for user in range(len(users)):
+        worst = key_score(heaps[user, 0])
+        for row in range(len(items) if reach[user] > 0 and most > 0 else 0):
+            item, bound = items[row], reach[user] * norms[row]
+            if bound * most < worst:
+                break
+            if item != NO_ITEM and boost[item] > 0 and bound * boost[item] >= worst:
+                key = rank_key(boosted(_dot(users, user, vectors, row), boost[item]), item)
+                if key > heaps[user, 0] and not contains(barred, user, item):
+                    replace_worst(heaps, user, key)
+                    worst = key_score(heaps[user, 0])
 
 
 @simd_kernel

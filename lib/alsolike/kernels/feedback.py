@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel
+from alsolike.kernels.reuse import Scratch, with_scratch
 
 APPROVAL, INTEREST, NEUTRAL, IMPRESSION, INDIFFERENCE, DISLIKE, RETURN, WITHDRAWAL = range(8)
 """An event's signal. The first two are positive: APPROVAL is a target event, a like or a high rating, and INTEREST is
@@ -28,22 +29,24 @@ class Feedback(NamedTuple):
     """float32, where NaN is one whole event. Returns reduce them in place."""
 
 
+@with_scratch(np.int32)
 @kernel
-def effects(offsets: Array, events: Feedback, cancels: Array, items: int) -> Array:
+def effects(offsets: Array, events: Feedback, cancels: Array, slot_of: Scratch) -> Array:
     """Each event's effect, int8[events]. bool cancels[a, b] says whether a return or withdrawal of kind a undoes b.
 
     Among simultaneous events, the positive ones come first. An item becomes disliked through a dislike, a return that
     leaves nothing to return, or a withdrawal with no earlier positive event. A later approval clears that.
+    slot_of[items] holds an item's row of the states, from 1.
     """
     item, time, kind, signal, _ = events
     effect, below = np.full(len(item), NO_EFFECT, np.int8), np.empty(len(item), np.int32)
     # Per item: the latest uncancelled event of each kind (`below` links to the one before), _LATEST and _DISLIKE.
-    slot_of, longest = np.full(items, -1, np.int32), np.diff(offsets).max() if len(item) else 0
-    states = np.empty((longest, len(cancels) + 2), np.int32)
+    longest = np.diff(offsets).max() if len(item) else 0
+    states = np.empty((longest + 1, len(cancels) + 2), np.int32)
     for user in range(len(offsets) - 1):
-        first, end, slots = offsets[user], offsets[user + 1], 0
+        first, end, slots = offsets[user], offsets[user + 1], 1
         for event in range(first, end):
-            if slot_of[item[event]] < 0:
+            if not slot_of[item[event]]:
                 slot_of[item[event]], states[slots], slots = slots, -1, slots + 1
         start = first
         while start < end:
@@ -68,7 +71,7 @@ def effects(offsets: Array, events: Feedback, cancels: Array, items: int) -> Arr
             elif signal[event] == IMPRESSION and (latest < 0 or time[latest] < time[event]):
                 effect[event] = IGNORED
         for event in range(first, end):
-            slot_of[item[event]] = -1
+            slot_of[item[event]] = 0
     return effect
 
 

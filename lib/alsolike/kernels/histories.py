@@ -3,6 +3,7 @@
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel
+from alsolike.kernels.reuse import Scratch, with_scratch
 from alsolike.kernels.sparse import CsrMatrix
 
 
@@ -38,13 +39,14 @@ def order_in_time(offsets: Array, time: Array, tie: Array) -> Array:
     return order
 
 
+@with_scratch(np.int32)
 @kernel
-def latest_items(events: CsrMatrix, items: int, last: int, strongest: bool) -> CsrMatrix:
+def latest_items(events: CsrMatrix, slot_of: Scratch, last: int, strongest: bool) -> CsrMatrix:
     """Each user's `last` distinct items, newest first, from events (item, weight) in time order.
 
     An item's value is the sum of its events' weights, or with `strongest` their maximum. Zero weights are skipped.
+    slot_of[items] holds 1 + an item's position in the result.
     """
-    slot_of = np.full(items, -1, np.int64)
     offsets = np.zeros(len(events.offsets), np.int64)
     columns, values = np.empty(len(events.columns), np.int32), np.empty(len(events.columns), np.float32)
     size = 0
@@ -53,12 +55,14 @@ def latest_items(events: CsrMatrix, items: int, last: int, strongest: bool) -> C
             item, weight = events.columns[event], events.values[event]
             if weight <= 0:
                 continue
-            slot = slot_of[item]
-            if slot >= offsets[user]:
+            slot = slot_of[item] - 1
+            if slot >= 0:
                 values[slot] = max(values[slot], weight) if strongest else values[slot] + weight
             elif size - offsets[user] < last:
-                slot_of[item], columns[size], values[size] = size, item, weight
+                slot_of[item], columns[size], values[size] = size + 1, item, weight
                 size += 1
+        for slot in range(offsets[user], size):
+            slot_of[columns[slot]] = 0
         offsets[user + 1] = size
     return CsrMatrix(offsets, columns[:size], values[:size])
 

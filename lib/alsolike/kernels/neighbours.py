@@ -3,7 +3,8 @@
 import numpy as np
 
 from alsolike.kernels.heaps import key_score, rank_key, replace_worst
-from alsolike.kernels.jit import Array, kernel, prefetch, zeros_for_random_access
+from alsolike.kernels.jit import Array, kernel, prefetch
+from alsolike.kernels.reuse import Scratch, largest, with_scratch
 from alsolike.kernels.sparse import CsrMatrix
 
 _LINKS_AHEAD = np.uint64(16)
@@ -41,14 +42,15 @@ def accumulate(histories: CsrMatrix, user: int, table: CsrMatrix, scores: Array,
 
 def top_from_neighbours(histories: CsrMatrix, table: CsrMatrix, boost: Array, barred: CsrMatrix, heaps: Array) -> None:
     """Offer each user's positive scores, times boost[items], to their row of heaps[users, depth]."""
-    _offer_scores(histories, table, boost, barred, zeros_for_random_access(len(boost), np.float32), heaps)
+    _offer_scores(histories, table, boost, largest(boost), barred, len(boost), heaps)
 
 
+@with_scratch(np.float32)
 @kernel
 def _offer_scores(
-    histories: CsrMatrix, table: CsrMatrix, boost: Array, barred: CsrMatrix, scores: Array, heaps: Array
+    histories: CsrMatrix, table: CsrMatrix, boost: Array, most: float, barred: CsrMatrix, scores: Scratch, heaps: Array
 ) -> None:
-    touched, most = np.empty(most_products(histories, table) + 1, np.uint32), boost.max()
+    touched = np.empty(most_products(histories, table) + 1, np.uint32)
     for user in range(len(heaps)):
         size = accumulate(histories, user, table, scores, touched)
         for entry in range(barred.offsets[user], barred.offsets[user + 1]):
@@ -64,10 +66,10 @@ def _offer_scores(
                     floor = key_score(heaps[user, 0])
 
 
+@with_scratch(np.float32)
 @kernel
-def score_from_neighbours(histories: CsrMatrix, table: CsrMatrix, pairs: CsrMatrix, items: int) -> Array:
-    """The score of each entry of pairs[users, items]."""
-    scores = np.zeros(items, np.float32)
+def score_from_neighbours(histories: CsrMatrix, table: CsrMatrix, pairs: CsrMatrix, scores: Scratch) -> Array:
+    """The score of each entry of pairs[users, items], summed in scores[items]."""
     touched = np.empty(most_products(histories, table) + 1, np.uint32)
     found = np.empty(len(pairs.columns), np.float32)
     for user in range(len(pairs.offsets) - 1):

@@ -4,13 +4,15 @@ import numpy as np
 
 from alsolike.kernels.heaps import rank_key
 from alsolike.kernels.jit import Array, kernel
+from alsolike.kernels.reuse import Scratch, with_scratch
 from alsolike.kernels.sparse import CsrMatrix
 
 
+@with_scratch(np.float32)
 @kernel
-def sparse_dots(vectors: CsrMatrix, width: int, triggers: Array, pairs: CsrMatrix) -> Array:
-    """For each entry of pairs[triggers, items], the dot product of the two items' rows of vectors[items, width]."""
-    dense, found = np.zeros(width, np.float32), np.zeros(len(pairs.columns), np.float32)
+def sparse_dots(vectors: CsrMatrix, dense: Scratch, triggers: Array, pairs: CsrMatrix) -> Array:
+    """For each entry of pairs[triggers, items], the dot product of two rows of vectors[items, len(dense)]."""
+    found = np.zeros(len(pairs.columns), np.float32)
     for row in range(len(triggers)):
         first, end = vectors.offsets[triggers[row]], vectors.offsets[triggers[row] + 1]
         for entry in range(first, end):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from alsolike.kernels.jit import Array, kernel
+from alsolike.kernels.reuse import Scratch, with_scratch
 
 
 class CsrMatrix(NamedTuple):
@@ -34,7 +35,7 @@ class CsrMatrix(NamedTuple):
         """Row r becomes new_row[r], or is dropped if that is -1. The rows must keep their order."""
         stays = np.flatnonzero(new_row >= 0)
         lengths = np.zeros(height, np.int64)
-        lengths[new_row[stays]] = np.diff(self.offsets)[stays]
+        lengths[new_row[stays]] = lengths_of(self.offsets)[stays]
         return self.take(stays)._replace(offsets=offsets_of(lengths))
 
     def renumbered(self, new_column: Array) -> "CsrMatrix":
@@ -46,20 +47,26 @@ class CsrMatrix(NamedTuple):
 
 def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
+
+
+def lengths_of(offsets: Array) -> Array:
+    """Like np.diff, which takes several times as long on a few rows."""
+    return offsets[1:] - offsets[:-1]
 
 
 def row_numbers(offsets: Array) -> Array:
     """The row of each entry."""
-    return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+    return np.arange(len(offsets) - 1, dtype=np.int32).repeat(lengths_of(offsets))
 
 
 def entries_of(offsets: Array, rows: Array) -> tuple[Array, Array]:
     """The offsets of these rows alone, and the positions of their entries."""
-    lengths = offsets[rows + 1] - offsets[rows]
+    starts = offsets[rows]
+    lengths = offsets[rows + 1] - starts
     taken = offsets_of(lengths)
-    return taken, np.repeat(offsets[rows] - taken[:-1], lengths) + np.arange(taken[-1])
+    return taken, (starts - taken[:-1]).repeat(lengths) + np.arange(taken[-1])
 
 
 def moved(values: Array, new_row: Array, height: int, fill: float = 0) -> Array:
@@ -67,6 +74,11 @@ def moved(values: Array, new_row: Array, height: int, fill: float = 0) -> Array:
     result = np.full((height, *values.shape[1:]), fill, values.dtype)
     result[new_row[new_row >= 0]] = values[new_row >= 0]
     return result
+
+
+def finite(values: Array, nan: float = 0) -> Array:
+    """np.nan_to_num, which is slow and is seldom needed. The result may be `values` itself."""
+    return values if np.count_nonzero(np.isfinite(values)) == values.size else np.nan_to_num(values, nan=nan)
 
 
 def positions_in(chosen: Array, size: int) -> Array:
@@ -78,7 +90,7 @@ def positions_in(chosen: Array, size: int) -> Array:
 
 def stack(parts: Sequence[CsrMatrix]) -> CsrMatrix:
     return CsrMatrix(
-        offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+        offsets_of(np.concatenate([lengths_of(part.offsets) for part in parts])),
         np.concatenate([part.columns for part in parts]),
         np.concatenate([part.values for part in parts]),
     )
@@ -86,9 +98,11 @@ def stack(parts: Sequence[CsrMatrix]) -> CsrMatrix:
 
 def sorted_sets(rows: Array, columns: Array, height: int) -> CsrMatrix:
     """Each row's distinct columns, sorted, from (row, column) pairs. Values are 1."""
-    keys = np.sort(rows.astype(np.int64) << 32 | columns)
-    keys = keys[np.diff(keys, prepend=-1) != 0]
-    offsets = np.searchsorted(keys, np.arange(height + 1, dtype=np.int64) << 32)
+    keys, is_first = rows.astype(np.int64) << 32 | columns, np.ones(len(rows), bool)
+    keys.sort()
+    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+    keys = keys[is_first]
+    offsets = keys.searchsorted(np.arange(height + 1, dtype=np.int64) << 32)
     return CsrMatrix(offsets, keys.astype(np.int32), np.ones(len(keys), np.float32))
 
 
@@ -141,10 +155,10 @@ def contains(rows: CsrMatrix, row: int, column: int) -> bool:
     return False
 
 
+@with_scratch(np.float32)
 @kernel
-def look_up(rows: CsrMatrix, pairs: CsrMatrix, width: int) -> Array:
-    """The value that `rows` has at each entry of `pairs`, or 0. Both have the same height and `width` columns."""
-    dense = np.zeros(width, np.float32)
+def look_up(rows: CsrMatrix, pairs: CsrMatrix, dense: Scratch) -> Array:
+    """The value that `rows` has at each entry of `pairs`, or 0. Both are [height, width], and dense is [width]."""
     found = np.empty(len(pairs.columns), np.float32)
     for row in range(len(rows.offsets) - 1):
         for entry in range(rows.offsets[row], rows.offsets[row + 1]):

@@ -7,7 +7,7 @@ import numpy as np
 
 from alsolike.engine.blas import one_thread
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import row_numbers
+from alsolike.kernels.sparse import finite, row_numbers
 from alsolike.ranking.training_set import TrainingSet
 
 Weights = dict[str, float]
@@ -59,8 +59,7 @@ def prior(features: Iterable[str]) -> Weights:
 def blended(weights: Weights, column: Callable[[str], Array], rows: int) -> Array:
     total = np.zeros(rows, np.float32)
     for name, weight in weights.items():
-        values = column(name)  # few have a NaN, and nan_to_num is slow
-        total += np.float32(weight) * (values if np.isfinite(values).all() else np.nan_to_num(values))
+        total += np.float32(weight) * finite(column(name))
     return total
 
 

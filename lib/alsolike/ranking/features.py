@@ -9,7 +9,7 @@ from alsolike.dataset.block import Block
 from alsolike.dataset.columns import PRICE
 from alsolike.kernels import aggregates
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import CsrMatrix, row_numbers
+from alsolike.kernels.sparse import CsrMatrix, finite, lengths_of, row_numbers
 from alsolike.ranking.attribute_codes import AttributeFeatures, ColumnEncoder
 from alsolike.ranking.item_stats import FeatureExtractor, ItemStats
 from alsolike.scoring.scorer import BoundScorer
@@ -30,9 +30,9 @@ def candidate_model_features(
     scores = cache(partial(model.score, pairs))
 
     def share() -> Array:
-        best, firsts = np.ones(pairs.height, np.float32), np.flatnonzero(ranks == 1)
-        best[np.searchsorted(pairs.offsets, firsts, "right") - 1] = np.maximum(scores()[firsts], 1e-30)
-        return np.log(np.clip(scores() / best.repeat(np.diff(pairs.offsets)), 0, 2) + _LEAST_SHARE)
+        best, firsts = np.ones(pairs.height, np.float32), (ranks == 1).nonzero()[0]
+        best[pairs.offsets.searchsorted(firsts, "right") - 1] = np.maximum(scores()[firsts], 1e-30)
+        return np.log((scores() / best.repeat(lengths_of(pairs.offsets))).clip(0, 2) + _LEAST_SHARE)
 
     def rank_feature() -> Array:
         return np.log((2 * depth + 2) / (np.where(ranks > 0, ranks, 2 * depth) + 2))
@@ -67,14 +67,14 @@ def history_features(
         features[f"pair.{name}"] = partial(_scatter, values, own, len(entry))
     for name in compared:
         features |= _gaps(name, features[f"item.{name}"], features[f"user.usual_{name}"])
-    for name, (tokens, _) in codes.tokens.items():
-        both = cache(partial(aggregates.affinities, history, tokens, stats.usual[name], pairs, _PRIOR_ITEMS))
+    for name, (tokens, width) in codes.tokens.items():
+        both = cache(partial(aggregates.affinities, history, tokens, width, stats.usual[name], pairs, _PRIOR_ITEMS))
         features |= {f"{kind}.{name}": partial(_taken, both, row) for row, kind in enumerate(["affinity", "had"])}
     return features
 
 
 def _user_features(history: CsrMatrix, totals: Array, others: list[str]) -> Iterator[tuple[str, Array]]:
-    items = np.diff(history.offsets)
+    items = lengths_of(history.offsets)
     yield "items", np.log1p(items)
     yield "weight_per_item", np.log((totals[:, aggregates.WEIGHT] + 1) / (items + 1))
     yield from _counts_and_ages(totals, others)
@@ -84,7 +84,7 @@ def _user_means(of_items: Array, history: CsrMatrix) -> Array:
     """Each user's weighted mean over their items that have a value, or NaN."""
     values, owner = of_items[history.columns], row_numbers(history.offsets)
     weights = np.where(np.isnan(values), 0, history.values)
-    total, weight = (np.bincount(owner, each, history.height) for each in (np.nan_to_num(values) * weights, weights))
+    total, weight = (np.bincount(owner, each, history.height) for each in (finite(values) * weights, weights))
     return np.divide(total, weight, out=np.full(history.height, np.nan), where=weight > 0)
 
 
@@ -116,7 +116,7 @@ def _pair_features(
     """Features of the pairs whose item is in the user's history, from the pair's and the user's aggregates."""
     count, last = facts[:, aggregates.COUNT], facts[:, aggregates.LAST_AGE]
     again, usual = np.sign(count), np.exp(stats.columns["interval"][items])
-    gap = (np.nan_to_num(facts[:, aggregates.FIRST_AGE] - last) + usual) / np.maximum(count, 1)
+    gap = (finite(facts[:, aggregates.FIRST_AGE] - last) + usual) / np.maximum(count, 1)
     yield from _counts_and_ages(facts, others)
     yield "had", again
     yield "weight", np.log1p(facts[:, aggregates.WEIGHT])
@@ -137,7 +137,7 @@ def _pair_features(
 def _scatter(values: Array, own: Array, entries: int) -> Array:
     """Scatters the values to the positions `own`. An item that is new to the user gets 0."""
     column = np.zeros(entries, np.float32)
-    column[own] = np.nan_to_num(values)
+    column[own] = finite(values)
     return column
 
 

@@ -10,15 +10,14 @@ from alsolike.dataset.block import Block
 from alsolike.engine.codec import stored
 from alsolike.kernels.heaps import Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import CsrMatrix, look_up, stack
+from alsolike.kernels.sparse import CsrMatrix, lengths_of, look_up, stack
 from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.second_stage import SecondStage
 from alsolike.ranking.validation import BaselineComparison
 from alsolike.scoring.lists import top_of_rows
-from alsolike.scoring.scorer import ItemFilter, list_scores
+from alsolike.scoring.scorer import ItemFilter, in_parts, list_scores
 from alsolike.scoring.scorer_chain import ScorerChain
 
-_MOST_ROWS_AT_ONCE = 1_000_000
 _LARGEST_EXPONENT = 60.0
 
 
@@ -64,14 +63,13 @@ class Reranking:
 
     def _scored(self, block: Block, allowed: ItemFilter, also: Sequence[CsrMatrix] = ()) -> Iterator[CsrMatrix]:
         """A user without events gets no candidates, and is served by the fallback."""
-        parts = len(block) * sum(self.first.depths.values()) // _MOST_ROWS_AT_ONCE + 1
-        for users in np.array_split(np.arange(len(block)), parts):
+        for users in in_parts(np.arange(len(block)), sum(self.first.depths.values())):
             part = block.take(users)
             candidates = self.first.candidates(part, allowed.take(users), [rows.take(users) for rows in also])
             pairs, second = candidates.pairs, self.second.among(candidates.features)
             exponents = second.scores(candidates.column, pairs.offsets, candidates.proposed)
             scores = np.exp(np.clip(exponents, -_LARGEST_EXPONENT, _LARGEST_EXPONENT / 2)).astype(np.float32)
-            yield pairs._replace(values=scores).where(np.repeat(np.diff(part.offsets) > 0, np.diff(pairs.offsets)))
+            yield pairs._replace(values=scores).where((lengths_of(part.offsets) > 0).repeat(lengths_of(pairs.offsets)))
 
 
 list_scores.register(Reranking, Reranking.score_among)

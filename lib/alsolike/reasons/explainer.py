@@ -15,6 +15,7 @@ from alsolike.kernels.closest import closest_in_history
 from alsolike.kernels.heaps import NO_ITEM, Ranked, drain, empty_heaps
 from alsolike.kernels.histories import latest_items
 from alsolike.kernels.jit import Array
+from alsolike.kernels.reuse import largest
 from alsolike.kernels.sparse import CsrMatrix, difference, look_up, row_numbers, sorted_sets
 from alsolike.reasons.likeness import ALIKE, likeness_vectors, name_numbers
 from alsolike.reasons.links import FEWEST_USERS, strong_links
@@ -92,15 +93,13 @@ class Explainer:
         pairs, count = Ranked(lists.items, lists.scores).rows(), block.item_count
 
         def is_from(names: list[str]) -> Array:
-            return np.isin(lists.source_names, names)[lists.sources[listed]]
+            return np.array([name in names for name in lists.source_names], bool)[lists.sources[listed]]
 
-        sensitive = np.zeros(count, bool) if rules.sensitive is None else rules.sensitive
-        history = _nameable_history(block, rules, (rules.boost > 0) & ~sensitive)
-        identity = CsrMatrix(np.arange(count + 1), np.arange(count, dtype=np.int32), np.ones(count, np.float32))
-        linked = self._closest(pairs, history, self.links, identity, 1e-6)
+        history = _nameable_history(block, rules)
+        linked = self._closest(pairs, history, self.links, None, 1e-6)
         alike = self._closest(pairs, history, self.likeness, self.likeness, ALIKE)
         days = look_up(_days(block.where(_is_target(block, rules.signals.targets))), pairs, count)
-        may_tell = ~sensitive[pairs.columns]
+        may_tell = _may_tell(pairs.columns, rules)
         is_personal = may_tell & ~is_from(self.common_sources)
         holds = {
             Reason.FEATURED: is_from([PINNED]),
@@ -119,10 +118,12 @@ class Explainer:
             because[reason == kind] = named[reason[listed] == kind]
         return replace(lists, because=because, reason=reason)
 
-    def _closest(self, pairs: CsrMatrix, history: CsrMatrix, left: CsrMatrix, right: CsrMatrix, least: float) -> Array:
+    def _closest(
+        self, pairs: CsrMatrix, history: CsrMatrix, left: CsrMatrix, right: CsrMatrix | None, least: float
+    ) -> Array:
         """int32[entries of pairs, _MOST_NAMED]: history items with different titles, best first."""
         heaps = empty_heaps(len(pairs.columns), _MOST_NAMED)
-        width = int(right.columns.max(initial=0)) + 1
+        width = left.height if right is None else int(largest(right.columns)) + 1
         closest_in_history(pairs, history, left, right, width, least, self.names, heaps)
         items = drain(heaps).items
         names = self.names[items]
@@ -140,9 +141,14 @@ def _best_sellers(users: Array) -> Array:
     return (users >= FEWEST_USERS) & (users > np.sort(np.append(users, 0))[-1 - places])
 
 
-def _nameable_history(block: Block, rules: Rules, nameable: Array) -> CsrMatrix:
+def _may_tell(items: Array, rules: Rules) -> Array:
+    return np.ones(len(items), bool) if rules.sensitive is None else ~rules.sensitive[items]
+
+
+def _nameable_history(block: Block, rules: Rules) -> CsrMatrix:
     """Each user's latest distinct items that a reason may name. Later ones weigh more."""
-    history = EVENT_COUNTS.totals(block.where(nameable[block.item]), _HISTORY)
+    nameable = (rules.boost[block.item] > 0) & _may_tell(block.item, rules)
+    history = EVENT_COUNTS.totals(block.where(nameable), _HISTORY)
     for barred in (rules.signals.disliked_items(block), block.excluded):
         history = history if barred is None else difference(history, barred)
     later_items = np.arange(len(history.columns)) - history.offsets[row_numbers(history.offsets)]

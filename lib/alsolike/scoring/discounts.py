@@ -14,13 +14,12 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.neighbours import score_from_neighbours
 from alsolike.kernels.sparse import CsrMatrix, look_up, row_numbers
 from alsolike.scoring.lists import top_of_rows
-from alsolike.scoring.scorer import ItemFilter, Scorer
+from alsolike.scoring.scorer import ItemFilter, Scorer, in_parts
 
 _HISTORY = 200
 _SMOOTHING = 0.5
 _IMPRESSIONS_TO_HALVE = 3
 _FIRST_DEPTH = 250
-_MOST_PLACES_AT_ONCE = 1_000_000
 
 
 @stored("item_similarity", "neighbours tokens width")
@@ -83,7 +82,7 @@ class Discount:
         users, search_depth = np.flatnonzero(affected), max(2 * depth, _FIRST_DEPTH)
         while len(users):
             search_depth, unsure = min(search_depth, block.item_count), []
-            for rows in np.array_split(users, -(-len(users) * search_depth // max(_MOST_PLACES_AT_ONCE, search_depth))):
+            for rows in in_parts(users, search_depth):
                 some = block.take(rows)
                 best = scorer.top(some, search_depth, allowed.take(rows))
                 pairs = best.rows()

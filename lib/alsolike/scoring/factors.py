@@ -12,10 +12,12 @@ from alsolike.kernels.dot_products import row_norms, score_by_dot_product, top_b
 from alsolike.kernels.heaps import Ranked, drain, empty_heaps
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import improve
+from alsolike.kernels.reuse import once_per_array
 from alsolike.kernels.sparse import CsrMatrix, positions_in
 from alsolike.scoring.scorer import BoundScorer, HistoryScorer, ItemFilter
 
 _MOST_STEPS = 32
+_positions_in = once_per_array(positions_in)
 
 
 class FoldIn(Protocol):
@@ -66,10 +68,19 @@ class Factors(HistoryScorer):
         """Whether the fold-in already uses a user's dislikes."""
         return isinstance(self.fold_in, LeastSquares)
 
+    @property
+    def listable(self) -> Array:
+        """`items`, with NO_ITEM for those that may not be listed."""
+        return self.items
+
+    def row_of(self, block: Block) -> Array:
+        """int32[all items]: each item's row of `vectors`, or -1."""
+        return _positions_in(self.items, block.item_count)
+
     def histories(self, block: Block) -> CsrMatrix:
         """Each user's weighted items, as rows of `vectors`."""
         weigh = self.weigher.signed_histories if self.knows_dislikes else self.weigher.histories
-        return weigh(block).renumbered(positions_in(self.items, block.item_count))
+        return weigh(block).renumbered(self.row_of(block))
 
     def user_vectors(self, block: Block) -> Array:
         return self.fold_in(self.histories(block), self.vectors)
@@ -79,11 +90,11 @@ class Factors(HistoryScorer):
 
         def top(depth: int, allowed: ItemFilter) -> Ranked:
             heaps = empty_heaps(len(block), depth)
-            top_by_dot_product(users, self.vectors, self.norms, self.items, allowed.boost, allowed.barred, heaps)
+            top_by_dot_product(users, self.vectors, self.norms, self.listable, allowed.boost, allowed.barred, heaps)
             return drain(heaps)
 
         def score(pairs: CsrMatrix) -> Array:
-            return score_by_dot_product(users, self.vectors, positions_in(self.items, block.item_count), pairs)
+            return score_by_dot_product(users, self.vectors, self.row_of(block), pairs)
 
         return BoundScorer(top, score)
 

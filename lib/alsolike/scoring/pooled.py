@@ -1,6 +1,7 @@
 """Factors from embeddings: a user's vector is the mean of their items' vectors, unless training gave them one."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from alsolike.dataset.vocabulary import Vocabulary
 from alsolike.engine.codec import stored
 from alsolike.kernels.dot_products import row_norms, unit, weighted_means
 from alsolike.kernels.hashing import draws
+from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import CsrMatrix, positions_in, row_numbers
+from alsolike.kernels.sparse import CsrMatrix, row_numbers
 from alsolike.scoring.factors import Factors
 from alsolike.scoring.scorer import BoundScorer
 
@@ -71,8 +73,12 @@ class PooledFactors(Factors):
         plain = Factors.of(items, vectors[items], weigher, mean)
         return PooledFactors(**vars(plain), queries=None if queries is None else queries[plain.items], users=users)
 
+    @cached_property
+    def listable(self) -> Array:
+        return self.items if self.offered is None else np.where(self.offered, self.items, np.int32(NO_ITEM))
+
     def histories(self, block: Block) -> CsrMatrix:
-        mean, row_of = self.fold_in, positions_in(self.items, block.item_count)
+        mean, row_of = self.fold_in, self.row_of(block)
         known = block.where(row_of[block.item] >= 0)
         found = self.weigher.histories(known, ALL if mean.sampled else mean.history).renumbered(row_of)
         if not mean.sampled:
@@ -89,14 +95,9 @@ class PooledFactors(Factors):
 
     def bound(self, block: Block) -> BoundScorer:
         every = super().bound(block)
-        if self.offered is None:
+        if (offered := self.offered) is None or not len(offered):
             return every
-        offered = np.zeros(block.item_count, np.float32)
-        offered[self.items] = self.offered
-        return BoundScorer(
-            lambda depth, allowed: every.top(depth, replace(allowed, boost=allowed.boost * offered)),
-            lambda pairs: every.score(pairs) * offered[pairs.columns],
-        )
+        return every._replace(score=lambda pairs: every.score(pairs) * offered[self.row_of(block)[pairs.columns]])
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         stays = new_numbers[self.items] >= 0

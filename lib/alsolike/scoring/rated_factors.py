@@ -13,7 +13,7 @@ from alsolike.dataset.ratings import latest_ratings, only_ratings
 from alsolike.engine.codec import stored
 from alsolike.kernels.jit import Array
 from alsolike.kernels.least_squares import Ridge, conjugate_gradient
-from alsolike.kernels.sparse import CsrMatrix, positions_in
+from alsolike.kernels.sparse import CsrMatrix
 from alsolike.scoring.factors import Factors
 
 USER_OFFSET, ITEM_OFFSET, OFFSETS = 0, 1, 2
@@ -54,6 +54,5 @@ class RatedFactors(Factors):
     """A user's history is their ratings, from the kinds of event that `weigher` names."""
 
     def user_vectors(self, block: Block) -> Array:
-        row_of = positions_in(self.items, block.item_count)
         ratings = latest_ratings(only_ratings(block, self.weigher.kinds))
-        return self.fold_in(ratings.renumbered(row_of), self.vectors)
+        return self.fold_in(ratings.renumbered(self.row_of(block)), self.vectors)

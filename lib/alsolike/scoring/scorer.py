@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, singledispatch
+from functools import lru_cache, partial, singledispatch
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -13,22 +13,37 @@ from alsolike.kernels.heaps import Ranked
 from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix
 
+MOST_PLACES_AT_ONCE = 1_000_000
+
+
+def in_parts(users: Array, depth: int) -> list[Array]:
+    """Equal parts of the users, whose lists of this depth have a bounded size."""
+    parts = -(-len(users) * depth // max(MOST_PLACES_AT_ONCE, depth))
+    return np.array_split(users, parts) if parts > 1 else [users]
+
+
+@lru_cache(maxsize=1)
+def no_boost(item_count: int) -> Array:
+    return np.ones(item_count, np.float32)
+
 
 @dataclass(frozen=True)
 class ItemFilter:
     """Which items may be in the lists of one block's users, and their boosts."""
 
     boost: Array
-    """float32[items]: multiplies a positive score and divides a negative one. 0 excludes the item for everyone."""
+    """float32[items]: multiplies a positive score and divides a negative one. 0 excludes the item for everyone.
+    Its maximum is cached, so make a new array rather than change one."""
     barred: CsrMatrix
     """Each user's excluded items, sorted."""
 
     @staticmethod
     def everything(block: Block) -> "ItemFilter":
-        return ItemFilter(np.ones(block.item_count, np.float32), block.item_sets(slice(0)))
+        return ItemFilter(no_boost(block.item_count), block.item_sets(slice(0)))
 
     def take(self, users: Array) -> "ItemFilter":
-        return ItemFilter(self.boost, self.barred.take(users))
+        """As `Block.take`."""
+        return self if len(users) == self.barred.height else ItemFilter(self.boost, self.barred.take(users))
 
 
 class Scorer(Protocol):

@@ -11,19 +11,18 @@ from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
 from alsolike.engine.codec import stored
 from alsolike.engine.shards import Shards
-from alsolike.kernels.assembly import Quotas, fill_up
+from alsolike.kernels.assembly import NO_QUOTAS, fill_up
 from alsolike.kernels.heaps import NO_ITEM, Ranked
 from alsolike.kernels.jit import Array
-from alsolike.kernels.sparse import CsrMatrix, sorted_sets
+from alsolike.kernels.sparse import CsrMatrix
 from alsolike.scoring.discounts import Discount, ItemSimilarity
 from alsolike.scoring.factors import Factors
 from alsolike.scoring.rated_factors import RatedFactors
 from alsolike.scoring.rules import PINNED, Rules
-from alsolike.scoring.scorer import Scorer, list_scores
+from alsolike.scoring.scorer import MOST_PLACES_AT_ONCE, Scorer, in_parts, list_scores
 from alsolike.scoring.segments import UserSegments
 from alsolike.scoring.user_lists import UserLists
 
-_MOST_PLACES_AT_ONCE = 1_000_000
 _MAX_DEPTH, _MAX_DEPTH_OF_LAST_SCORER = 1000, 10_000
 
 
@@ -65,7 +64,7 @@ class ScorerChain:
 
     def in_parts(self, block: Block, rules: Rules, k: int) -> Iterator[UserLists]:
         """`lists`, in parts of bounded size."""
-        for part in rules.signals.positives(block).split(max(1, _MOST_PLACES_AT_ONCE // min(k, block.item_count))):
+        for part in rules.signals.positives(block).split(max(1, MOST_PLACES_AT_ONCE // min(k, block.item_count))):
             yield self.lists(part, rules, k)
 
     def lists(self, block: Block, rules: Rules, k: int) -> UserLists:
@@ -73,26 +72,27 @@ class ScorerChain:
         shape = len(block), max(1, min(k, block.item_count, rules.longest or k))
         ranked = Ranked(np.full(shape, NO_ITEM, np.int32), np.zeros(shape, np.float32))
         sources, scorers = np.zeros(shape, np.uint8), self.scorers
-        quotas = rules.quotas or Quotas(sorted_sets(block.item[:0], block.item[:0], block.item_count), 0)
         if rules.pinned:
             scorers = {PINNED: rules.pinned, **scorers}
         for source, (name, scorer) in enumerate(scorers.items()):
-            own = rules.for_pins() if name == PINNED else rules
-            top = scorer.top if name == PINNED else partial(self._discount(scorer, rules).top, scorer)
+            if not len(short := (ranked.items[:, -1] == NO_ITEM).nonzero()[0]):
+                break
+            own, top = rules, partial(self._discount(scorer, rules).top, scorer)
+            if name == PINNED and rules.pinned:
+                own, top = rules.for_pins(), partial(rules.pinned.unboosted_top)
             max_depth = min(
                 max(_MAX_DEPTH_OF_LAST_SCORER if source == len(scorers) - 1 else _MAX_DEPTH, k), block.item_count
             )
             depth = max(shape[1] * (2 if rules.rejects else 1), rules.mmr.pool if rules.mmr else 0)
-            short = np.flatnonzero(ranked.items[:, -1] == NO_ITEM)
             # Items that quotas reject are replaced from further down the same model's ranking.
             while len(short):
                 depth, unfinished = min(depth, max_depth), []
-                for rows in np.array_split(short, -(-len(short) * depth // max(_MOST_PLACES_AT_ONCE, depth))):
+                for rows in in_parts(short, depth):
                     short_block = block.take(rows)
                     best = top(short_block, depth, own.allowed(short_block))
                     has_more = best.items[:, -1] != NO_ITEM
                     offered = own.reranked(best, short_block, depth if rules.rejects else shape[1])
-                    fill_up(ranked, sources, rows, offered, source, quotas)
+                    fill_up(ranked, sources, rows, offered, source, rules.quotas or NO_QUOTAS)
                     unfinished.append(rows[has_more & (ranked.items[rows, -1] == NO_ITEM)])
                 short, depth = np.concatenate(unfinished) if depth < max_depth else short[:0], depth * 8
         return UserLists(block.users, ranked.items, ranked.scores, sources, list(scorers))

@@ -1,6 +1,7 @@
 """One list for each segment: users of one country, say, or those whose latest item is of one category."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -74,15 +75,20 @@ class ItemGroups:
         return _top(self.lists, self.segments(block), depth, allowed)
 
     def score(self, block: Block, pairs: CsrMatrix) -> Array:
-        scores = np.zeros(block.item_count, np.float32)
-        scores[self.lists.columns] = self.lists.values
-        return scores[pairs.columns] * (self.groups[pairs.columns] == self.segments(block)[row_numbers(pairs.offsets)])
+        in_group = self.groups[pairs.columns] == self.segments(block)[row_numbers(pairs.offsets)]
+        return self._scores[pairs.columns] * in_group
 
     def renumbered(self, new_numbers: Array, item_count: int) -> Self:
         return type(self)(self.lists.renumbered(new_numbers), moved(self.groups, new_numbers, item_count, -1))
 
+    @cached_property
+    def _scores(self) -> Array:
+        scores = np.zeros(len(self.groups), np.float32)
+        scores[self.lists.columns] = self.lists.values
+        return scores
+
 
 def _top(lists: CsrMatrix, segments: Array, depth: int, allowed: ItemFilter) -> Ranked:
     heaps = empty_heaps(len(segments), depth)
-    top_from_segments(lists.where(allowed.boost[lists.columns] > 0), segments, allowed.boost, allowed.barred, heaps)
+    top_from_segments(lists, segments, allowed.boost, allowed.barred, heaps)
     return drain(heaps)
