@@ -74,10 +74,8 @@ def test_a_user_alone_gets_their_rows_of_the_block_also_in_threads(model):
 
 @every_model
 def test_a_user_alone_makes_no_array_as_long_as_the_catalogue(model):
-    if model["type"] == "mf":
-        pytest.skip("latest_ratings still counts by item")
     log = shop(200_000)
-    answer = answering(fitted(model).on(log.catalogue.ids), log, RULES | {"pin": []})
+    answer = answering(fitted(model).on(log.catalogue.ids), log, RULES)
     users = np.arange(6)[:, None]
     for user in users:
         answer(user)

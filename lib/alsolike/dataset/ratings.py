@@ -34,7 +34,8 @@ def only_ratings(block: Block, kinds: Collection[str]) -> Block:
 
 def latest_ratings(rated: Block) -> CsrMatrix:
     """Each user's last rating of each item, sorted by item."""
-    user, by_item = row_numbers(rated.offsets), group(rated.item, rated.item_count)[1]
+    user, are_few = row_numbers(rated.offsets), 16 * len(rated.item) < rated.item_count  # `group` visits every item
+    by_item = np.argsort(rated.item, kind="stable") if are_few else group(rated.item, rated.item_count)[1]
     order = by_item.take(group(user.take(by_item), len(rated))[1])
     values = rated.extras.get(VALUE, np.empty(0, np.float32))
     rows = CsrMatrix(rated.offsets, rated.item.take(order), values.take(order))

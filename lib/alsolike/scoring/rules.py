@@ -94,7 +94,7 @@ class Rules:
     def for_pins(self) -> "Rules":
         """A pin obeys the rules that the user wrote on the trigger, but not what a preset keeps apart."""
         by_trigger = self.by_trigger and replace(self.by_trigger, apart=[])
-        return replace(self, boost=np.sign(self.boost), quotas=None, mmr=None, by_trigger=by_trigger)
+        return replace(self, quotas=None, mmr=None, by_trigger=by_trigger)
 
     def allowed(self, block: Block) -> ItemFilter:
         """The item filter for a block from `signals.positives`."""
