@@ -4,8 +4,10 @@ import contextlib
 import json
 import re
 import shutil
+import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -47,6 +49,17 @@ def measure(command: list[str], folder: Path, limit: float = float("inf")) -> Me
     result = Measurement(seconds, peak / 2**30, {name: float(took) for name, took in stages}, finished)
     (folder / "measurement.json").write_text(json.dumps(asdict(result)))
     return result
+
+
+def milliseconds(call: Callable[[int], object], count: int) -> tuple[float, float]:
+    """The median and the 99th percentile of call(0), call(1) and so on, after one call that is not timed."""
+    call(0)
+    times = []
+    for number in range(count):
+        start = time.perf_counter()
+        call(number)
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times), statistics.quantiles(times, n=100)[-1]
 
 
 def _family(pid: int) -> list[psutil.Process]:

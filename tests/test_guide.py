@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 
 from alsolike.cli import main
+from online_helpers import assert_online_is_the_table
 
 ROOT = Path(__file__).parents[1]
 GUIDE = ROOT / "docs/guide"
@@ -139,6 +140,16 @@ def test_the_marketplace(follow, project):
     assert not rows.query("carousel == 'view_to_purchase'").duplicated(["item_id", "seller"]).any()
     same_seller = rows.query("carousel == 'same_seller'")
     assert same_seller.seller.equals(same_seller.item_id.map(listings.seller))
+
+
+def test_serving(follow, project):
+    follow("serving.md", "out-site")
+    assert_online_is_the_table(project)
+    names = {}
+    for language, text in blocks(ROOT / "docs/reference/online.md"):
+        if language == "python":
+            exec(text.replace('"out"', '"out-site"'), names)
+    assert names["model"].stock.sold_out
 
 
 def test_judging(follow, project):

@@ -81,6 +81,10 @@ def test_it_follows_runs_backfills_rollbacks_and_others_commits(project, spark):
     write_events(project, random_events(0, items=100), related="similar", k=3)
     project.run("run", *FIRST)
     first = online.load(project.output)
+    assert {path.name for path in project.output.glob("_alsolike/*_snapshots/*/[!.]*")} == {
+        "manifest.json",
+        "rules.bin",
+    }
     project.run("prepare", *THIRD)
     project.run("train")
     assert first.latest() is first
@@ -88,7 +92,7 @@ def test_it_follows_runs_backfills_rollbacks_and_others_commits(project, spark):
     third = assert_online_is_the_table(project, first.latest())
     assert (first.as_of.day, third.as_of.day) == (20, 29)
 
-    project.run("run", *SECOND)  # a backfill
+    project.run("run", *SECOND, "--set", "related={}")  # a backfill
     set_properties(spark, project.output / "recommendations", ALL_FEATURES)
     assert third.latest() is third
     project.run("rollback")

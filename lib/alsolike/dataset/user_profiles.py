@@ -36,4 +36,4 @@ def user_profiles(log: Log, users: Shards[pa.Table] | None, excluded: Shards[pa.
             excluding(Block.without_events(ids, len(index.value)), pairs), number=number, attributes=attributes
         )
 
-    return tables.exchange(count, split, merge)
+    return tables.exchange(count, split, merge).keep()

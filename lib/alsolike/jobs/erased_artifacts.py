@@ -122,11 +122,14 @@ def _blocks_without(users: Ids, blocks: Shards[Block]) -> Shards[Block]:
 
 def _catalogue_without(users: Ids, catalogue: Catalogue) -> Catalogue:
     """A user may be an item's seller. A number that equals an id is taken for one only in a column named so."""
-    attributes, names = catalogue.attributes, users.text.filter(pc.invert(pc.utf8_is_numeric(users.text)))
+    if (attributes := catalogue.attributes) is None:
+        return catalogue
+    words = users.text.filter(pc.invert(pc.utf8_is_numeric(users.text)))
     for number, name in enumerate(catalogue.names):
-        column = attributes[name].combine_chunks()  # type: ignore[index]
-        named = pc.is_in(labels(column), users.text if _PEOPLE.search(name) else names)
-        attributes = attributes.set_column(number, name, pc.if_else(named, pa.scalar(None, column.type), column))  # type: ignore[union-attr]
+        column = attributes[name].combine_chunks()
+        named = pc.is_in(labels(column), users.text if _PEOPLE.search(name) else words).to_numpy(zero_copy_only=False)
+        # Taken, because a mask alone would leave the text in the column's bytes.
+        attributes = attributes.set_column(number, name, column.take(pa.array(np.arange(len(column)), mask=named)))
     return replace(catalogue, attributes=attributes)
 
 

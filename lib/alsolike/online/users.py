@@ -81,11 +81,12 @@ class UserModel:
         """Also the history's unknown items."""
         block, unknown = stored or histories.empty_block(user, self.summary, len(self.items)), list[str]()
         if profile := histories.stored_block(self.profiles, user):
-            block = replace(block, excluded=profile.excluded, attributes=(stored or profile).attributes)
+            excluded = profile.excluded if block.excluded is None else block.excluded
+            block = replace(block, excluded=excluded, attributes=(stored or profile).attributes)
         if request.user_attributes:
             block = histories.with_attributes(block, request.user_attributes, self.summary.user_columns)
-        if len(excluded := self.items.numbers(request.exclude)):
-            block = histories.with_excluded(block, excluded[excluded >= 0])
+        if len(items := self.items.numbers(request.exclude)):
+            block = histories.with_excluded(block, items[items >= 0])
         if request.history:
             items = self.items.numbers([event.item_id for event in request.history])
             pairs = list(zip(request.history, items.tolist(), strict=True))
