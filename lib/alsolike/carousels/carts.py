@@ -7,8 +7,11 @@ import numpy as np
 
 from alsolike.engine.codec import stored
 from alsolike.kernels.assembly import Quotas, fill_up
-from alsolike.kernels.heaps import NO_ITEM, Ranked
+from alsolike.kernels.heaps import NO_ITEM, Ranked, all_boosted
 from alsolike.kernels.jit import Array
+
+_STAPLES_SHARE = 0.25
+"""Staples are the best sellers that have this share of all events."""
 
 
 @stored("cart_rules", "quotas apart")
@@ -27,33 +30,44 @@ class CartRules:
             allowed &= (groups[items] < 0) | ~np.isin(groups[items], groups[cart])
         return allowed
 
+    def within_quotas(self, items: Array, k: int) -> Array:
+        """The positions of the first k of these distinct items that fit the quotas."""
+        if self.quotas is None or not len(items):
+            return np.arange(min(k, len(items)))
+        lists = Ranked(np.full((1, k), NO_ITEM, np.int32), np.zeros((1, k), np.float32))
+        positions = Ranked(items[None], np.arange(len(items), dtype=np.float32)[None])
+        fill_up(lists, np.zeros((1, k), np.uint8), np.zeros(1, np.int64), positions, 0, self.quotas)
+        return lists.scores[lists.items != NO_ITEM].astype(np.int64)
+
 
 class Offers(NamedTuple):
-    """The rows of the carousels of a cart's items, one after the other."""
+    """The rows of the carousels of a cart's items, one carousel after the other."""
 
     items: Array
     scores: Array
-    ranks: Array
-    """From 1, in the row's own carousel."""
     tiers: Array
     """0 for a pin, 1 for a row that depends on the cart's item, and 2 for a best seller that fills its list."""
 
 
-def merged(offers: Offers, cart: Array, rules: CartRules, k: int) -> Array:
-    """The positions of up to k offers, best first. One item's carousel stays as it is.
+def staple_discounts(item_events: Array) -> Array:
+    """float32[items]: near 1 for most items, and falling with the root of a best seller's events."""
+    falling = np.sort(item_events)[::-1]
+    least = falling[np.searchsorted(np.cumsum(falling), _STAPLES_SHARE * falling.sum())]
+    return (1 / np.sqrt(1 + item_events / max(least, 1))).astype(np.float32)
 
-    An item gets 1 / rank from each carousel that has it. Scores are only compared to break ties, since they grow
-    with an item's sales: their sum would put milk before the sauce for the spaghetti.
+
+def summed(offers: Offers, discounts: Array) -> tuple[Array, Array]:
+    """For each distinct item, best first: the position of its best offer, and its score for the cart.
+
+    That is the sum of its scores within its best tier, discounted. Milk is somewhere in many carousels, so a plain sum
+    would put it before the sauce that only the spaghetti brings.
     """
-    allowed = np.flatnonzero(rules.allow(cart, offers.items) | ((offers.tiers == 0) & ~np.isin(offers.items, cart)))
-    order = allowed[np.lexsort((-offers.scores[allowed], offers.ranks[allowed], offers.tiers[allowed]))]
-    _, firsts, item = np.unique(offers.items[order], return_index=True, return_inverse=True)
-    tiers = offers.tiers[order]
-    votes = np.bincount(item, (tiers == tiers[firsts][item]) / offers.ranks[order])
-    order = order[firsts[np.lexsort((firsts, -votes, tiers[firsts]))]]
-    if rules.quotas is None or not len(order):
-        return order[:k]
-    lists = Ranked(np.full((1, k), NO_ITEM, np.int32), np.zeros((1, k), np.float32))
-    positions = Ranked(offers.items[order][None], order.astype(np.float32)[None])
-    fill_up(lists, np.zeros((1, k), np.uint8), np.zeros(1, np.int64), positions, 0, rules.quotas)
-    return lists.scores[lists.items != NO_ITEM].astype(np.int64)
+    order = np.lexsort((-offers.scores, offers.tiers))
+    items, firsts, numbers = np.unique(offers.items[order], return_index=True, return_inverse=True)
+    tiers, best = offers.tiers[order], order[firsts]
+    sums = np.bincount(numbers, offers.scores[order] * (tiers == offers.tiers[best][numbers]), len(items))
+    scores = np.where(
+        offers.tiers[best] == 1, all_boosted(sums.astype(np.float32), discounts[items]), offers.scores[best]
+    )
+    order = np.lexsort((items, -scores, offers.tiers[best]))
+    return best[order], scores[order]

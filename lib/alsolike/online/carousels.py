@@ -1,10 +1,12 @@
 """Carousels for an item or a cart, from the lists that the job `related` published."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from alsolike.carousels.carts import CartRules, Offers, merged
+from alsolike.carousels.carts import CartRules, Offers, staple_discounts, summed
+from alsolike.dataset.log import Summary
 from alsolike.errors import suggest
 from alsolike.kernels.heaps import NO_ITEM
 from alsolike.kernels.jit import Array
@@ -27,7 +29,7 @@ class Carousel:
 class Carousels:
     by_name: dict[str, Carousel]
     items: Items
-    as_of: int
+    summary: Summary
 
     def related(self, request: Related, rules: Rules) -> Answer:
         """Of `rules`, only the boosts of 0 count."""
@@ -41,16 +43,25 @@ class Carousels:
         items = np.concatenate([lists.items[row] for lists, row in found])
         scores = np.concatenate([lists.scores[row] for lists, row in found])
         sources = [lists.source_names[source] for lists, row in found for source in lists.sources[row].tolist()]
-        ranks = np.concatenate([np.arange(1, lists.items.shape[1] + 1) for lists, _ in found])
         tiers = np.concatenate([_tiers(lists, row) for lists, row in found])
-        rows = np.flatnonzero(
-            (items != NO_ITEM) & (rules.boost[items] > 0) & ~np.isin(items, self.items.numbers(request.exclude))
+        cart, excluded = cart[cart >= 0], self.items.numbers(request.exclude)
+        allowed = carousel.rules.allow(cart, items) | ((tiers == 0) & ~np.isin(items, cart))
+        rows = np.flatnonzero(allowed & (items != NO_ITEM) & (rules.boost[items] > 0) & ~np.isin(items, excluded))
+        scores = scores[rows]
+        if len(found) > 1:
+            best, scores = summed(Offers(items[rows], scores, tiers[rows]), self._discounts)
+            rows = rows[best]
+        kept = carousel.rules.within_quotas(items[rows], request.k or carousel.k)
+        columns = (
+            self.items.ids(items[rows[kept]]),
+            scores[kept].tolist(),
+            [sources[row] for row in rows[kept].tolist()],
         )
-        offers = Offers(items[rows], scores[rows], ranks[rows], tiers[rows])
-        rows = rows[merged(offers, cart[cart >= 0], carousel.rules, request.k or carousel.k)]
-        return Answer(
-            map(Row, self.items.ids(items[rows]), scores[rows].tolist(), map(sources.__getitem__, rows)), unknown
-        )
+        return Answer(map(Row, *columns), unknown)
+
+    @cached_property
+    def _discounts(self) -> Array:
+        return staple_discounts(self.summary.item_events)
 
     def _named(self, name: str | None) -> Carousel:
         if name is None and len(self.by_name) == 1:
@@ -63,7 +74,7 @@ class Carousels:
 
 
 def _tiers(lists: UserLists, row: int) -> Array:
-    """See `Offers.tiers`. They never fall along a list, whatever a fallback is called."""
+    """See `Offers.tiers`. The last source is always `popular`, whatever it is called."""
     names = lists.source_names
     by_source = [0 if name == PINNED else 2 if name.startswith("popular") or name == names[-1] else 1 for name in names]
-    return np.maximum.accumulate(np.array(by_source)[lists.sources[row]])
+    return np.array(by_source)[lists.sources[row]]

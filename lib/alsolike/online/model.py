@@ -100,7 +100,7 @@ class OnlineModel:
 
     @property
     def as_of(self) -> datetime:
-        return clock.to_datetime(self.layers[-1].summary.as_of if self.layers else self.published_carousels.as_of)
+        return clock.to_datetime((self.layers[-1] if self.layers else self.published_carousels).summary.as_of)
 
     @property
     def carousels(self) -> list[str]:

@@ -106,7 +106,8 @@ class Opener:
             )
             for number, each in enumerate(lists.manifest()["carousels"])
         }
-        return Carousels(by_name, Items(self._index(log)[0], snapshot.manifest()["id_types"]["item"]), lists.as_of)
+        catalogue, summary = self._index(log)
+        return Carousels(by_name, Items(catalogue, snapshot.manifest()["id_types"]["item"]), summary)
 
     def saved(self) -> UserModel:
         if not (artifact := next(_newest_first(self.files, "saved"), None)):
