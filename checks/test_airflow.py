@@ -12,11 +12,13 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 import pytest
+import redis
 from processes import ROOT, environment, finished, running
 
 from alsolike import clock
 from alsolike.spark.jars import delta_jars
 from helpers import DAY, as_text, items_only, log_of, random_events, recommend, write_events
+from servers import PASSWORD, redis_server
 
 DAG = "alsolike_conf"
 START = clock.parse("2024-01-01")
@@ -124,6 +126,23 @@ def test_a_backfill_displaces_nothing(project, airflow):
     assert set(airflow("--conf", json.dumps({"as_of": "2024-01-15", "force": True})).values()) == {"success"}
     assert times_in(project, "recommendations") == times_in(project, "related") == ["2024-01-25"]
     assert len(list(project.output.glob("_alsolike/lists/*"))) == 2
+
+
+def test_the_store_gets_the_published_night_even_after_a_backfill(project, airflow):
+    project.run("run", "--as-of", "2024-01-25")
+    with redis_server() as url:
+        project.configure(**json.loads((project.folder / "conf.yaml").read_text()), export={"to": url})
+        states = airflow("--conf", json.dumps({"as_of": "2024-01-15", "force": True}))
+        assert (states["export"], set(states.values())) == ("success", {"success"})
+        store = redis.from_url(url, decode_responses=True)
+        assert store.hget("alsolike:export", "as_of") == "2024-01-25T00:00:00Z"
+        lists = store.hgetall("alsolike:recommendations")
+    found = {user: [item["item_id"] for item in json.loads(items)] for user, items in lists.items()}
+    assert found == as_text(project.lists())
+    order = [task for (task,) in airflow.rows("SELECT task_id FROM task_instance ORDER BY start_date")]
+    assert order.index("export") > max(order.index("recommend"), order.index("related"))
+    for file in [project.folder / "dag.log", *(project.folder / "airflow").rglob("*")]:
+        assert not file.is_file() or PASSWORD.encode() not in file.read_bytes()
 
 
 def test_without_a_connection_nothing_is_submitted(project, airflow):

@@ -78,7 +78,10 @@ def nightly(conf: Path) -> DAG:
         tags=["alsolike"],
     ) as dag:
         prepare, train = job("prepare"), job("train")
-        prepare >> train >> [job(name) for name in ["recommend", *["related"] * bool(config.get("related"))]]
+        publishing = [job(name) for name in ["recommend", *["related"] * bool(config.get("related"))]]
+        prepare >> train >> publishing
+        if (config.get("export") or {}).get("to"):  # the job reads the URL itself, so Airflow never shows it
+            publishing >> job("export")
         prepare >> job("evaluate", "--due")
     return dag
 

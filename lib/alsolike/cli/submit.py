@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -21,6 +22,8 @@ _SPARK_KEYS = {
 }
 """The options that our defaults depend on, or add to."""
 _ENVIRONMENT = "alsolike_environment"
+_REDACTION, _SPARKS_REDACTION = "spark.redaction.regex", "(?i)secret|password|token|access[.]?key"
+_URL_WITH_PASSWORD = r"://[^/\s]*:[^/\s]*@"
 
 
 def main() -> int:
@@ -57,11 +60,14 @@ def _submit(arguments: argparse.Namespace, spark_options: list[str]) -> None:
     own = config.spark | {key: value for key, _, value in (setting.partition("=") for setting in arguments.settings)}
     own |= {key: value for key in _SPARK_KEYS.values() if (value := getattr(arguments, key))}
     config.register_secrets()
+    config.export.with_url(arguments.to)  # a malformed URL could not be masked
     register_secrets(own)
     if arguments.properties_file:
         spark_options += ["--properties-file", str(arguments.properties_file)]
     settings, conf = launch_settings(own, arguments.verbose, arguments.properties_file), str(arguments.conf)
     known = cluster_settings(arguments.properties_file) | settings
+    if re.search(_URL_WITH_PASSWORD, " ".join(_job_options(arguments))):  # Spark's UI shows the command line
+        settings[_REDACTION] = f"{known.get(_REDACTION, _SPARKS_REDACTION)}|{_URL_WITH_PASSWORD}"
     driver_is_remote = known.get("spark.submit.deployMode") == "cluster"
     if driver_is_remote:  # Spark puts it in the driver's working folder
         settings["spark.files"] = listed(known.get("spark.files"), arguments.conf.absolute().as_uri())

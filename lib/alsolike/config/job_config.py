@@ -1,4 +1,4 @@
-"""What a job has besides the `Config`: its output, guards, clean-up, tracking and Spark settings."""
+"""What a job has besides the `Config`: its output, guards, export, clean-up, tracking and Spark settings."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from alsolike.errors import register_secrets
 from alsolike.io.artifacts import Retention
 from alsolike.io.sources.attributes import UserSource
 from alsolike.io.sources.source import Source
+from alsolike.io.stores.settings import Export
 from alsolike.io.tracking import Tracking
 from alsolike.settings import Duration, Settings, as_list
 
@@ -79,6 +80,8 @@ class JobConfig(Config):
     """Checks that fail a run before it publishes tables that look wrong."""
     refresh: Refresh = Refresh()
     """The model that `recommend` uses, and the users that it is limited to."""
+    export: Export = Export()
+    """The Redis or PostgreSQL server that `export` copies the published lists to."""
     keep: Retention = Retention()
     """How long earlier lists, models, prepared logs and versions of tables stay under `output`."""
     mlflow: Tracking = Tracking()
@@ -96,8 +99,8 @@ class JobConfig(Config):
 
     @property
     def config_hash(self) -> str:
-        """A hash of the config without `guards`, `spark` and `mlflow`."""
-        described = self.model_dump_json(exclude={"guards", "spark", "mlflow"}, exclude_unset=True)
+        """A hash of the config without `guards`, `export`, `spark` and `mlflow`."""
+        described = self.model_dump_json(exclude={"guards", "export", "spark", "mlflow"}, exclude_unset=True)
         return hashlib.sha256(described.encode()).hexdigest()
 
     @property

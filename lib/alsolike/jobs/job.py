@@ -29,7 +29,7 @@ from alsolike.spark.session import open_session, session_settings
 
 logger = logging.getLogger(__name__)
 
-_WITHOUT_SOURCES = ("rollback", "clean", "erase")
+_WITHOUT_SOURCES = ("rollback", "clean", "erase", "export")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The databases that `export` copies lists to, one a file."""
