@@ -1,10 +1,12 @@
 """`export` beside each store's own bulk loader, on generated tables. It starts its own servers."""
 
+import json
 import os
 import runpy
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from contextlib import redirect_stdout
 from functools import partial
@@ -16,7 +18,7 @@ import redis
 from pyspark.sql import functions as F
 
 from alsolike import clock
-from alsolike.config.job_config import JobConfig
+from alsolike.config.loading import load_config
 from alsolike.jobs.export import export
 from alsolike.jobs.job import Job, start_job
 from bench import Bench, main
@@ -91,19 +93,21 @@ def run(bench: Bench, users: int, k: int, items: int) -> None:
     shutil.rmtree(folder := bench.work / "export", ignore_errors=True)
     folder.mkdir()
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{bench.work / 'mlflow.db'}"
-    users, config = round(users * bench.scale), JobConfig(events={"path": "unused"}, output=str(folder / "out"))
-    with start_job("export", config, None) as job:
+    (conf := folder / "conf.yaml").write_text(json.dumps({"events": {"path": "unused"}, "output": str(folder / "out")}))
+    users, command = round(users * bench.scale), [sys.executable, "-m", "alsolike", "export", conf, "--to"]
+    with start_job("export", load_config(conf), None) as job:
         publish(job, users, k, items)
         reading = statistics.median(timed(partial(read_only, job)) for _ in range(ROUNDS))
         print(f"  {users:,} lists of {k}. Spark takes {reading:.1f} s to hand their rows to Python.", flush=True)
         for name, loader in {"redis": redis_loader, "postgres": postgres_loader}.items():
             with SERVERS[f"{name}_server"]() as url:
-                first, file = timed(partial(export, job, url)), folder / name
+                whole = timed(partial(subprocess.run, [*command, url], check=True, capture_output=True))
+                file = folder / name
                 rounds = [(loader(url, file), timed(partial(export, job, url))) for _ in range(ROUNDS)]
             theirs, ours = map(statistics.median, zip(*rounds, strict=True))
             print(
-                f"  {name}: {file.stat().st_size / 1e6:.0f} MB, loader {theirs:.1f} s, first export {first:.1f} s, "
-                f"later exports {ours:.1f} s, which is {theirs / ours:.2f}x the loader's rate. "
+                f"  {name}: {file.stat().st_size / 1e6:.0f} MB, loader {theirs:.1f} s, export {ours:.1f} s, "
+                f"which is {theirs / ours:.2f}x the loader's rate. The whole command takes {whole:.0f} s. "
                 f"Load average {os.getloadavg()[0]:.1f}",
                 flush=True,
             )
