@@ -25,6 +25,7 @@ from alsolike.io.sources.attributes import ItemSource, UserSource
 from alsolike.io.sources.events import EventSource
 from alsolike.io.sources.side_tables import Exclusions, ItemPairs, ListSource, OwnVectors, PairSource, VectorSource
 from alsolike.io.sources.source import Source
+from alsolike.io.stores.settings import Export
 from alsolike.io.tracking import Tracking
 from alsolike.metrics.slices import Slicing
 from alsolike.models.base import MODELS, Model
@@ -91,6 +92,7 @@ SECTIONS = [
     ("`id_types`", IdTypeSettings, Settings),
     ("`guards`", Guards, Settings),
     ("`refresh`", Refresh, Settings),
+    ("`export`", Export, Settings),
     ("`keep`", Retention, Settings),
     ("`limits`", Limits, Settings),
     ("`mlflow`", Tracking, Settings),

@@ -23,7 +23,8 @@ from alsolike.jobs import export
 from alsolike.jobs.erase import erase
 from alsolike.jobs.job import start_job
 from exported import exported, grouped, hidden_lists
-from helpers import DAY, events_table, mlflow_run, write_events
+from helpers import DAY, as_text, events_table, mlflow_run, write_events
+from maintenance import FIRST, THIRD, write_named_events
 from servers import PASSWORD, free_port, postgres_server, redis_server
 
 HOSTILE = [
@@ -126,7 +127,7 @@ def test_a_killed_export_leaves_the_old_lists_and_the_next_clears_up(project, sp
 
 
 def test_a_publishing_or_an_erasure_during_an_export(project, spark, urls, prefix, monkeypatch):
-    load, config = export.load, load_config(project.folder / "conf.yaml")
+    load, config = export.load, load_config(project.folder / "conf.yaml", ["export.to=null"])
     publish(project, spark, first := {"stays": ["a"], "erased": ["b"]})
     with monkeypatch.context() as patch:
         later = {"stays": ["c"], "erased": ["d"]}
@@ -139,8 +140,18 @@ def test_a_publishing_or_an_erasure_during_an_export(project, spark, urls, prefi
             patch.setattr(export, "load", lambda *given: (load(*given), erase(job, ["erased"]))[0])
             assert "Users were erased while this export ran" in project.refusal("export", writes=True)
         assert hidden_lists(urls[0], prefix) == 0
-        export.export_again(job)  # in a job that began before the erasure
+    project.run("export")
     assert users_lists(urls[0], prefix) == {"stays": ["c"]}
+
+
+def test_the_configs_store_follows_a_run_a_rollback_and_an_erasure(project, urls, prefix):
+    write_named_events(project, export={"to": urls[0], "prefix": prefix})
+    seen = []
+    for job in [("run", *FIRST), ("run", *THIRD), ("rollback",), ("erase", "--user", "user-7-end")]:
+        project.run(*job)
+        seen.append(users_lists(urls[0], prefix))
+        assert seen[-1] == as_text(project.lists())
+    assert seen[1] != seen[0] == seen[2] != seen[3]
 
 
 def test_without_a_store_or_out_of_its_reach(project, spark):

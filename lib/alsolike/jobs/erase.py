@@ -15,6 +15,7 @@ from alsolike.io.delta.tables import of_users, our_tables
 from alsolike.io.files import Files
 from alsolike.jobs.clean import delete_first_writes, delete_report
 from alsolike.jobs.erased_artifacts import REWRITTEN, rewrite_all
+from alsolike.jobs.export import export_again
 from alsolike.jobs.job import Job
 from alsolike.jobs.publishing import snapshots
 from alsolike.jobs.traces import UserSearch, workspaces
@@ -65,6 +66,7 @@ def _erase(job: Job, users: Ids) -> None:
         rows = sum(_from_table(job, name, users) for name, frame in tables.items() if USER in frame.columns)
         for workspace in spaces:  # a job that began meanwhile may have read what was not yet rewritten
             _drop_work_in_progress(job, workspace)
+    export_again(job)
     with job.tracker.stage("verify", "Checking that they are gone"), job.writing():
         if places := UserSearch(job, users).places():
             more = f" and {len(places) - _MOST_NAMED:,} more" * (len(places) > _MOST_NAMED)

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Snapshot:
+class _PinnedTables:
     """The published tables, pinned to their versions at one moment."""
 
     tables: dict[str, DataFrame]
@@ -41,20 +41,20 @@ def export(job: Job, to: str | None = None) -> None:
     while True:
         (store := open_store(settings.to, settings.prefix)).check()
         with job.writing():  # so no job is between two tables, and a later generation never has earlier rows
-            snapshot = _snapshot(job)
+            pinned = _pin(job)
             store.begin(_owner(job), settings.take_over)
-        with job.tracker.stage("export", f"Copying {', '.join(snapshot.tables)} to {store}"), _cleaning_up(store):
-            counts, scattered = _load(job, snapshot, store, to_sort)
+        with job.tracker.stage("export", f"Copying {', '.join(pinned.tables)} to {store}"), _cleaning_up(store):
+            counts, scattered = _load(job, pinned, store, to_sort)
             if not scattered:
                 with job.writing():
-                    _check_no_erasure(job, snapshot)
-                    store.switch(counts, snapshot.as_of)
+                    _check_no_erasure(job, pinned)
+                    store.switch(counts, pinned.as_of)
                 break
         logger.info("The rows of %s are out of order. Starting again, with a sort.", ", ".join(sorted(scattered)))
         to_sort |= scattered
     job.tracker.metrics |= {f"export.lists.{name}": count for name, count in counts.items()}
     listed = ", ".join(f"{count:,} in {name}" for name, count in sorted(counts.items())) or "none"
-    print(f"{store} has the lists as of {snapshot.as_of}, under the prefix {store.prefix}: {listed}.")
+    print(f"{store} has the lists as of {pinned.as_of}, under the prefix {store.prefix}: {listed}.")
 
 
 def export_again(job: Job) -> None:
@@ -82,7 +82,7 @@ def open_store(url: str, prefix: str) -> Store:
     return PostgresStore(url, prefix)
 
 
-def _snapshot(job: Job) -> _Snapshot:
+def _pin(job: Job) -> _PinnedTables:
     files, tables, as_of = Files(job.spark), {}, None
     for name in TABLES:
         table = job.table(name)
@@ -93,7 +93,7 @@ def _snapshot(job: Job) -> _Snapshot:
                 as_of = table.note().get("as_of") or table.as_of()
     if as_of is None:
         raise InputError(f"No lists are published under {job.config.output}. Run `recommend` or `related` first.")
-    return _Snapshot(tables, clock.show(as_of), last_erasure(files, job.config.output))
+    return _PinnedTables(tables, clock.show(as_of), last_erasure(files, job.config.output))
 
 
 def _owner(job: Job) -> Owner:
@@ -105,16 +105,16 @@ def _owner(job: Job) -> Owner:
     return Owner(f"{files.read_text(path)} {urlsplit(output).path}", redacted(output))
 
 
-def _load(job: Job, snapshot: _Snapshot, store: Store, to_sort: set[str]) -> tuple[Counter[str], set[str]]:
+def _load(job: Job, pinned: _PinnedTables, store: Store, to_sort: set[str]) -> tuple[Counter[str], set[str]]:
     try:
-        return load(store, snapshot.tables, to_sort)
+        return load(store, pinned.tables, to_sort)
     except Exception:
-        _check_no_erasure(job, snapshot)  # which deletes the files that were being read
+        _check_no_erasure(job, pinned)  # which deletes the files that were being read
         raise
 
 
-def _check_no_erasure(job: Job, snapshot: _Snapshot) -> None:
-    if last_erasure(Files(job.spark), job.config.output) != snapshot.erasure:
+def _check_no_erasure(job: Job, pinned: _PinnedTables) -> None:
+    if last_erasure(Files(job.spark), job.config.output) != pinned.erasure:
         raise InputError("Users were erased while this export ran, so it changed nothing. Run it again.")
 
 

@@ -7,6 +7,7 @@ from alsolike.errors import InputError, suggest
 from alsolike.io.artifact_layout import SNAPSHOTS, ArtifactKind, started_at
 from alsolike.io.delta.notes import Note
 from alsolike.io.delta.tables import Table, our_tables
+from alsolike.jobs.export import export_again
 from alsolike.jobs.job import Job
 from alsolike.jobs.publishing import snapshots
 
@@ -52,6 +53,7 @@ def rollback(job: Job, table: str | None = None) -> None:
             print(f"{name} is back at {run}, as of {clock.show(note['as_of'])}.")
             if name in SNAPSHOTS and not snapshots.exists(job, name, note["run"]):
                 logger.warning("What %s was made from is no longer stored, so `serve` cannot follow until a run.", name)
+    export_again(job)
 
 
 def _previous_version(table: Table, note: Note, skip_as_of: int | None = None) -> tuple[int, Note]:

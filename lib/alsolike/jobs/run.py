@@ -1,4 +1,4 @@
-"""run: prepare, train, recommend and related on one Spark session."""
+"""run: prepare, train, recommend, related and any export, on one Spark session."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from alsolike.carousels.plan import CarouselPlan
 from alsolike.io.frames import IdTypes
 from alsolike.io.sources.inputs import Prepared
 from alsolike.jobs import prepare, recommend, related, train
+from alsolike.jobs.export import export_again
 from alsolike.jobs.job import Job
 from alsolike.jobs.publishing import guards
 from alsolike.jobs.publishing.publish import id_types, publish
@@ -30,6 +31,7 @@ def run(job: Job) -> None:
     model, stored = train.fit_and_store(job, data)
     lists = recommend.make_lists(job, checked.to_score, data.fitted(model, checked.to_score.log), checked.types, stored)
     publish(job, checked.to_score, lists, related.make_carousels(job, data, checked.plans, checked.types))
+    export_again(job)
 
 
 def preflight(job: Job, data: Dataset) -> Preflight:

@@ -34,7 +34,7 @@ def _checked_url(url: str) -> str:
 class Export(Settings):
     to: Annotated[str, AfterValidator(_checked_url)] | None = Field(None, repr=False)
     """The store, as `redis://HOST:PORT/NUMBER`, `rediss://...` or `postgresql://USER@HOST:PORT/DATABASE`. If it is
-    set, the Airflow DAG exports every night, and `erase` and `rollback` export at their end."""
+    set, `run`, `rollback` and `erase` export at their end, and so does the Airflow DAG."""
     prefix: str = Field("alsolike", pattern=r"^[a-z_][a-z0-9_]{0,62}$")
     """What the keys in Redis begin with, or the schema in PostgreSQL. Each `output` needs its own."""
     take_over: bool = False
