@@ -2,11 +2,14 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+HERE = Path(__file__).parent
+ONLINE = [line for line in (HERE / "requirements-online.txt").read_text().splitlines() if not line.startswith("#")]
+
 setup(
     name="alsolike",
     version="0.1.0.dev0",
     description="Recommendations from an event log, as Spark batch jobs",
-    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     package_dir={"": "lib"},
@@ -14,29 +17,20 @@ setup(
     package_data={"alsolike": ["py.typed", "spark/*.properties", "evaluation/*.html"]},
     entry_points={"console_scripts": ["alsolike = alsolike.cli:main"]},
     install_requires=[
+        *ONLINE,
         "delta-spark>=4.1,<4.5",  # it needs JARs of its own version, so only tested ones
-        "deltalake>=1.8",
         "faiss-cpu>=1.9",
         "jinja2>=3.1",
         "lightgbm>=4.5",
         "matplotlib>=3.8",
         "mlflow>=3.1,<4",
         "mmh3>=5",
-        "numba>=0.61",
-        "numpy>=2",
         "optuna>=4",
         "packaging>=23",
-        "pandas>=2.2,<3",
         "psycopg[binary]>=3.2",
-        "pyarrow>=18",
-        "pydantic>=2.9,<3",
         "pyspark>=4.0.1,<=4.2.0",  # what Delta supports; pip would download newer ones only to reject them
         "python-calamine>=0.3",
         "redis>=5.2",
-        "ruamel.yaml>=0.18",
-        "scipy>=1.13",
-        "tabulate>=0.9",
-        "threadpoolctl>=3.5",
     ],
     extras_require={
         "torch": ["torch>=2.4"],
@@ -45,6 +39,7 @@ setup(
         "dev": [
             "catboost>=1.2.8",
             "chispa",
+            "httpx2",
             "hypothesis",
             "implicit>=0.7.2",
             "import-linter>=2.18",
@@ -55,6 +50,7 @@ setup(
             "pytest-xdist",
             "ranx",
             "ruff",
+            "schemathesis>=4.32",
             "types-tabulate",
         ],
         "benchmarks": ["gensim>=4.3", "implicit>=0.7.2", "psutil"],

@@ -9,11 +9,12 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from alsolike import clock
-from alsolike.errors import input_error_in, redacted, root_cause
+from alsolike.errors import InputError, input_error_in, redacted, root_cause
 
 JOBS = {
     "run": "prepare, train, recommend and related on one Spark session",
@@ -54,14 +55,30 @@ _REMEDIES = {
 }
 
 
-def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("conf", type=Path, metavar="CONF", help="the YAML config")
-    parser.add_argument("--as-of", metavar="TIME", help="use only events before this date or ISO time")
     parser.add_argument(
         "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="override a key, as in model.rank=32"
     )
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_config_arguments(parser)
+    parser.add_argument("--as-of", metavar="TIME", help="use only events before this date or ISO time")
     parser.add_argument("--force", action="store_true", help="publish even if users or events have fallen sharply")
     parser.add_argument("--verbose", action="store_true", help="show Spark's own log and full stack traces")
+
+
+def _add_serve_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_config_arguments(parser)
+    parser.add_argument("--host", default="127.0.0.1", help="any address but loopback needs ALSOLIKE_TOKEN to be set")
+    parser.add_argument("--port", type=int, default=8000, metavar="N", help="0 takes a free one (default: 8000)")
+    parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes that answer (default: 1)")
+    parser.add_argument(
+        "--poll", type=float, default=2, metavar="SECONDS", help="how often to look for a new run (default: 2)"
+    )
+    parser.add_argument("--stock", type=Path, metavar="FILE", help="JSON that is watched, and that PUT /stock writes")
+    parser.add_argument("--verbose", action="store_true", help="show full stack traces")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -81,6 +98,9 @@ def parser() -> argparse.ArgumentParser:
     subject.add_argument("--user", metavar="ID")
     subject.add_argument("--item", metavar="ID")
     show.set_defaults(command=_show)
+    serve = commands.add_parser("serve", help="answer /recommend, /rank and /related over HTTP, from the latest run")
+    _add_serve_arguments(serve)
+    serve.set_defaults(command=_serve)
     demo = commands.add_parser("demo", help="run and evaluate on a generated log, and show some lists")
     demo.add_argument("folder", type=Path, nargs="?", default=Path("demo"), help="where to write (default: demo)")
     demo.set_defaults(command=_run_demo)
@@ -110,7 +130,16 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
-    return reporting_errors(lambda: arguments.command(arguments), arguments.verbose)
+    return reporting_errors(lambda: _run_command(arguments), arguments.verbose)
+
+
+def _run_command(arguments: argparse.Namespace) -> None:
+    if arguments.command not in (_show, _serve) and not find_spec("pyspark"):
+        raise InputError(
+            f"`{arguments.job}` needs pyspark, and this Python has none, so only `serve` and `show` work here. "
+            "For the jobs, run `pip install .` in alsolike's folder."
+        )
+    arguments.command(arguments)
 
 
 class _Redacting(logging.Formatter):
@@ -118,12 +147,16 @@ class _Redacting(logging.Formatter):
         return redacted(super().format(record))
 
 
-def reporting_errors(command: Callable[[], None], verbose: bool) -> int:
-    """Runs the command with logging set up, and turns a failure into one message and an exit status."""
+def start_logging(verbose: bool) -> None:
     handler, logger = logging.StreamHandler(), logging.getLogger("alsolike")
     handler.setFormatter(_Redacting("%(asctime)s %(message)s", "%H:%M:%S"))
     logger.handlers = [handler]
     logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def reporting_errors(command: Callable[[], None], verbose: bool) -> int:
+    """Runs the command with logging set up, and turns a failure into one message and an exit status."""
+    start_logging(verbose)
     try:
         command()
     except KeyboardInterrupt:
@@ -178,6 +211,13 @@ def _show(arguments: argparse.Namespace) -> None:
         from alsolike.cli.show import show
 
     show(arguments.conf, arguments.set, arguments.as_of, arguments.user, arguments.item, arguments.verbose)
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    with _importing():
+        from alsolike.cli.serve import serve
+
+    serve(arguments)
 
 
 def _run_demo(arguments: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """Ids as a caller writes them: text or whole numbers, alone or in any kind of list."""
 
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Annotated, Any
@@ -17,7 +18,7 @@ def _as_text(given: Any) -> Any:
         return re.sub(WHOLE_NUMBER_AS_FLOAT, r"\1", given) if given.endswith("0") else given
     is_whole_float = isinstance(given, float) and given.is_integer() and abs(given) < _LARGEST_EXACT_FLOAT
     if isinstance(given, bool) or not (isinstance(given, Integral) or is_whole_float):
-        raise ValueError(f"an id is text or a whole number, not {repr(given)[:40]}.")
+        raise ValueError(f"an id is text or a whole number, not {reprlib.repr(given)}.")
     return str(int(given))
 
 

@@ -5,7 +5,18 @@ from datetime import datetime
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    GetPydanticSchema,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core.core_schema import custom_error_schema
 
 from alsolike.dataset.given_ids import Id, as_values
 from alsolike.errors import InputError
@@ -38,27 +49,47 @@ def _values(given: Any) -> Any:
     return [] if given is None else as_values(given)
 
 
+def _event(given: Any) -> Any:
+    return dict(given) if isinstance(given, Mapping) else given if isinstance(given, Event) else {"item_id": given}
+
+
+def _condition(given: Any) -> Any:
+    return given if isinstance(given, dict | Condition) else {"any_of": given}
+
+
+def _one_or_more(element: Any, most: int | None, optional: bool = False) -> tuple[Any, BeforeValidator]:
+    """The annotations of a list that may be written as its only element or, if optional, as None."""
+    limits = Field(max_length=most, fail_fast=True)
+    written = Annotated[list[element], limits] | element
+    if optional:
+        return limits, BeforeValidator(_values, json_schema_input_type=written | None)
+    return limits, BeforeValidator(as_values, json_schema_input_type=written)
+
+
+def _or_else(message: str) -> GetPydanticSchema:
+    """One error for a union, instead of one for each of its members."""
+    return GetPydanticSchema(
+        lambda source, schema_of: custom_error_schema(schema_of(source), "wrong_value", custom_error_message=message)
+    )
+
+
 Text = Annotated[StrictStr, Field(max_length=_LONGEST_TEXT)]
 Number = Annotated[StrictInt, Field(gt=-_LARGEST_NUMBER, lt=_LARGEST_NUMBER)] | StrictFloat
-Value = Annotated[StrictBool | Number | Text, BeforeValidator(_plain)]
-Values = Annotated[list[Value], Field(max_length=_MOST_VALUES), BeforeValidator(as_values)]
-Bound = Annotated[Number | Text | None, BeforeValidator(_plain)]
-SomeIds = Annotated[list[Id], Field(max_length=MOST_IDS), BeforeValidator(_values)]
+_NUMBER_OR_TEXT = f"a finite number of 64 bits, or valid text of at most {_LONGEST_TEXT:,} characters"
+Value = Annotated[StrictBool | Number | Text, _or_else(f"give true, false, {_NUMBER_OR_TEXT}"), BeforeValidator(_plain)]
+Values = Annotated[list[Value], *_one_or_more(Value, _MOST_VALUES)]
+Bound = Annotated[Number | Text | None, _or_else(f"give {_NUMBER_OR_TEXT}"), BeforeValidator(_plain)]
 Length = Annotated[Annotated[StrictInt, Field(ge=1, le=LONGEST_LIST)] | None, BeforeValidator(_plain)]
+Time = Annotated[datetime, WithJsonSchema({"type": ["string", "number"], "examples": ["2024-05-01T12:30:00Z"]})]
 
 
 class Event(Settings):
     item_id: Id
-    timestamp: Annotated[datetime | None, BeforeValidator(_plain)] = None
-    """Defaults to just now. Without a zone it is in the config's `timezone`."""
+    timestamp: Annotated[Time | None, BeforeValidator(_plain)] = None
+    """ISO 8601, or Unix time. Defaults to just now. Without a zone it is in the config's `timezone`."""
     event: Annotated[Annotated[str, Field(max_length=_LONGEST_TEXT)] | None, BeforeValidator(_plain)] = None
     """The kind of event. Defaults to the target."""
     value: Annotated[Annotated[float, Field(ge=-1e30, le=1e30)] | None, BeforeValidator(_plain)] = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_an_id(cls, given: Any) -> Any:
-        return dict(given) if isinstance(given, Mapping) else given if isinstance(given, Event) else {"item_id": given}
 
 
 class Condition(Settings):
@@ -70,11 +101,6 @@ class Condition(Settings):
     """A number, or a date as text. An item without a value fails."""
     at_most: Bound = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_values(cls, given: Any) -> Any:
-        return given if isinstance(given, dict | Condition) else {"any_of": given}
-
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if all(part is None for part in vars(self).values()):
@@ -82,16 +108,20 @@ class Condition(Settings):
         return self
 
 
+EventOrId = Annotated[Event, BeforeValidator(_event, json_schema_input_type=Event | Id)]
+ConditionOrValues = Annotated[Condition, BeforeValidator(_condition, json_schema_input_type=Condition | Values)]
+
+
 class Request(Settings):
-    exclude: SomeIds = []
+    exclude: Annotated[list[Id], *_one_or_more(Id, MOST_IDS, optional=True)] = []
     """Items to leave out."""
-    where: dict[Text, Condition] | None = Field(None, max_length=_MOST_COLUMNS)
+    where: dict[Text, ConditionOrValues] | None = Field(None, max_length=_MOST_COLUMNS)
     """Conditions on the columns of `items`, all of which an item must meet."""
 
 
 class UserRequest(Request):
     user: Id | None = None
-    history: Annotated[list[Event], Field(max_length=MOST_IDS), BeforeValidator(_values)] = []
+    history: Annotated[list[EventOrId], *_one_or_more(EventOrId, MOST_IDS, optional=True)] = []
     """Events after the user's stored ones, oldest first."""
     user_attributes: dict[Text, Value | None] | None = Field(None, max_length=100)
     """Values for the columns of `users`, such as a visitor's country. They override the stored ones."""
@@ -105,13 +135,13 @@ class Recommend(UserRequest):
 
 
 class Rank(UserRequest):
-    items: Annotated[list[Id], Field(max_length=MOST_IDS), BeforeValidator(as_values)]
+    items: Annotated[list[Id], *_one_or_more(Id, MOST_IDS)]
     k: Length = None
     """Defaults to all of `items`."""
 
 
 class Related(Request):
-    items: Annotated[list[Id], Field(max_length=LARGEST_CART), BeforeValidator(as_values)]
+    items: Annotated[list[Id], *_one_or_more(Id, LARGEST_CART)]
     """One item, or a cart, oldest first."""
     carousel: Text | None = None
     """Needed if there are several."""
@@ -120,7 +150,7 @@ class Related(Request):
 
 
 class Stock(Settings):
-    sold_out: Annotated[list[Id], BeforeValidator(_values)] = []
+    sold_out: Annotated[list[Id], *_one_or_more(Id, None, optional=True)] = []
     """Items that are never listed."""
-    restocked: Annotated[list[Id], BeforeValidator(_values)] = []
+    restocked: Annotated[list[Id], *_one_or_more(Id, None, optional=True)] = []
     """Items that may be in users' lists although they failed `rules.eligible` in the run."""

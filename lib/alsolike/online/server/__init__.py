@@ -1,0 +1,1 @@
+"""The HTTP application behind `alsolike serve`."""
