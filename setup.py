@@ -43,6 +43,7 @@ setup(
             "hypothesis",
             "implicit>=0.7.2",
             "import-linter>=2.18",
+            "jsonschema-rs",
             "mypy",
             "openpyxl",
             "playwright",

@@ -1,6 +1,7 @@
 """The JSON that the server reads, and the error with which it refuses a request."""
 
 import json
+import math
 from typing import Any
 
 from pydantic import ValidationError
@@ -25,7 +26,7 @@ class Refusal(RequestError):
 def parsed(kind: type[Section], text: bytes) -> Section:
     """Python's parser lets NaN and lone surrogates through, so that validation can name their field."""
     try:
-        given = json.loads(text, parse_int=_whole_number, object_pairs_hook=_without_repeats)
+        given = json.loads(text, parse_int=_whole_number, parse_constant=_infinite, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise Refusal(400, BODY, "the JSON is nested too deeply.") from None
     except ValueError as error:
@@ -41,6 +42,11 @@ def parsed(kind: type[Section], text: bytes) -> Section:
 def _whole_number(digits: str) -> float:
     """`int` would refuse a huge one here, where its field is unknown. As a float it is infinite, and fails later."""
     return int(digits) if len(digits) <= _MOST_DIGITS else float(digits)
+
+
+def _infinite(_: str) -> float:
+    """Also for NaN, which validation would take for pandas' missing value."""
+    return math.inf
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
