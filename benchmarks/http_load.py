@@ -34,7 +34,9 @@ class Rate:
 def request_rates(conf: Path, users: Sequence[str | int], seconds: float = 10, k: int = 10) -> dict[str, Rate]:
     """For `alsolike` and for `empty`. The servers run in the config's folder. It needs Linux and two cores."""
     bodies = [json.dumps({"user": user, "k": k}).encode() for user in users]
-    head = b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+    head = (
+        b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+    )
     requests, rates = [head % len(body) + body for body in bodies], {}
     commands = {
         "alsolike": ["-m", "alsolike", "serve", str(conf.resolve()), "--port"],

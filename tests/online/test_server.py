@@ -4,7 +4,6 @@ import gc
 import json
 import socket
 import threading
-import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack

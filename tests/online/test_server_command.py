@@ -44,7 +44,7 @@ def wait_for(condition):
 def serving(folder, *options):
     """A client that makes a new connection each time, so that any worker may answer."""
     (scratch := folder / "scratch").mkdir()
-    command = [sys.executable, "-m", "alsolike", "serve", "conf.yaml", "--port", "0", "--poll", "0.1", *options]
+    command = [sys.executable, "-m", "alsolike", "serve", "conf.yaml", "--port", "0", "--poll", "0.3", *options]
     variables = os.environ | {"ALSOLIKE_TOKEN": TOKEN, "TMPDIR": str(scratch)}
     with (log := folder / "server.log").open("w") as file:
         process = subprocess.Popen(command, cwd=folder, env=variables, stderr=file, start_new_session=True)
@@ -74,7 +74,7 @@ def asking(client):
 
     def ask():
         count = 0
-        while not stop.wait(0.02):
+        while not stop.wait(0.05):
             assert listed(client, user=count % 60)
             assert client.post("/related", json={"items": [2, 4]}).raise_for_status().json()["items"]
             count += 1
@@ -107,7 +107,7 @@ def test_it_follows_runs_rollbacks_damage_and_erasure_and_keeps_to_its_schema(pr
     )
     project.run("run", "--as-of", "1970-01-20")
     first = project.lists()
-    with serving(project.folder) as (client, process):
+    with serving(project.folder) as (client, _):
 
         def health():
             return client.get("/health").json()
@@ -129,28 +129,20 @@ def test_it_follows_runs_rollbacks_damage_and_erasure_and_keeps_to_its_schema(pr
             assert served() == first
             project.run("run", "--as-of", "1970-01-29")
             wait_for(lambda: health()["as_of"].startswith("1970-01-29"))
-            assert served() == project.lists() != first
+            assert served() == (second := project.lists()) != first
 
+            rules = next(project.output.glob(f"_alsolike/list_snapshots/{answer['run']}_*/rules.bin*"))
+            rules.write_bytes((whole := rules.read_bytes())[:-50])
             project.run("rollback")
-            wait_for(lambda: health()["run"] == answer["run"])
-            assert served() == first
-
-            # The server is paused, so that it first sees this publication when it is already damaged.
-            os.killpg(process.pid, signal.SIGSTOP)
-            project.run("recommend", "--set", "k=3")
-            snapshot = max(project.output.glob("_alsolike/list_snapshots/*"))
-            whole = (rules := next(snapshot.glob("rules.bin*"))).read_bytes()
-            rules.write_bytes(whole[:-50])
-            os.killpg(process.pid, signal.SIGCONT)
             wait_for(lambda: health()["failing"] == ["publication"])
-            assert served() == first
+            assert served() == second
             rules.write_bytes(whole)
-            wait_for(lambda: health()["status"] == "ok")
-            assert served() == (third := project.lists()) != first
+            wait_for(lambda: health()["run"] == answer["run"])
+            assert served() == project.lists() == first
 
             project.run("erase", "--user", "7")
             wait_for(lambda: not client.post("/recommend", json={"user": 7}).json()["known_user"])
-            assert served() == third | {7: listed(client)} != third
+            assert served() == first | {7: listed(client)} != first
             wait_for(lambda: health()["status"] == "ok")
 
 
@@ -167,7 +159,9 @@ def fuzz(client):
     schema = schemathesis.openapi.from_dict(document := client.get("/openapi.json").json())
     an_id = st.integers(0, 62)
     number = st.integers(1 - 2**63, 2**63 - 1) | st.floats(allow_nan=False, allow_infinity=False)
-    value = st.booleans() | number | st.text(max_size=5) | st.sampled_from(["bag", "left", "1970-01-09", "nan", "1e999"])
+    value = (
+        st.booleans() | number | st.text(max_size=5) | st.sampled_from(["bag", "left", "1970-01-09", "nan", "1e999"])
+    )
     condition = st.dictionaries(st.sampled_from(["any_of", "none_of"]), value | st.lists(value), min_size=1)
     condition |= value | st.fixed_dictionaries({"at_least": number | st.dates().map(str) | st.text(max_size=5)})
     details = {

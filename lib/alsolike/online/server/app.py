@@ -6,7 +6,6 @@ import logging
 import time
 import traceback
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cache, partial
 
@@ -24,17 +23,16 @@ from alsolike.online.server.bodies import BODY, Refusal, parsed
 from alsolike.online.server.live_model import LiveModel
 from alsolike.online.server.openapi import document
 from alsolike.online.server.operations import HEALTH, OPERATIONS, Operation
+from alsolike.online.server.threads import RequestThreads
 
 logger = logging.getLogger(__name__)
 
-_THREADS = 4
-"""So that a slow request holds up neither the others nor the event loop. More cores need more workers."""
 _LONGEST_DETAIL = 2_000
 _JSON = "application/json"
 
 
 def application(live: LiveModel, access: Access, poll_seconds: float) -> Starlette:
-    threads = ThreadPoolExecutor(_THREADS, "request")
+    threads = RequestThreads()
     by_path: dict[str, dict[str, Operation]] = {}
     for operation in OPERATIONS:
         by_path.setdefault(operation.path, {})[operation.method] = operation
@@ -43,9 +41,9 @@ def application(live: LiveModel, access: Access, poll_seconds: float) -> Starlet
         if operation is HEALTH:  # it must not queue behind other work
             return _performed(operation, live, b"")
         access.check(request.headers)
-        body = await _body(request, operation.largest_body) if operation.request else b""
-        pool = threads if operation.request else None  # nor must a scrape
-        return await asyncio.get_running_loop().run_in_executor(pool, _performed, operation, live, body)
+        if operation.request is None:  # nor must a scrape
+            return await asyncio.to_thread(_performed, operation, live, b"")
+        return await threads.run(partial(_performed, operation, live, await _body(request, operation.largest_body)))
 
     async def endpoint(methods: dict[str, Operation], request: Request) -> Response:
         start, operation = time.perf_counter(), methods["GET" if request.method == "HEAD" else request.method]

@@ -43,14 +43,14 @@ def _some_ids(items: Items) -> list[str]:
 
 
 def _ask_for_lists(layer: UserModel) -> None:
-    ids = layer.items.catalogue.ids.text.take(np.argsort(layer.summary.item_events)[-5:]).to_pylist()
+    ids = layer.items.catalogue.ids.text.take(np.argsort(layer.summary.item_events)[-5:]).to_pylist()[::-1]
     clicks = {"history": ids[1:] or ids}
     events = [{"item_id": ids[0], "event": kind} for kind in [*layer.summary.kind_events, "impression", "dislike"]]
     visitors: list[dict[str, Any]] = [
         {},
         {"exclude": ids[0], "user_attributes": dict.fromkeys(layer.summary.user_columns[:100], "1")},
         clicks,
-        *({"history": [*ids, event], "exclude": ids[-1]} for event in events),
+        *({"history": [*ids[1:], event], "exclude": ids[-1]} for event in events),
     ]
     for visitor in visitors:
         with suppress(RequestError):  # this log may give one of those kinds no meaning
