@@ -71,7 +71,8 @@ def test_a_run_is_loaded_shown_and_served(project, host):
         assert f"`{command[0]}` needs pyspark" in message
 
 
-TWO_STAGES = {"type": "two_stage", "candidates": ["als", "cooccurrence"]}
+def two_stages(learner):
+    return {"type": "two_stage", "candidates": ["als", "popular"], "weights": {}, "rankers": [{"learner": learner}]}
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,16 @@ TWO_STAGES = {"type": "two_stage", "candidates": ["als", "cooccurrence"]}
 def test_no_model_needs_a_further_package(model, host, tmp_path):
     if model == "two_tower":
         pytest.importorskip("torch")
-    recommender = fit(log := tasteful_log(), TWO_STAGES if model == "two_stage" else model)
+    recommender = fit(log := tasteful_log(), two_stages("lightgbm") if model == "two_stage" else model)
     save(tmp_path / "out", log, recommender)
     expected = {user: [row[0] for row in rows] for user, rows in lists_of(recommender, log, 10).items()}
     assert lists_on(host, tmp_path / "out") == expected
+
+
+def test_a_catboost_ranker_names_its_package(host, tmp_path):
+    save(tmp_path / "out", log := tasteful_log(), fit(log, two_stages("catboost")))
+    (tmp_path / "conf.yaml").write_text("output: out")
+    with running(["alsolike", "serve", "conf.yaml", "--port", 0], printed := tmp_path / "log", host) as server:
+        wait_for(lambda: printed.read_text())
+        assert "needs the package catboost" in printed.read_text()
+        assert server.wait() == 1

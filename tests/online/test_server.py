@@ -164,11 +164,13 @@ def test_stock_reaches_other_workers_at_once_and_outlasts_a_switch(start, publis
     assert other.get("/stock").json() == {"sold_out": [second, "new"], "restocked": []}
 
 
-def test_a_stock_file_is_followed_and_a_bad_one_is_not(start, tmp_path):
+def test_a_stock_file_is_followed_and_a_bad_one_is_not(start, tmp_path, caplog):
+    caplog.set_level("INFO", "alsolike")
     (path := tmp_path / "mine.json").write_text("{}")
     first, second, third = listed(client := start(stock=path), k=3)
-    path.write_text(json.dumps({"sold_out": first}), encoding="utf-16")  # as PowerShell saves it
+    path.write_text(json.dumps({"sold_out": [first, f" {second}"]}), encoding="utf-16")  # as PowerShell saves it
     assert listed(client, k=1) == [second]
+    assert "does not know 1 of the stock's ids" in caplog.text
     for spoil in (lambda: path.write_text('{"sold_out": ['), lambda: path.write_text('{"soldout": []}'), path.unlink):
         spoil()
         assert listed(client, k=1) == listed(start(stock=path), k=1) == [second]

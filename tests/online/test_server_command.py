@@ -150,7 +150,8 @@ def fuzz(client):
     """From the schema alone, and then with the model's own ids and columns, which get past validation."""
     url = str(client.base_url)
     options = "--seed 1 --max-examples 40 --phases coverage,fuzzing --generation-database none --no-color"
-    options += " --suppress-health-check all --exclude-checks positive_data_acceptance,negative_data_rejection"
+    options += " --suppress-health-check all --exclude-checks positive_data_acceptance"  # a column may not exist
+    Path("schemathesis.toml").write_text('checks.negative_data_rejection.expected-statuses = ["4xx"]')
     command = [Path(sys.executable).with_name("st"), "run", f"{url}/openapi.json", *options.split()]
     done = subprocess.run([*command, "-H", f"Authorization: Bearer {TOKEN}"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

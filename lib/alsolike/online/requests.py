@@ -80,6 +80,7 @@ Value = Annotated[StrictBool | Number | Text, _or_else(f"give true, false, {_NUM
 Values = Annotated[list[Value], *_one_or_more(Value, _MOST_VALUES)]
 Bound = Annotated[Number | Text | None, _or_else(f"give {_NUMBER_OR_TEXT}"), BeforeValidator(_plain)]
 Length = Annotated[Annotated[StrictInt, Field(ge=1, le=LONGEST_LIST)] | None, BeforeValidator(_plain)]
+Kind = Annotated[str, Field(max_length=_LONGEST_TEXT)]
 Time = Annotated[datetime, WithJsonSchema({"type": ["string", "number"], "examples": ["2024-05-01T12:30:00Z"]})]
 
 
@@ -87,9 +88,9 @@ class Event(Settings):
     item_id: Id
     timestamp: Annotated[Time | None, BeforeValidator(_plain)] = None
     """ISO 8601, or Unix time. Defaults to just now. Without a zone it is in the config's `timezone`."""
-    event: Annotated[Annotated[str, Field(max_length=_LONGEST_TEXT)] | None, BeforeValidator(_plain)] = None
+    event: Annotated[Kind | None, BeforeValidator(_plain, json_schema_input_type=Kind | float | None)] = None
     """The kind of event. Defaults to the target."""
-    value: Annotated[Annotated[float, Field(ge=-1e30, le=1e30)] | None, BeforeValidator(_plain)] = None
+    value: Annotated[Annotated[StrictFloat, Field(ge=-1e30, le=1e30)] | None, BeforeValidator(_plain)] = None
 
 
 class Condition(Settings):

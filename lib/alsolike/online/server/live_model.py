@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from alsolike.errors import InputError
 from alsolike.online.model import OnlineModel
 from alsolike.online.published import Version, version_of
-from alsolike.online.requests import Condition
+from alsolike.online.requests import Condition, Stock
 from alsolike.online.server.metrics import PUBLICATION, STOCK, Metrics
 from alsolike.online.server.stock_file import StockFile
 from alsolike.online.server.warm_up import warm_up
@@ -120,6 +120,8 @@ class LiveModel:
             stock, problem = self.stock_file.last_good() or self.model.stock, str(error)
         self.model.use_stock(stock)
         self._report(STOCK, problem)
+        if not problem and (unknown := unknown_items(self.model, stock)):
+            logger.info("The model does not know %s of the stock's ids. They are kept for later runs.", len(unknown))
 
     def _report(self, part: str, problem: str | None) -> None:
         if problem and problem != self.problems.get(part):
@@ -129,6 +131,12 @@ class LiveModel:
         else:
             self.problems.pop(part, None)
         self.metrics.failing.labels(part).set(bool(problem))
+
+
+def unknown_items(model: OnlineModel, stock: Stock) -> list[str]:
+    ids = list(dict.fromkeys(stock.sold_out + stock.restocked))
+    items = model.layers[0].items if model.layers else model.published_carousels.items
+    return [text for text, item in zip(ids, items.numbers(ids).tolist(), strict=True) if item < 0]
 
 
 def described(model: OnlineModel) -> str:

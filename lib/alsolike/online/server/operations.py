@@ -7,7 +7,7 @@ from typing import Any
 from alsolike.online.requests import Rank, Recommend, Related, RequestError, Stock
 from alsolike.online.server import responses
 from alsolike.online.server.bodies import LARGEST_BODY, LARGEST_STOCK
-from alsolike.online.server.live_model import LiveModel
+from alsolike.online.server.live_model import LiveModel, unknown_items
 from alsolike.online.server.responses import Health, Listing, StockChange
 from alsolike.settings import Settings
 
@@ -36,9 +36,7 @@ def _answer(live: LiveModel, request: Recommend | Rank | Related) -> dict[str, A
 
 def _put_stock(live: LiveModel, stock: Stock) -> dict[str, Any]:
     live.stock_file.write(stock)
-    model, ids = live.current(), list(dict.fromkeys(stock.sold_out + stock.restocked))
-    items = model.layers[0].items if model.layers else model.published_carousels.items
-    unknown = [text for text, item in zip(ids, items.numbers(ids).tolist(), strict=True) if item < 0]
+    unknown = unknown_items(live.current(), stock)
     return {"sold_out": len(set(stock.sold_out)), "restocked": len(set(stock.restocked)), "unknown_items": unknown}
 
 
