@@ -58,7 +58,10 @@ class Error(Settings):
 
 def origin(model: OnlineModel, of_carousels: bool = False) -> dict[str, Any]:
     if of_carousels or not model.layers:
-        return {"run": model.runs.get(RELATED_TABLE), "as_of": clock.to_datetime(model.published_carousels.as_of)}
+        return {
+            "run": model.runs.get(RELATED_TABLE),
+            "as_of": clock.to_datetime(model.published_carousels.summary.as_of),
+        }
     return {"run": model.runs.get(RECOMMENDATIONS), "as_of": model.as_of}
 
 
