@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from alsolike.errors import InputError, redacted
+from alsolike.io.mlflow_model import MlflowModel
 from alsolike.io.run_record import RunRecord
 from alsolike.settings import Settings
 
@@ -22,8 +24,9 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 MODEL_TAG = "alsolike.model"
-MODEL_CARD = "model/manifest.json"
-"""The file that a run logs if it trained a model. The model itself stays under `output`."""
+_MODEL_FOLDER = "model"
+"""Among the files of a run that registers a model. The model itself stays under `output`."""
+MODEL_CARD = f"{_MODEL_FOLDER}/manifest.json"
 
 _PATIENCE_SECONDS = 10
 _NOT_THERE = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
@@ -36,6 +39,7 @@ _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
     "MLFLOW_CONFIGURE_LOGGING": "false",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # or a model would take along the working folder's uv.lock and pyproject.toml
 }
 
 
@@ -56,6 +60,8 @@ class Tracker(RunRecord):
     def __init__(self, settings: Tracking, job: str, run: str, config: Mapping[str, Any]) -> None:
         super().__init__(tags={"alsolike.job": job, "alsolike.run": run})
         self._parameters, self._register_as = dict(_flattened(config)), settings.register_as
+        self.model: MlflowModel | None = None
+        """The one that this job trained."""
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         store = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').resolve()}"
@@ -72,7 +78,7 @@ class Tracker(RunRecord):
             _send(client, child, metrics, dict(_flattened(parameters)), {})
             client.set_terminated(child)
 
-        with _or_warn():
+        with _or_warn("This run is not in MLflow"):
             self._call(record)
 
     def finish(self, succeeded: bool) -> None:
@@ -83,11 +89,19 @@ class Tracker(RunRecord):
             client.set_terminated(run.run_id, "FINISHED" if succeeded else "FAILED")
             if succeeded:
                 logger.info("Recorded as MLflow run %s in %s", run.run_id, redacted(client.tracking_uri))
-                if self._register_as and MODEL_CARD in self.texts:
-                    _register(client, run, self._register_as)
 
-        with _or_warn():
+        with _or_warn("This run is not in MLflow"):
             self._call(record)
+            if succeeded and self._register_as and self.model:
+                self._register(self.model, self._register_as)
+
+    def _register(self, model: MlflowModel, name: str) -> None:
+        # The version comes last, as its creation may start a deployment. `refresh.model` needs only the version.
+        with _or_warn("`mlflow.pyfunc` will not be able to load this model"), tempfile.TemporaryDirectory() as folder:
+            model.save(folder)
+            self._call(lambda client, run: client.log_artifacts(run.run_id, folder, _MODEL_FOLDER))
+        with _or_warn(f"The model is not registered as {name}"):
+            self._call(lambda client, run: _create_version(client, run, name))
 
     def model_of(self, reference: str) -> str:
         """The folder of the model that `runs:/ID`, `models:/NAME@ALIAS` or `models:/NAME/VERSION` stands for."""
@@ -134,20 +148,20 @@ def _in_background(function: Callable[..., T], *arguments: Any) -> "Future[T]":
 
 
 @contextmanager
-def _or_warn() -> Iterator[None]:
+def _or_warn(consequence: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        logger.warning("This run is not in MLflow: %s", redacted(str(error))[:300])
+        logger.warning("%s: %s", consequence, redacted(str(error))[:300])
 
 
-def _register(client: Any, run: Any, name: str) -> None:
+def _create_version(client: Any, run: Any, name: str) -> None:
     try:
         client.create_registered_model(name)
     except Exception as error:
         if getattr(error, "error_code", None) != "RESOURCE_ALREADY_EXISTS":
             raise
-    source = f"{run.artifact_uri}/{MODEL_CARD.rpartition('/')[0]}"
+    source = f"{run.artifact_uri}/{_MODEL_FOLDER}"
     logger.info("Registered as models:/%s/%s", name, client.create_model_version(name, source, run.run_id).version)
 
 

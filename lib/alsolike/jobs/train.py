@@ -4,11 +4,14 @@ import json
 import logging
 from dataclasses import replace
 
+from pyspark.sql.types import IntegralType
+
 from alsolike import clock
 from alsolike.api.dataset import Dataset
 from alsolike.api.training import train_models
 from alsolike.errors import InputError, redacted
 from alsolike.io.artifacts import Artifact
+from alsolike.io.mlflow_model import MlflowModel
 from alsolike.io.model_artifact import read_recommender, write_model
 from alsolike.io.tracking import MODEL_CARD, MODEL_TAG, MlflowUnreachable
 from alsolike.jobs import choices, prepare
@@ -41,6 +44,9 @@ def fit_and_store(job: Job, data: Dataset) -> tuple[FittedModel, Artifact]:
         if config.mlflow.register_as:
             card = {"folder": artifact.folder, **artifact.manifest()}
             job.tracker.texts[MODEL_CARD] = redacted(json.dumps(card, indent=1))
+            is_numeric = isinstance(data.prepared.id_types.item, IntegralType)
+            item_type = config.id_types.item or ("long" if is_numeric else "string")
+            job.tracker.model = MlflowModel(job.workspace.output, artifact.name, item_type)
         job.clean_up("models", config.keep.models)
     job.tracker.tags[MODEL_TAG] = artifact.folder
     return model, artifact
