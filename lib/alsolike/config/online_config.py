@@ -28,12 +28,17 @@ class OnlineConfig(Settings):
     @property
     def storage_options(self) -> dict[str, str]:
         """The settings for S3 that the jobs use, by the names that `online.load` takes."""
-        given = {name: self.spark.get(f"spark.hadoop.fs.s3a.{key}") for key, name in _S3A.items()}
-        options = {name: str(value) for name, value in given.items() if value is not None}
+        options = {name: value for key, name in _S3A.items() if (value := self._s3a(key))}
         if "://" not in (endpoint := options.get("AWS_ENDPOINT_URL", "://")):
-            is_plain = str(self.spark.get("spark.hadoop.fs.s3a.connection.ssl.enabled")).lower() == "false"
+            is_plain = self._s3a("connection.ssl.enabled").lower() == "false"
             options["AWS_ENDPOINT_URL"] = f"{'http' if is_plain else 'https'}://{endpoint}"
         return options
+
+    def _s3a(self, key: str) -> str:
+        """As in Hadoop, the setting for the output's bucket comes before the one for all buckets."""
+        bucket = self.output.partition("://")[2].partition("/")[0]
+        values = (self.spark.get(f"spark.hadoop.fs.s3a.{scope}{key}") for scope in (f"bucket.{bucket}.", ""))
+        return next((str(value) for value in values if value is not None), "")
 
 
 def load_online_config(path: Path, overrides: Sequence[str] = ()) -> OnlineConfig:

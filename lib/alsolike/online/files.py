@@ -2,19 +2,21 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import urlsplit
+from urllib.parse import unquote
 
 import pyarrow.fs
-from deltalake import DeltaTable
 
-from alsolike.errors import InputError, redacted, register_secrets
+from alsolike.errors import InputError, redacted, register_secrets, root_cause
 from alsolike.folders import cache_folder
+from alsolike.io.artifact_layout import DamagedArtifact
 from alsolike.io.delta.notes import Commit, parse_note
 
 _S3_OPTIONS = {
@@ -26,6 +28,9 @@ _S3_OPTIONS = {
 }
 """The variables that AWS's own tools read, with Arrow's name for each."""
 _SCHEMES = ("s3", "gs", "abfs", "abfss")
+_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_COMMIT = re.compile(r"\d{20}\.json")
+_FILES_AT_ONCE, _BYTES_PER_REQUEST = 16, 1 << 25
 
 
 class OutputFiles(Protocol):
@@ -51,40 +56,54 @@ class OutputFiles(Protocol):
 
 def local_folder(output: str) -> Path | None:
     """None for a URL of another file system."""
-    path = re.sub(r"^file:(//)?", "", output)
-    return None if re.match(r"\w+:/", path) else Path(path).absolute()
+    if not (prefix := re.match(r"file:(//(localhost(?=/))?)?", output)):
+        return None if re.match(r"\w+:/", output) else Path(output).absolute()
+    # Hadoop writes a path into a URL as it is, and `Path.as_uri` escapes it.
+    literal, unescaped = (Path(path).absolute() for path in (output[prefix.end() :], unquote(output[prefix.end() :])))
+    return unescaped if unescaped.exists() and not literal.exists() else literal
 
 
 class ArrowFiles:
     def __init__(self, output: str, storage_options: Mapping[str, str] | None = None) -> None:
-        self._options, self._fetched = (
-            {name.upper(): value for name, value in (storage_options or {}).items()},
-            set[Path](),
-        )
-        register_secrets(os.environ, self._options)
-        if unknown := set(self._options) - set(_S3_OPTIONS):
+        options = {name.upper(): str(value) for name, value in (storage_options or {}).items() if value}
+        register_secrets(os.environ, options)
+        if unknown := set(options) - set(_S3_OPTIONS):
             raise InputError(f"`storage_options` has no key {unknown.pop()!r}. Choose from: {', '.join(_S3_OPTIONS)}.")
+        self._fetched, self._remedy = set[Path](), ""
+        self._unseen_bucket: str | None = None
         if folder := local_folder(output):
             self.root, self._copies = str(folder), None
             self._system, self._path = pyarrow.fs.LocalFileSystem(), self.root
             return
-        self.root = re.sub(r"^s3[an]:", "s3:", output.rstrip("/"))
-        self._copies = cache_folder() / "online" / hashlib.sha256(self.root.encode()).hexdigest()[:16]
-        self._system, self._path = self._connect()
+        self.root = re.sub(r"^s3[an]:", "s3:", re.sub(r"(?<![:/])/+", "/", output).rstrip("/"))
+        options = _with_environment(options)
+        place = f"{options.get('AWS_ENDPOINT_URL')} {self.root}"
+        self._copies = cache_folder() / "online" / hashlib.sha256(place.encode()).hexdigest()[:16]
+        with self._reading():
+            self._system, self._path = self._connect(options)
 
-    def _connect(self) -> tuple[Any, str]:
-        if (scheme := urlsplit(self.root).scheme) not in _SCHEMES:
+    def _connect(self, options: Mapping[str, str]) -> tuple[Any, str]:
+        if (scheme := self.root.partition(":")[0]) not in _SCHEMES:
             raise InputError(
                 f"{redacted(self.root)} cannot be read without Java. Copy the output to a folder, or to one of "
                 f"{', '.join(f'{each}://' for each in _SCHEMES)}."
             )
         if scheme != "s3":
             return pyarrow.fs.FileSystem.from_uri(self.root)
-        given = {name: os.environ[name] for name in _S3_OPTIONS if name in os.environ} | self._options
-        if given.get("AWS_ENDPOINT_URL", "").startswith("http:"):
-            self._options["AWS_ALLOW_HTTP"] = "true"
-        arguments = {_S3_OPTIONS[name]: value for name, value in given.items()}
-        return pyarrow.fs.S3FileSystem(**arguments), self.root.removeprefix("s3://")
+        if not (found := re.fullmatch(r"s3://(([\w.-]+)(/.*)?)", self.root)):
+            raise InputError(
+                f"{redacted(self.root)} is not like s3://bucket/folder. Keys belong in the environment, or in "
+                "`storage_options`."
+            )
+        self._unseen_bucket, self._remedy = found[2], f" Check {', '.join(_S3_OPTIONS)}."
+        return pyarrow.fs.S3FileSystem(**{_S3_OPTIONS[name]: value for name, value in options.items()}), found[1]
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise InputError(redacted(f"{self.root} cannot be read: {root_cause(error)}.") + self._remedy) from None
 
     def names(self, folder: str) -> list[str]:
         return sorted(entry.base_name for entry in self._entries(folder, recursive=False))
@@ -94,23 +113,38 @@ class ArrowFiles:
         return {one.path.removeprefix(start): one.size for one in self._entries(folder, recursive=True) if one.is_file}
 
     def _entries(self, folder: str, recursive: bool) -> list[Any]:
-        try:
-            return self._system.get_file_info(pyarrow.fs.FileSelector(f"{self._path}/{folder}", True, recursive))
-        except OSError as error:
-            raise InputError(redacted(f"{self.root} cannot be read: {error}")) from None
+        with self._reading():
+            entries = self._system.get_file_info(pyarrow.fs.FileSelector(f"{self._path}/{folder}", True, recursive))
+        if bucket := self._unseen_bucket:  # a missing one is listed like a missing folder
+            with suppress(OSError):  # a policy may allow only the folder
+                if not entries and self._system.get_file_info(bucket).type == pyarrow.fs.FileType.NotFound:
+                    raise InputError(f"There is no bucket {bucket!r}. Check its name, and AWS_ENDPOINT_URL.")
+            self._unseen_bucket = None
+        return entries
 
     def commits(self, table: str) -> list[Commit]:
-        place = f"{self.root}/{table}" if self._copies else Path(self.root, table).as_uri()
-        return [
-            Commit(
-                each["version"],
-                each.get("timestamp", 0) * 1000,
-                each.get("operation", ""),
-                each.get("operationParameters") or {},
-                parse_note(each.get("userMetadata")),
-            )
-            for each in DeltaTable(place, storage_options=self._options or None).history()
-        ]
+        """Not by `deltalake`, which has other rules for credentials, and finds none if the path has a # or a ?."""
+        log = f"{table}/_delta_log"
+        paths = [f"{log}/{name}" for name in reversed(self.names(log)) if _COMMIT.fullmatch(name)]
+        with self._reading(), ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            return list(filter(None, pool.map(self._commit, paths)))
+
+    def _commit(self, path: str) -> Commit | None:
+        try:
+            with self._system.open_input_stream(f"{self._path}/{path}") as file:
+                actions = map(json.loads, filter(bytes.strip, file.read().splitlines()))
+            info = next((action["commitInfo"] for action in actions if "commitInfo" in action), dict[str, Any]())
+        except FileNotFoundError:  # it has just expired
+            return None
+        except ValueError:
+            raise InputError(f"{redacted(self.root)}/{path} is damaged or cut short. Restore it from a copy.") from None
+        return Commit(
+            int(Path(path).stem),
+            info.get("timestamp", 0) * 1000,
+            info.get("operation", ""),
+            info.get("operationParameters") or {},
+            parse_note(info.get("userMetadata")),
+        )
 
     def local(self, path: str) -> Path:
         if self._copies is None:
@@ -119,7 +153,9 @@ class ArrowFiles:
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             partial = self._copies / "partial"
-            pyarrow.fs.copy_files(f"{self._path}/{path}", str(partial), source_filesystem=self._system)
+            pyarrow.fs.copy_files(
+                f"{self._path}/{path}", partial, source_filesystem=self._system, chunk_size=_BYTES_PER_REQUEST
+            )
             partial.rename(copy)
         return copy
 
@@ -129,14 +165,12 @@ class ArrowFiles:
         if self._copies is None:
             yield
             return
-        self._copies.mkdir(0o700, parents=True, exist_ok=True)
-        with (self._copies / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            self._fetched = {Path(lock.name)}
+        with _locked(self._copies) as lock:
+            self._fetched = {lock}
             try:
                 yield
-            except InputError:
-                self._fetched = {Path(lock.name)}  # a download may have been damaged
+            except DamagedArtifact:
+                self._fetched = {lock}  # it may be only the copy that is damaged
                 raise
             finally:
                 for path in sorted(self._copies.rglob("*"), reverse=True):
@@ -144,3 +178,25 @@ class ArrowFiles:
                         path.unlink()
                     elif path.is_dir() and not any(path.iterdir()):
                         path.rmdir()
+
+
+def _with_environment(options: Mapping[str, str]) -> dict[str, str]:
+    """Credentials come from one place: another key's session token would be refused."""
+    ignored = _CREDENTIALS if "AWS_ACCESS_KEY_ID" in options else ()
+    return {name: os.environ[name] for name in _S3_OPTIONS if os.environ.get(name) and name not in ignored} | {
+        **options
+    }
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[Path]:
+    """Yields the lock's file. Only its owner can open the folder, as it holds users' histories."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        lock = (folder / "lock").open("w")
+    except OSError as error:
+        raise InputError(f"The model cannot be downloaded: {error}. Set XDG_CACHE_HOME to a writable folder.") from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield Path(lock.name)
