@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 
+import numpy as np
 import pyarrow.csv
 import pyarrow.fs
 import pyarrow.parquet as pq
@@ -15,11 +18,18 @@ import pytest
 from deltalake import DeltaTable
 from processes import ROOT, environment, finished, free_port, is_open, running, wait_for
 
+from alsolike import InputError, online
+from alsolike.config.online_config import load_online_config
+from alsolike.engine import codec
+from alsolike.folders import cache_folder
 from alsolike.spark.jars import spark_home
 from helpers import random_events, write_events
 
 SECRET = "not-for-any-log-7f3a"
 SETTINGS = {"model": {"type": "als", "rank": 8, "iterations": 2}, "k": 4, "limits": {"events_per_block": 3000}}
+PYFUNC = "import mlflow; print(mlflow.pyfunc.load_model('models:/shop/1').predict({'user_id': 7})['item_ids'][0])"
+MAPPINGS = "from alsolike import online; model = online.load('s3://shop/out'); print(open('/proc/self/maps').read())"
+SHOW = "import sys; {}; from alsolike.cli import main; sys.exit(main(sys.argv[1:]))"
 
 
 def rows_of(table):
@@ -87,16 +97,34 @@ def endpoint(tmp_path):
         yield f"http://127.0.0.1:{ports['s3.port']}"
 
 
-def test_the_log_and_the_output_on_s3(project, local_rows, endpoint, monkeypatch):
+@pytest.fixture
+def store(endpoint, tmp_path, monkeypatch):
+    """With the bucket `shop`."""
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    store = pyarrow.fs.S3FileSystem(
-        access_key="checks",
-        secret_key=SECRET,
-        region="us-east-1",
-        endpoint_override=endpoint,
-        allow_bucket_creation=True,
-    )
+    (tmp_path / "cache/alsolike").mkdir(parents=True)  # an empty one, except for what takes long to fill
+    (tmp_path / "cache/alsolike/jars").symlink_to(cache_folder() / "jars")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", os.environ.get("NUMBA_CACHE_DIR") or str(cache_folder()))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    keys = {"access_key": "checks", "secret_key": SECRET, "region": "us-east-1"}
+    store = pyarrow.fs.S3FileSystem(**keys, endpoint_override=endpoint, allow_bucket_creation=True)
     store.create_dir("shop")
+    return store
+
+
+def variables_for(endpoint):
+    keys = {"AWS_ACCESS_KEY_ID": "checks", "AWS_SECRET_ACCESS_KEY": SECRET}
+    return keys | {"AWS_REGION": "us-east-1", "AWS_ENDPOINT_URL": endpoint}
+
+
+def online_lists(model, users):
+    return {user: [row[:3] for row in model.recommend(user)] for user in users}
+
+
+def table_lists(rows):
+    return {user: [row[2:5] for row in own] for user, own in groupby(rows, lambda row: row[0])}
+
+
+def test_the_log_and_the_output_on_s3(project, local_rows, endpoint, store):
     events = pq.read_table(project.folder / "events.parquet")
     pq.write_table(events[:5000], "shop/events/day=1/a.parquet", filesystem=store)
     with store.open_output_stream("shop/events/late 12:00.csv.gz") as file:
@@ -106,26 +134,78 @@ def test_the_log_and_the_output_on_s3(project, local_rows, endpoint, monkeypatch
     s3a["aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider"
     spark = {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3a.items()}
     spark["spark.driver.extraClassPath"] = f"{os.environ['ALSOLIKE_S3A_JARS']}/*"
-    places = {"events": {"path": "s3a://shop/events/*"}, "output": "s3a://shop/out"}
+    places = {"events": {"path": "s3a://shop/events/*"}, "output": "s3a://shop/out", "mlflow": {"register_as": "shop"}}
     project.configure(**places, **SETTINGS, repeats=False, spark=spark, id_types={"user": "long", "item": "long"})
+    keys, lists = variables_for(endpoint), table_lists(local_rows)
 
     def published():
-        options = {"endpoint_url": endpoint, "access_key_id": "checks", "secret_access_key": SECRET}
-        options |= {"region": "us-east-1", "allow_http": "true"}
-        table = DeltaTable("s3://shop/out/recommendations", storage_options=options)
+        table = DeltaTable("s3://shop/out/recommendations", storage_options=keys | {"allow_http": "true"})
         return rows_of(table.to_pyarrow_table(engine="datafusion"))
 
+    def output_of(*command, **variables):
+        printed = finished(command, project.folder / "run.log", environment(**variables))
+        assert SECRET not in printed
+        return printed
+
     def job(*words):
-        command = [ROOT / "spark-submit.sh", words[0], "conf.yaml", *words[1:]]
-        assert SECRET not in finished(command, project.folder / "run.log", environment())
+        output_of(ROOT / "spark-submit.sh", words[0], "conf.yaml", *words[1:])
+
+    def copies():
+        found = project.folder.glob("cache/alsolike/online/*/_alsolike/**/*")
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in found if path.is_file()}
+
+    def has_copy_of(user):
+        blocks = (pq.read_table(path)["parcel"].to_pylist() for path in copies() if path.parent.name == "blocks")
+        decoded = (codec.decode(np.frombuffer(bytearray(parcel), np.uint8)) for each in blocks for parcel in each)
+        return any(user in block.users.text.to_pylist() for block in decoded)
 
     job("run", "--verbose")
     assert published() == local_rows
+    config = load_online_config(project.folder / "conf.yaml")
+    model, first = online.load(config.output, config.storage_options), copies()
+    assert online_lists(model, lists) == lists
+    assert has_copy_of("7")
+
+    # Other processes, with the keys in their environment, map the same copies.
+    items = [item for item, _, _ in lists[7]]
+    assert str(items) in output_of(sys.executable, "-c", PYFUNC, **keys, MLFLOW_DISABLE_TELEMETRY="true")
+    mapped = output_of(sys.executable, "-c", MAPPINGS, **keys)
+    assert all(str(path) in mapped for path in first if path.name == "model.bin" or path.parent.name == "blocks")
+    assert copies() == first
+
+    for prelude in ("pass", "sys.modules['pyspark'] = None"):  # through Hadoop, and as on a host without Spark
+        shown = output_of(sys.executable, "-c", SHOW.format(prelude), "show", "conf.yaml", "--user", "7")
+        assert [int(item) for item in re.findall(r"^ *\d+ +(\d+) ", shown, re.MULTILINE)] == items, shown
+
     job("run", "--set", "k=2")
+    assert online_lists(model := model.latest(), lists) == table_lists(published()) != lists
     job("rollback")
+    assert online_lists(model := model.latest(), lists) == lists
     job("erase", "--user", "7")
     assert published() == [row for row in local_rows if row[0] != 7]
+    assert not (model := model.latest()).recommend(7).known_user
+    assert has_copy_of("8")
+    assert not has_copy_of("7")
+    del lists[7]
+    assert online_lists(model, lists) == lists
+
     stored = store.get_file_info(pyarrow.fs.FileSelector("shop/out/_alsolike", recursive=True))
     kinds = {entry.path.split("/")[3] for entry in stored if entry.is_file}
-    assert kinds == {"erasures", "lists", "models", "published"}
-    assert SECRET.encode() not in (project.folder / "mlflow.db").read_bytes()
+    assert kinds == {"erasures", "list_snapshots", "lists", "models", "published"}
+    for path in [project.folder / "mlflow.db", *project.folder.glob("mlruns/*/*/artifacts/model/*")]:
+        assert SECRET.encode() not in path.read_bytes()
+
+
+def test_keys_that_s3_refuses(endpoint, store, monkeypatch):
+    keys = variables_for(endpoint)
+    for name, value in (keys | {"AWS_ACCESS_KEY_ID": "another", "AWS_SESSION_TOKEN": "of-another-key"}).items():
+        monkeypatch.setenv(name, value)
+    for url, options, message in [
+        ("s3://shop/out", {}, "INVALID_ACCESS_KEY_ID"),
+        ("s3://shop/out", keys | {"AWS_SECRET_ACCESS_KEY": f"{SECRET}-wrong"}, "SIGNATURE_DOES_NOT_MATCH"),
+        ("s3://shop/out", keys, "Nothing is published"),  # the environment's token is not sent with these keys
+        ("s3://missing/out", keys, "no bucket 'missing'"),
+    ]:
+        with pytest.raises(InputError, match=message) as refusal:
+            online.load(url, options)
+        assert SECRET not in str(refusal.value)

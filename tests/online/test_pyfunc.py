@@ -100,6 +100,8 @@ def test_every_form_of_input_on_a_model_that_is_only_trained(project):
         (pd.DataFrame({"user_id": []}), []),
         ({"user_id": 3}, [first]),
         ({"history": [1, 5]}, [visitor]),
+        ({"history": [None, [1, 5]]}, [popular, visitor]),
+        ({"history": [{"item_id": 1}, {"item_id": 5}]}, [visitor]),
         ({"user_id": 3, "history": ["2", "4"]}, [both]),
         ({"user_id": [3, None], "history": [[2, 4], [1, 5]]}, [both, visitor]),
         ([{"user_id": 3}, {"history": [1, {"item_id": 5}, "new"]}], [first, visitor]),

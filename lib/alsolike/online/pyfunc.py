@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import pandas as pd
+from mlflow.exceptions import MlflowException
+from pandas.api.types import is_list_like
 from pydantic import Field
 
 from alsolike.errors import InputError
@@ -18,6 +20,10 @@ logger = logging.getLogger(__name__)
 
 _ARGUMENTS = {"user_id": "user", "history": "history", "exclude": "exclude"}
 """By column, the argument of `recommend`."""
+
+
+class PredictionError(InputError, MlflowException):  # type: ignore[misc]
+    """MLflow's server passes on only the messages of its own errors."""
 
 
 class ModelConfig(Settings):
@@ -38,10 +44,11 @@ class PyfuncModel:
 
     def predict(self, model_input: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """One row for each input row, with its index."""
-        if not {"user_id", "history"} & set(model_input.columns):  # MLflow has dropped the columns it does not know
-            raise InputError("The input needs a column `user_id`, a column `history`, or both.")
-        model, k, rows = self.get_raw_model(), (params or {}).get("k"), _rows(model_input)
-        answers = [_recommend(model, row, k) for row in rows.to_dict("records")]
+        try:
+            model, k, rows = self.get_raw_model(), (params or {}).get("k"), _rows(model_input)
+            answers = [_recommend(model, row, k) for row in rows.to_dict("records")]
+        except InputError as error:
+            raise PredictionError.invalid_parameter_value(str(error)) from None
         columns = {
             "item_ids": [[self._typed(row.item_id) for row in answer] for answer in answers],
             "scores": [[row.score for row in answer] for answer in answers],
@@ -73,12 +80,19 @@ def _refreshed(model: OnlineModel) -> OnlineModel:
 
 def _rows(given: pd.DataFrame) -> pd.DataFrame:
     """MLflow makes one row of any dict, even of a dict of columns such as {"user_id": [1, 2]}."""
-    if len(given) != 1 or "user_id" not in given or not pd.api.types.is_list_like(given["user_id"].iloc[0]):
+    if not {"user_id", "history"} & set(given.columns):  # MLflow has dropped the columns it does not know
+        raise InputError("The input needs a column `user_id`, a column `history`, or both.")
+    if len(given) != 1 or not _holds_columns(given.iloc[0]):
         return given
     try:
         return pd.DataFrame({name: list(values) for name, values in given.iloc[0].items()}, dtype=object)
     except (TypeError, ValueError):
-        raise InputError("If `user_id` is a list, each other column needs a list of the same length.") from None
+        raise InputError("In a dict of columns, each needs a list of the same length.") from None
+
+
+def _holds_columns(row: "pd.Series[Any]") -> bool:
+    events = history if is_list_like(history := row.get("history")) else []
+    return is_list_like(row.get("user_id")) or any(is_list_like(one) and not isinstance(one, Mapping) for one in events)
 
 
 def _recommend(model: OnlineModel, row: Mapping[str, Any], k: int | None) -> Answer:
