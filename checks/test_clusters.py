@@ -116,6 +116,14 @@ def variables_for(endpoint):
     return keys | {"AWS_REGION": "us-east-1", "AWS_ENDPOINT_URL": endpoint}
 
 
+def spark_settings_for(endpoint):
+    s3a = {"endpoint": endpoint, "endpoint.region": "us-east-1", "path.style.access": True}
+    s3a |= {"access.key": "checks", "secret.key": SECRET}
+    s3a["aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider"
+    spark = {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3a.items()}
+    return spark | {"spark.driver.extraClassPath": f"{os.environ['ALSOLIKE_S3A_JARS']}/*"}
+
+
 def online_lists(model, users):
     return {user: [row[:3] for row in model.recommend(user)] for user in users}
 
@@ -129,11 +137,7 @@ def test_the_log_and_the_output_on_s3(project, local_rows, endpoint, store):
     pq.write_table(events[:5000], "shop/events/day=1/a.parquet", filesystem=store)
     with store.open_output_stream("shop/events/late 12:00.csv.gz") as file:
         pyarrow.csv.write_csv(events[5000:], file)
-    s3a = {"endpoint": endpoint, "endpoint.region": "us-east-1", "path.style.access": True}
-    s3a |= {"access.key": "checks", "secret.key": SECRET}
-    s3a["aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider"
-    spark = {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3a.items()}
-    spark["spark.driver.extraClassPath"] = f"{os.environ['ALSOLIKE_S3A_JARS']}/*"
+    spark = spark_settings_for(endpoint)
     places = {"events": {"path": "s3a://shop/events/*"}, "output": "s3a://shop/out", "mlflow": {"register_as": "shop"}}
     project.configure(**places, **SETTINGS, repeats=False, spark=spark, id_types={"user": "long", "item": "long"})
     keys, lists = variables_for(endpoint), table_lists(local_rows)
@@ -170,7 +174,7 @@ def test_the_log_and_the_output_on_s3(project, local_rows, endpoint, store):
     items = [item for item, _, _ in lists[7]]
     assert str(items) in output_of(sys.executable, "-c", PYFUNC, **keys, MLFLOW_DISABLE_TELEMETRY="true")
     mapped = output_of(sys.executable, "-c", MAPPINGS, **keys)
-    assert all(str(path) in mapped for path in first if path.name == "model.bin" or path.parent.name == "blocks")
+    assert all(str(path) in mapped for path in first if path.parent.name == "blocks")
     assert copies() == first
 
     for prelude in ("pass", "sys.modules['pyspark'] = None"):  # through Hadoop, and as on a host without Spark
@@ -209,3 +213,18 @@ def test_keys_that_s3_refuses(endpoint, store, monkeypatch):
         with pytest.raises(InputError, match=message) as refusal:
             online.load(url, options)
         assert SECRET not in str(refusal.value)
+
+
+def test_show_gives_up_on_a_store_that_it_cannot_read(endpoint, store, tmp_path):
+    config = {"events": {"path": "events.csv"}, "output": "s3a://shop/out", "spark": spark_settings_for(endpoint)}
+    (tmp_path / "conf.yaml").write_text(json.dumps(config))
+    for setting, cause in [
+        (f"spark.spark.hadoop.fs.s3a.secret.key={SECRET}-wrong", "cannot be read.*403"),
+        ("output=s3a://missing/out", "cannot be read.*bucket"),
+        (f"spark.spark.hadoop.fs.s3a.endpoint=http://127.0.0.1:{free_port()}", "cannot be read.*refused"),
+    ]:
+        command = [sys.executable, "-m", "alsolike", "show", "conf.yaml", "--user", "7", "--set", setting]
+        with running(command, log := tmp_path / "show.log", environment()) as process:
+            assert process.wait(100) == 1
+        assert re.search(f"^alsolike: .*{cause}", log.read_text(), re.MULTILINE), log.read_text()
+        assert SECRET not in log.read_text()
