@@ -7,7 +7,7 @@ venv=${VENV:-.venv}
 
 install() {
   local stamp="$venv/installed$1"
-  [ "$stamp" -nt setup.py ] && return
+  [ "$stamp" -nt setup.py ] && [ "$stamp" -nt requirements-online.txt ] && return
   if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
     echo "alsolike needs Python 3.11 or later as python3." >&2
     exit 1

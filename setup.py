@@ -39,11 +39,13 @@ setup(
         "dev": [
             "catboost>=1.2.8",
             "chispa",
+            "deltalake>=1.8",
             "httpx2",
             "hypothesis",
             "implicit>=0.7.2",
             "import-linter>=2.18",
             "jsonschema-rs",
+            "moto[s3]>=5.1",
             "mypy",
             "openpyxl",
             "playwright",
@@ -54,6 +56,6 @@ setup(
             "schemathesis>=4.32",
             "types-tabulate",
         ],
-        "benchmarks": ["gensim>=4.3", "implicit>=0.7.2", "psutil"],
+        "benchmarks": ["deltalake>=1.8", "gensim>=4.3", "implicit>=0.7.2", "psutil"],
     },
 )

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from bench import ALS, Bench, main
+from http_load import request_rates
 
 USERS = 2000
 
@@ -45,8 +46,11 @@ def report(name: str, output: Path, ids: Path, peer: list[float]) -> None:
     users = json.loads(ids.read_text())["users"]
     for user in users[:2]:
         start = time.perf_counter()
-        on_one_core("-m", "alsolike", "show", conf, "--user", user)
+        subprocess.check_output([sys.executable, "-m", "alsolike", "show", conf, "--user", str(user)])
     print(f"  {name}: `show` takes {time.perf_counter() - start:.1f} s", flush=True)
+    rates = request_rates(conf, users)
+    shown = (f"{who} {rate.per_second:,.0f} (its core {rate.server_load:.0%} busy)" for who, rate in rates.items())
+    print(f"  {name}: HTTP requests a second: {', '.join(shown)}", flush=True)
 
 
 def one_user(bench: Bench) -> None:

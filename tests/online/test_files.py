@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.fs
 import pytest
 from deltalake import CommitProperties, DeltaTable, write_deltalake
+from moto.server import ThreadedMotoServer
 
 from alsolike import InputError, online
 from alsolike.config.online_config import OnlineConfig
@@ -34,7 +35,7 @@ def saved(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def endpoint():
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     server.stop()

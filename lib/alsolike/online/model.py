@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from deltalake.exceptions import DeltaError
 
 from alsolike import clock
 from alsolike.dataset.block import Block
@@ -55,7 +54,7 @@ class Source:
         version = version_of(self.files)
         try:
             return self._load(version, runs)
-        except (InputError, OSError, DeltaError) as error:
+        except (InputError, OSError) as error:
             if version != version_of(self.files):  # a job may have deleted a file meanwhile
                 return self.load(runs)
             if isinstance(error, InputError):
@@ -68,11 +67,12 @@ class Source:
             Opener(self.files, self.lazily, self.has_exclusions),
         )
         wanted = {table: run for table, run in runs.items() if table in self.tables}
+        stored = opener.stored_model(self.model) if self.model else None
         with self.files.loading():
             layers = opener.layers(wanted[RECOMMENDATIONS]) if RECOMMENDATIONS in wanted else []
             carousels = opener.carousels(wanted[RELATED_TABLE]) if RELATED_TABLE in wanted else None
-            if self.model:
-                layers = opener.with_model(self.model, layers)
+            if stored:
+                layers = opener.with_model(stored, layers)
             elif not runs:
                 layers = [opener.saved()]
         return OnlineModel(self, version, runs, layers, carousels)

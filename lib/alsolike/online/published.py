@@ -119,10 +119,13 @@ class Opener:
             self._alone(artifact), histories=self._shards(artifact, "blocks"), profiles=self._profiles(artifact)
         )
 
-    def with_model(self, name: str, layers: list[UserModel]) -> list[UserModel]:
-        """A stored model on the published histories and rules or, if none are, on those that it was trained with."""
+    def stored_model(self, name: str) -> StoredArtifact:
         if not (artifact := StoredArtifact(self.files, "models", name)).is_complete:
             raise InputError(f"The model {artifact.folder} is gone. It may be older than `keep.models`.")
+        return artifact
+
+    def with_model(self, artifact: StoredArtifact, layers: list[UserModel]) -> list[UserModel]:
+        """A stored model on the published histories and rules or, if none are, on those that it was trained with."""
         if layers:
             recommender = read_recommender(artifact)
             return [replace(layer, recommender=recommender.on(layer.items.catalogue.ids)) for layer in layers]

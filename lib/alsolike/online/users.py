@@ -109,5 +109,5 @@ class UserModel:
         sample = self.histories and self.histories.largest()
         sample = sample or histories.empty_block(histories.ANONYMOUS, self.summary, len(self.items))
         summary = replace(self.summary, block_users=[len(sample)])
-        log = Log(InMemory([replace(sample, number=0)]), self.items.catalogue, summary)
+        log = Log(InMemory([self.rules.signals.positives(replace(sample, number=0))]), self.items.catalogue, summary)
         return Explainer.fit(log, self.recommender, self.rules, items)

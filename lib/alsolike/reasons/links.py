@@ -1,16 +1,22 @@
 """Strong links: pairs of items that several users had together, far more often than chance would have it."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from alsolike.cooccurrence.pair_counts import most_similar, pair_margins
-from alsolike.cooccurrence.scopes import Scope
+from alsolike.cooccurrence.scopes import Pairing, Scope
 from alsolike.dataset.block import Block
 from alsolike.dataset.log import Log
 from alsolike.dataset.signals import Signals
+from alsolike.engine.shards import InMemory
 from alsolike.kernels.jit import Array
 from alsolike.kernels.pairs import Counting, PairSlices
 from alsolike.kernels.similarity import SCALED, Similarity
 from alsolike.kernels.sparse import CsrMatrix, stack
+
+T = TypeVar("T")
 
 FEWEST_USERS = 3
 LEAST_LIFT = 5.0  # at 3, milk and bread go with much of a grocery
@@ -21,11 +27,11 @@ _BASKETS = Scope(window="basket", longest=_LARGEST_SET)
 
 def strong_links(log: Log, signals: Signals, items: Array | None = None) -> CsrMatrix:
     """[items, items]: the lift of each item's strongest links. If `items` are given, only their rows are filled."""
+    baskets = _once_if_in_memory(log, lambda block: _BASKETS.pairing(signals.positives(block)))
     # Unlike in the model `cooccurrence`, a user counts once for a pair, however many of their baskets hold it.
-    scope, counting = _scope(log, signals), Counting(cap=1)
-
-    def pair_slices(block: Block) -> PairSlices:
-        return scope.pairing(signals.positives(block)).pair_slices()
+    scope, counting = _scope(log, baskets), Counting(cap=1)
+    pairing = baskets if scope is _BASKETS else lambda block: scope.pairing(signals.positives(block))
+    pair_slices = _once_if_in_memory(log, lambda block: pairing(block).pair_slices())
 
     def wanted(block: Block) -> PairSlices:
         found = pair_slices(block)
@@ -42,11 +48,19 @@ def strong_links(log: Log, signals: Signals, items: Array | None = None) -> CsrM
     return links.where(links.values >= LEAST_LIFT)
 
 
-def _scope(log: Log, signals: Signals) -> Scope:
+def _once_if_in_memory(log: Log, function: Callable[[Block], T]) -> Callable[[Block], T]:
+    """On Spark, keeping the results would cost more than making them again in each pass."""
+    if not isinstance(log.blocks, InMemory):
+        return function
+    results = {block.number: function(block) for block in log.blocks.collect()}
+    return lambda block: results[block.number]
+
+
+def _scope(log: Log, baskets: Callable[[Block], Pairing]) -> Scope:
     """Baskets if most events share one, by its id or by their time. Otherwise a window, or whole histories."""
 
     def events_and_loners(block: Block) -> tuple[int, int]:
-        sizes = np.diff(_BASKETS.pairing(signals.positives(block)).units)
+        sizes = np.diff(baskets(block).units)
         return int(sizes.sum()), int(np.count_nonzero(sizes == 1))
 
     events, loners = np.sum(log.blocks.map(events_and_loners).collect(), axis=0)
