@@ -49,6 +49,8 @@ def run_command(line):
     program, *arguments = shlex.split(line, comments=True)
     if program == "./spark-submit.sh":  # it needs a cluster
         assert (ROOT / "jobs" / f"{arguments[0]}.py").is_file()
+    elif program == "curl" or arguments[:1] in (["serve"], ["export"]):  # they need servers, as their own tests have
+        assert program == "curl" or Path(arguments[1]).is_file()
     elif program != "alsolike":
         print(subprocess.run(line, shell=True, check=True, capture_output=True, text=True).stdout)
     elif arguments != ["demo"] or not Path("demo").exists():  # every page starts with it, and once is enough

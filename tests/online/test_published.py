@@ -81,7 +81,7 @@ def test_it_follows_runs_backfills_rollbacks_and_others_commits(project, spark):
     write_events(project, random_events(0, items=100), related="similar", k=3)
     project.run("run", *FIRST)
     first = online.load(project.output)
-    assert {path.name for path in project.output.glob("_alsolike/*_snapshots/*/[!.]*")} == {
+    assert {path.name for path in project.output.glob("_alsolike/list_snapshots/*/[!.]*")} == {
         "manifest.json",
         "rules.bin",
     }
@@ -105,6 +105,11 @@ def test_it_follows_runs_backfills_rollbacks_and_others_commits(project, spark):
     project.run("clean", "--now")
     assert assert_online_is_the_table(project).as_of == first.as_of
     assert count(project, "list_snapshots") == 1
+
+    project.run("run", "--set", "related={}")  # the carousels stay, and must not hold on to their log
+    project.run("clean", "--now")
+    assert count(project, "logs") == 1
+    assert_online_is_the_table(project)
 
 
 def test_a_published_log_stays_for_rollback_unless_keep_says_otherwise(project, monkeypatch):

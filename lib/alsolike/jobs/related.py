@@ -48,7 +48,7 @@ def make_carousels(job: Job, data: Dataset, plans: list[CarouselPlan], types: Id
     artifact.write_value("items", log.catalogue.ids)
     artifact.complete({"carousels": described})
     rows = reduce(lambda first, second: first.union(second), frames)
-    return Output({RELATED_TABLE: rows}, stats, snapshots.of_carousels(job, data.prepared, plans, types, artifact))
+    return Output({RELATED_TABLE: rows}, stats, snapshots.of_carousels(log, plans, types, artifact))
 
 
 def _checked_stats(job: Job, data: Dataset, plan: CarouselPlan, lists: Shards[UserLists]) -> ListStats:

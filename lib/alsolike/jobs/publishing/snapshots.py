@@ -1,7 +1,7 @@
 """Snapshots: all that a published table's rows were made from, which `alsolike.online` loads.
 
-A snapshot belongs to the run that wrote the table, so it follows a rollback. It copies nothing that another artifact
-holds: its manifest names those in `uses`, by their kind. Any other part lies in the snapshot, under its usual name.
+A snapshot belongs to the run that wrote the table, so it follows a rollback. It copies little: its manifest names
+the artifacts that it `uses`, by their kind. Any other part lies in the snapshot, under its usual name.
 After `refresh.users` a table has rows from several runs. `layers` names those runs, and a user belongs to the first
 that has them. The last one listed everybody.
 """
@@ -54,14 +54,13 @@ def of_lists(
     return write
 
 
-def of_carousels(
-    job: Job, prepared: Prepared, plans: list[CarouselPlan], types: IdTypes, lists: Artifact
-) -> WriteSnapshot:
+def of_carousels(log: Log, plans: list[CarouselPlan], types: IdTypes, lists: Artifact) -> WriteSnapshot:
+    """It copies the catalogue. Using the prepared log would keep users' histories for as long as the carousels."""
+
     def write(snapshot: Artifact) -> dict[str, Any]:
-        if not (uses := _stored_log(job, prepared)):
-            _write_index(snapshot, prepared.log)
-        snapshot.write_value("rules", {plan.name: plan.cart_rules(prepared.log) for plan in plans})
-        return {"uses": uses | {"carousels": lists.name}, "id_types": types.names()}
+        _write_index(snapshot, log)
+        snapshot.write_value("rules", {plan.name: plan.cart_rules(log) for plan in plans})
+        return {"uses": {"carousels": lists.name}, "id_types": types.names()}
 
     return write
 
