@@ -61,6 +61,15 @@ def test_a_saved_model_gives_the_lists_that_it_gave(spark, tmp_path, version):
         assert ids(model.recommend(user)) == rows["item_id"].tolist()
 
 
+def test_carousels_of_format_1_are_served_after_their_log_is_gone(project):
+    shutil.unpack_archive(STORED / "format-1.tar.gz", project.folder, filter="data")
+    project.run("run", "--set", "related={}", "model=popular", "fallback=[]", "value_type=amount")
+    assert len(list(project.output.glob("_alsolike/logs/*"))) == 1
+    assert assert_online_is_the_table(project).related("0", where={"kind": ["a", "b", "c"]})
+    project.run("erase", "--user", "u17")
+    assert_online_is_the_table(project)
+
+
 def test_stored_names_are_declared_apart_from_pythons(tmp_path):
     def point(*attributes):
         return codec.stored("test_point", "x y")(make_dataclass("Point", attributes))

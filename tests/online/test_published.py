@@ -9,6 +9,9 @@ import pytest
 
 import alsolike
 from alsolike import InputError, online
+from alsolike.dataset.ids import Ids
+from alsolike.dataset.log import Catalogue
+from alsolike.jobs.erased_artifacts import catalogue_without
 from helpers import DAY, events_table, random_events, tasteful_catalogue, write_events
 from maintenance import ALL_FEATURES, FIRST, SECOND, THIRD, expire_log, holding, set_properties, sql, write_named_events
 from online_helpers import assert_online_is_the_table, ids, rows_by
@@ -24,7 +27,16 @@ def test_auto_under_every_rule_with_dislikes_impressions_and_reasons(project, sp
         ["purchase", "view", "dislike", "impression"], 3000, p=[0.6, 0.2, 0.05, 0.15]
     )
     pq.write_table(pa.table(tasteful_catalogue() | {"stock": [item % 7 for item in range(42)]}), "items.parquet")
-    pq.write_table(pa.table({"user_id": range(202), "side": ["left", "right"] * 101}), "users.parquet")
+    pq.write_table(
+        pa.table(
+            {
+                "user_id": range(202),
+                "side": ["left", "right"] * 101,
+                "email": [f"{user}@example.com" for user in range(202)],
+            }
+        ),
+        "users.parquet",
+    )
     pq.write_table(pa.table({"user_id": [1, 1, 200, 300], "item_id": [3, 5, 2, 1]}), "never.parquet")
     rules = {"eligible": "stock > 0", "pin": [9], "at_most": {"category": 4}, "diversity": {}, "sensitive": "stock = 3"}
     write_events(
@@ -44,6 +56,7 @@ def test_auto_under_every_rule_with_dislikes_impressions_and_reasons(project, sp
     )
     project.run("run")
     model = assert_online_is_the_table(project)
+    assert holding(project.output, "201@example.com") == []
     assert model.explains and model.carousels == ["similar", "bought_together"]
 
     # Users 200 and 201 have no events, and 300 has only an exclusion.
@@ -159,6 +172,13 @@ def test_an_erased_user_is_gone_and_the_others_stay(project):
     assert forgetful.recommend(gone) == forgetful.recommend("user-8-end") == before.recommend()
 
 
+def test_a_number_is_taken_for_an_erased_user_only_in_a_column_of_people():
+    names = ["seller", "Vendor ID", "created_by", "user_rating", "num_users", "size"]
+    users = Ids.encode(pa.array(["5"]))[0]
+    left = catalogue_without(users, Catalogue(users, attributes=pa.table({name: [5] for name in names})))
+    assert list(left.attributes.to_pylist()[0].values()) == [None, None, None, 5, 5, 5]
+
+
 def test_a_user_who_left_the_log_loses_their_list_in_a_limited_refresh(project):
     table = random_events(0, items=100)
     write_events(project, table, k=3)
@@ -166,9 +186,10 @@ def test_a_user_who_left_the_log_loses_their_list_in_a_limited_refresh(project):
     write_events(project, table.filter(np.array(table["user_id"]) != 1), k=3)
     project.run("prepare")
     (project.folder / "some.csv").write_text("user_id\n1\n2\n")
-    project.run("recommend", "--set", "refresh.users.path=some.csv")
-    assert 1 not in project.lists()
-    assert not assert_online_is_the_table(project).recommend(1).known_user
+    for _ in range(2):  # the second replaces all of the first
+        project.run("recommend", "--set", "refresh.users.path=some.csv")
+    model = assert_online_is_the_table(project)
+    assert (1 in project.lists(), model.recommend(1).known_user, len(model.layers)) == (False, False, 2)
 
 
 def test_a_cart_leads_to_what_goes_with_each_of_its_items(project):

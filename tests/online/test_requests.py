@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date, datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -122,6 +123,27 @@ def test_events_mean_what_they_mean_in_the_log(tmp_path):
         lists({"event": "purchse"})
 
 
+def test_later_events_outweigh_earlier_ones_and_an_undoing_is_no_interest(tmp_path):
+    log = log_of(EVENTS.append_column("event", pa.array(["purchase", "add_to_cart"] * 1500)))
+    goal = goal_of(log, repeats=True, targets=["purchase"], signals=Signals(["purchase"]))
+    model = loaded(tmp_path, log, "buy_again", goal)
+
+    def source(*kinds):
+        return model.rank("30", history=[{"item_id": "30", "event": kind} for kind in kinds])[0].source
+
+    assert (source("dislike", "purchase"), source("purchase", "dislike")) == ("buy_again", "barred")
+    model = loaded(tmp_path, log, "cooccurrence", goal)
+    added, removed = ({"item_id": "31", "event": kind} for kind in ("add_to_cart", "remove_from_cart"))
+    assert model.recommend(history=["2", added, removed]) == model.recommend(history=["2"])
+    assert model.recommend(history=["2", added]) != model.recommend(history=["2"])
+
+
+def test_an_excluded_item_may_still_be_a_reason(model):
+    answer = model.recommend(history=[10, 12], exclude=[10, 12], explain=True)
+    assert answer == model.recommend(history=[10, 12], explain=True)
+    assert {"10", "12"} & {item for row in answer for item in row.because}
+
+
 def test_a_visitor_gets_their_segments_list(tmp_path):
     log = tasteful_log()
     model = loaded(tmp_path, log, {"type": "popular", "segment": "side"})
@@ -196,6 +218,9 @@ def test_a_ranking_agrees_with_the_list_and_keeps_every_item(log, name, tmp_path
 def test_ids_have_the_type_of_the_tables(log, tmp_path):
     model = loaded(tmp_path, log, "popular", item_type="bigint")
     assert ids(model.rank(pd.Series([2, 999, "007"]))) == [2, 999, "007"]
+    model = loaded(tmp_path, log, "popular", item_type="decimal(38,0)")
+    assert ids(model.rank([Decimal("2")])) == [2]
+    assert model.recommend(Decimal("1E+2")).known_user
 
 
 def test_threads_share_a_model(model):

@@ -13,6 +13,7 @@ from alsolike.dataset.columns import FAULT, ITEM, USER
 from alsolike.dataset.exclusions import with_exclusions
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Log
+from alsolike.dataset.names import is_among
 from alsolike.dataset.user_profiles import user_profiles
 from alsolike.engine.on_spark import OnSpark
 from alsolike.engine.shards import Shards
@@ -22,6 +23,7 @@ from alsolike.io.sources.columns import quoted
 from alsolike.scoring.goal import Goal
 from alsolike.scoring.rules import eligibility, numbers_of
 from alsolike.scoring.scorer_chain import ScorerChain
+from alsolike.scoring.segments import UserSegments
 
 if TYPE_CHECKING:
     from alsolike.api.dataset import Dataset
@@ -69,10 +71,12 @@ def log_with_exclusions(data: "Dataset") -> Log:
 
 
 def profiles_for(data: "Dataset", recommender: ScorerChain) -> Shards[Block] | None:
-    """Each user's exclusions and, if the recommender has lists by segment, their row of `users`."""
-    users = None
-    if data.config.users and len(recommender.for_cold_users.scorers) > 1:
-        users = OnSpark.of_tables(read_attributes(data.spark, data.config.users, "user")[0])
+    """Each user's exclusions and, if the recommender has lists by segment, the columns of `users` that define those."""
+    users, scorers = None, recommender.for_cold_users.scorers.values()
+    columns = [name for scorer in scorers if isinstance(scorer, UserSegments) for name in scorer.columns or ()]
+    if data.config.users and columns:
+        rows = read_attributes(data.spark, data.config.users, "user")[0]
+        users = OnSpark.of_tables(rows.drop(*(name for name in rows.columns[1:-1] if not is_among(name, columns))))
     return user_profiles(data.log, users, _excluded_pairs(data))
 
 

@@ -86,7 +86,7 @@ def most_similar(
         own.result_scale[:] = scale
         for row in range(0, end - first, rows_at_once):
             some = offsets[row : row + rows_at_once + 1]
-            heaps = empty_heaps(len(some) - 1, depth)
+            heaps = empty_heaps(len(some) - 1, depth if some[-1] > some[0] else 1)  # few items may be asked for
             best_pairs(grouped, some, first + row, counting, own, buffers, heaps)
             found.append(drain(heaps).rows())
         return RowBlock(first, stack(found))

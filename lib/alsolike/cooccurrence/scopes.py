@@ -144,7 +144,10 @@ class Scope(Settings):
             breaks = np.diff(block.time) > clock.micros(gap)
         else:
             return block.offsets
-        return np.union1d(block.offsets, np.flatnonzero(breaks) + 1)
+        starts = np.zeros(len(block.item) + 1, bool)
+        starts[1:-1] = breaks
+        starts[block.offsets] = True
+        return np.flatnonzero(starts)
 
 
 def _baskets(block: Block) -> Array:

@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from numbers import Integral
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 
 def _as_text(given: Any) -> Any:
+    given = format(given, "f") if isinstance(given, Decimal) else given
     if isinstance(given, str):
         return re.sub(WHOLE_NUMBER_AS_FLOAT, r"\1", given) if given.endswith("0") else given
     is_whole_float = isinstance(given, float) and given.is_integer() and abs(given) < _LARGEST_EXACT_FLOAT

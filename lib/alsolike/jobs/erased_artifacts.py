@@ -13,6 +13,7 @@ from alsolike.dataset.attribute_encoding import labels
 from alsolike.dataset.block import Block
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Catalogue
+from alsolike.dataset.names import folded
 from alsolike.engine.shards import Shards
 from alsolike.errors import input_error_in
 from alsolike.io.artifact_layout import ArtifactKind, DamagedArtifact, has_shards, new_run_id
@@ -24,7 +25,9 @@ from alsolike.scoring.user_lists import UserLists
 
 logger = logging.getLogger(__name__)
 
-_PEOPLE = re.compile(r"seller|vendor|owner|author|creator|artist|upload|user|host|merchant|supplier", re.IGNORECASE)
+_PEOPLE = re.compile(
+    r".*(seller|vendor|owner|author|creator|artist|uploader|user|host|merchant|edby)(id|key|no|number)?"
+)
 
 
 def rewrite_all(workspace: Workspace, kind: ArtifactKind, users: Ids) -> None:
@@ -81,7 +84,7 @@ def _from_saved(artifact: Artifact, workspace: Workspace, users: Ids) -> None:
     copy.write_shards("blocks", blocks)
     _copy_profiles(artifact, copy, users)
     origin, recommender = _origin_without(users, model.origin), without_user_vectors(model.recommender, users)
-    catalogue = _catalogue_without(users, model.catalogue)
+    catalogue = catalogue_without(users, model.catalogue)
     write_model(copy, replace(model, recommender=recommender, catalogue=catalogue, summary=left, origin=origin))
     copy.complete_as(artifact)
     artifact.delete()
@@ -93,7 +96,7 @@ def _from_snapshot(artifact: Artifact, workspace: Workspace, users: Ids) -> None
     log = workspace.named("logs", uses.pop("logs")) if "logs" in uses else artifact
     copy = workspace.begin(kind, new_run_id(artifact.started), artifact.as_of)
     catalogue, summary = log.read_value("index")
-    copy.write_value("index", (_catalogue_without(users, replace(catalogue, text=None)), summary))
+    copy.write_value("index", (catalogue_without(users, replace(catalogue, text=None)), summary))
     if kind == "list_snapshots":
         copy.write_shards("blocks", _blocks_without(users, log.read_shards("blocks")))
     _copy_profiles(artifact, copy, users)
@@ -120,14 +123,16 @@ def _blocks_without(users: Ids, blocks: Shards[Block]) -> Shards[Block]:
     return blocks.flat_map(others)
 
 
-def _catalogue_without(users: Ids, catalogue: Catalogue) -> Catalogue:
+def catalogue_without(users: Ids, catalogue: Catalogue) -> Catalogue:
     """A user may be an item's seller. A number that equals an id is taken for one only in a column named so."""
     if (attributes := catalogue.attributes) is None:
         return catalogue
     words = users.text.filter(pc.invert(pc.utf8_is_numeric(users.text)))
     for number, name in enumerate(catalogue.names):
         column = attributes[name].combine_chunks()
-        named = pc.is_in(labels(column), users.text if _PEOPLE.search(name) else words).to_numpy(zero_copy_only=False)
+        named = pc.is_in(labels(column), users.text if _PEOPLE.fullmatch(folded(name)) else words).to_numpy(
+            zero_copy_only=False
+        )
         # Taken, because a mask alone would leave the text in the column's bytes.
         attributes = attributes.set_column(number, name, column.take(pa.array(np.arange(len(column)), mask=named)))
     return replace(catalogue, attributes=attributes)

@@ -16,6 +16,7 @@ from alsolike.dataset.columns import VALUE, kind_name
 from alsolike.dataset.ids import Ids
 from alsolike.dataset.log import Summary
 from alsolike.dataset.signal_names import usual_meaning
+from alsolike.dataset.signals import Signals
 from alsolike.engine import codec
 from alsolike.errors import suggest
 from alsolike.kernels.jit import Array
@@ -63,19 +64,19 @@ def with_attributes(block: Block, given: Mapping[str, Any], columns: list[str]) 
 def with_events(
     block: Block, events: Sequence[Event], items: Array, summary: Summary, rules: Rules, zone: str
 ) -> Block:
-    """`items` has the events' item numbers. An event with a timestamp that the block already has counts once."""
-    kinds, kind = _kinds(events, block.kinds, rules)
+    """With `Signals.positives` applied. `items` has the events' item numbers. A stored event counts once."""
+    kinds, kind, signals = _kinds(events, block.kinds, rules.signals)
     given = [_micros(event.timestamp, zone) if event.timestamp and summary.dated else None for event in events]
     # Ages count from the latest event, as they would after a refresh. But the model's own counts are of the run's time,
     # so a wrong clock or an old model must not make all of the stored history look ancient.
     latest = max([block.newest, *(time for time in given if time is not None)])
     newest, now = min(latest, block.newest + int(rules.horizon)), max(latest, int(block.time.max(initial=latest)))
-    time = np.array([now + summary.dated if time is None else time for time in given], np.int64)
+    time = np.array([now + place if time is None else time for place, time in enumerate(given, 1)], np.int64)
     extras = {name: np.full(len(events), NO_EXTRA[name]) for name in block.extras}
     if VALUE in extras:
         extras[VALUE] = np.array([event.value for event in events], np.float32)
 
-    overlap = np.flatnonzero(block.time >= time.min()) if summary.dated else np.empty(0, int)
+    overlap = np.flatnonzero(block.time >= time.min())
     stored = set(zip(*(each[overlap].tolist() for each in (block.item, block.time, block.kind)), strict=True))
     is_new = np.array([each not in stored for each in zip(items.tolist(), time.tolist(), kind.tolist(), strict=True)])
 
@@ -93,19 +94,19 @@ def with_events(
         newest=newest,
         earlier=block.earlier and replace(block.earlier, kinds=kinds),
     )
-    return block.reordered(np.argsort(block.time, kind="stable"))
+    return signals.positives(block.reordered(np.argsort(block.time, kind="stable")))
 
 
-def _kinds(events: Sequence[Event], logged: list[str], rules: Rules) -> tuple[list[str], Array]:
-    """The block's kinds with any new ones after them, and each event's position among those."""
-    signals = rules.signals
+def _kinds(events: Sequence[Event], logged: list[str], signals: Signals) -> tuple[list[str], Array, Signals]:
+    """The block's kinds with any new ones after them, each event's position among those, and what they all mean."""
     default = next(iter(signals.targets or logged))
     names = [kind_name(event.event or "") or default for event in events]
     kinds = list(dict.fromkeys([*logged, *names]))
     for kind in kinds[len(logged) :]:
-        if len(kinds) > MOST_KINDS or not (kind in signals.meanings or usual_meaning(kind, logged)):
+        if len(kinds) > MOST_KINDS or not (meaning := signals.meanings.get(kind) or usual_meaning(kind, kinds)):
             raise RequestError("history.event", f"the log has no kind of event {kind[:100]!r}. {suggest(kind, logged)}")
-    return kinds, np.array([kinds.index(name) for name in names], np.uint8)
+        signals = replace(signals, meanings=signals.meanings | {kind: meaning})
+    return kinds, np.array([kinds.index(name) for name in names], np.uint8), signals
 
 
 def _micros(moment: datetime, zone: str) -> int:

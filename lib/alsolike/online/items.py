@@ -1,5 +1,6 @@
 """The catalogue, as requests see it: ids, and conditions on attributes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,7 +20,7 @@ from alsolike.kernels.sparse import CsrMatrix, group, row_numbers
 from alsolike.online.answers import ItemId
 from alsolike.online.requests import Condition, RequestError
 
-_WHOLE_NUMBERS = ("tinyint", "smallint", "int", "bigint")
+_WHOLE_NUMBERS = re.compile(r"(tiny|small|big)?int|decimal\(\d+,0\)")
 _PLAIN = ColumnTokeniser("")
 
 
@@ -33,7 +34,7 @@ def column_named(names: Sequence[str], wanted: str, table: str, field: str) -> s
 
 class Items:
     def __init__(self, catalogue: Catalogue, id_type: str) -> None:
-        self.catalogue, self._has_numeric_ids = catalogue, id_type in _WHOLE_NUMBERS
+        self.catalogue, self._has_numeric_ids = catalogue, bool(_WHOLE_NUMBERS.fullmatch(id_type))
         # Each column is indexed when a condition first names it.
         self._by_value: dict[str, tuple[Ids, CsrMatrix]] = {}
         self._amounts: dict[tuple[str, bool], Array | None] = {}

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from alsolike.carousels.carts import CartRules
 from alsolike.dataset.log import Catalogue, Summary
 from alsolike.errors import InputError, redacted
@@ -79,7 +82,7 @@ class Opener:
             log, model, rules = snapshot.used("logs"), snapshot.used("models"), snapshot.read_value("rules")
         else:  # as in format 1, whose lists can be made again only if nothing but the log and the model went into them
             snapshot = self._needed(RECOMMENDATIONS, next(_newest_first(self.files, "lists", run), None))
-            log, model = (self._made_for(RECOMMENDATIONS, snapshot, kind) for kind in ("logs", "models"))
+            log, model = (self._made_for(snapshot, kind) for kind in ("logs", "models"))
             rules = self._needed(RECOMMENDATIONS, None if self.has_exclusions else snapshot).read_value("popular")[1]
         (catalogue, summary), manifest = self._index(log), snapshot.manifest()
         return UserModel(
@@ -96,18 +99,32 @@ class Opener:
 
     def carousels(self, run: str) -> Carousels:
         if snapshot := next(_newest_first(self.files, SNAPSHOTS[RELATED_TABLE], run), None):
-            log, lists, rules = snapshot.used("logs"), snapshot.used("carousels"), snapshot.read_value("rules")
-        else:  # as in format 1
+            lists, rules = snapshot.used("carousels"), snapshot.read_value("rules")
+            (catalogue, summary), id_type = self._index(snapshot), snapshot.manifest()["id_types"]["item"]
+        else:
             lists, rules = self._needed(RELATED_TABLE, next(_newest_first(self.files, "carousels", run), None)), {}
-            snapshot = log = self._made_for(RELATED_TABLE, lists, "logs")
+            catalogue, summary, id_type = self._items_of_format_1(lists)
         by_name = {
             each["name"]: Carousel(
                 self._shards(lists, f"lists-{number}"), each["k"], rules.get(each["name"], CartRules())
             )
             for number, each in enumerate(lists.manifest()["carousels"])
         }
-        catalogue, summary = self._index(log)
-        return Carousels(by_name, Items(catalogue, snapshot.manifest()["id_types"]["item"]), summary)
+        return Carousels(by_name, Items(catalogue, id_type), summary)
+
+    def _items_of_format_1(self, lists: StoredArtifact) -> tuple[Catalogue, Summary, str]:
+        """Its carousels stored only their ids. The attributes are those of the newest log."""
+        log = self._needed(RELATED_TABLE, next(_newest_first(self.files, "logs"), None) or self._newest_index())
+        (newest, summary), ids = self._index(log), lists.read_value("items")
+        rows = newest.ids.find(ids)
+        attributes = None if newest.attributes is None else newest.attributes.take(pa.array(rows, mask=rows < 0))
+        summary = replace(summary, as_of=lists.as_of, item_events=np.append(summary.item_events, 0)[rows])
+        return Catalogue(ids, None, attributes, newest.known_roles), summary, log.manifest()["id_types"]["item"]
+
+    def _newest_index(self) -> StoredArtifact | None:
+        """After an erasure no prepared log is left, and a snapshot has the catalogue."""
+        snapshots = _newest_first(self.files, SNAPSHOTS[RECOMMENDATIONS])
+        return next((snapshot for snapshot in snapshots if snapshot.has_value("index")), None)
 
     def saved(self) -> UserModel:
         if not (artifact := next(_newest_first(self.files, "saved"), None)):
@@ -141,9 +158,9 @@ class Opener:
         items = Items(model.catalogue, model.id_types["item"])
         return UserModel(model.recommender, model.rules, model.summary, items, model.k)
 
-    def _made_for(self, table: str, lists: StoredArtifact, kind: ArtifactKind) -> StoredArtifact:
+    def _made_for(self, lists: StoredArtifact, kind: ArtifactKind) -> StoredArtifact:
         fitting = (each for each in _newest_first(self.files, kind) if each.as_of == lists.as_of)
-        return self._needed(table, next((each for each in fitting if each.started <= lists.started), None))
+        return self._needed(RECOMMENDATIONS, next((each for each in fitting if each.started <= lists.started), None))
 
     def _needed(self, table: str, artifact: StoredArtifact | None) -> StoredArtifact:
         if artifact is None:

@@ -24,6 +24,7 @@ from alsolike.scoring.user_lists import Reason, UserLists
 
 BARRED, UNKNOWN = "barred", "unknown"
 """The sources of the last rows of a ranking: items that would never be recommended, and ids that are no item's."""
+_SAMPLED_EVENTS = 500_000
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class UserModel:
 
     def recommend(self, request: Recommend, user: Ids, stored: Block | None, rules: Rules) -> Answer:
         block, unknown = self._block(request, user, stored, rules)
-        lists = self._recommender_for(block).lists(block, rules, request.k or self.k)
+        excluded = self.items.numbers(request.exclude)
+        barring = histories.with_excluded(block, excluded[excluded >= 0]) if len(excluded) else block
+        lists = self._recommender_for(block).lists(barring, rules, request.k or self.k)
         listed = lists.items[0] != NO_ITEM
         sources = [lists.source_names[source] for source in lists.sources[0, listed].tolist()]
         columns = [self.items.ids(lists.items[0, listed]), lists.scores[0, listed].tolist(), sources]
@@ -75,7 +78,7 @@ class UserModel:
         return replace(self, histories=None, profiles=None, recommender=without_user_vectors(self.recommender))
 
     def _recommender_for(self, block: Block) -> ScorerChain:
-        return self.recommender if len(block.item) else self.recommender.for_cold_users
+        return self.recommender if len(block.all_events.item) else self.recommender.for_cold_users
 
     def _block(self, request: UserRequest, user: Ids, stored: Block | None, rules: Rules) -> tuple[Block, list[str]]:
         """Also the history's unknown items."""
@@ -85,8 +88,6 @@ class UserModel:
             block = replace(block, excluded=excluded, attributes=(stored or profile).attributes)
         if request.user_attributes:
             block = histories.with_attributes(block, request.user_attributes, self.summary.user_columns)
-        if len(items := self.items.numbers(request.exclude)):
-            block = histories.with_excluded(block, items[items >= 0])
         if request.history:
             items = self.items.numbers([event.item_id for event in request.history])
             pairs = list(zip(request.history, items.tolist(), strict=True))
@@ -96,7 +97,7 @@ class UserModel:
         return block, unknown
 
     def _reasons(self, lists: UserLists, block: Block, listed: Array) -> list[list[object]]:
-        """With the run's rules, as a request's filter says which items to list, and not which ones may be named."""
+        """With the run's rules and exclusions. A request's say which items to list, not which ones may be named."""
         lists = (self.explainer or self._explainer_of(lists.items[0, listed])).explained(lists, block, self.rules)
         assert lists.reason is not None and lists.because is not None
         named = lists.because[0, listed]
@@ -105,9 +106,11 @@ class UserModel:
         return [[Reason(reason).name.lower() for reason in lists.reason[0, listed].tolist()], list(because)]
 
     def _explainer_of(self, items: Array) -> Explainer:
-        """From one block, which is a whole small log and a random sample of a large one's users."""
+        """From the whole log if it is one block, and else from a random sample of its users."""
         sample = self.histories and self.histories.largest()
         sample = sample or histories.empty_block(histories.ANONYMOUS, self.summary, len(self.items))
+        if len(self.summary.block_users) > 1:
+            sample = sample.take(np.flatnonzero(sample.offsets[:-1] < _SAMPLED_EVENTS))
         summary = replace(self.summary, block_users=[len(sample)])
         log = Log(InMemory([self.rules.signals.positives(replace(sample, number=0))]), self.items.catalogue, summary)
         return Explainer.fit(log, self.recommender, self.rules, items)

@@ -12,6 +12,8 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
+
 from alsolike import clock
 from alsolike.api.fitted import Fitted
 from alsolike.carousels.plan import CarouselPlan
@@ -81,8 +83,19 @@ def store(job: Job, table: str, write: WriteSnapshot, as_of: int, later_stay: bo
     before = layers_of(snapshots, published_run(job, job.workspace, table))
     later = [run for run in before[:-1] if later_stay and any(each.as_of > as_of for each in _of_run(snapshots, run))]
     layers = [*later, job.run, *(run for run in before if others_stay and run not in later)]
-    snapshot = job.workspace.begin(kind, job.run, as_of)
-    snapshot.complete(write(snapshot) | {"layers": layers, "replaces": before})
+    manifest = write(snapshot := job.workspace.begin(kind, job.run, as_of))
+    snapshot.complete(manifest | {"layers": _with_users(layers, [*snapshots, snapshot]), "replaces": before})
+
+
+def _with_users(layers: list[str], snapshots: list[Artifact]) -> list[str]:
+    """Without those whose users have all been refreshed since."""
+    kept, taken = [], np.empty(0, np.uint64)
+    for run in layers[:-1]:
+        for snapshot in _of_run(snapshots, run)[-1:]:
+            if not np.isin(users := snapshot.read_value("refreshed"), taken).all():
+                kept.append(run)
+                taken = np.union1d(taken, users)
+    return [*kept, layers[-1]]
 
 
 def published_run(job: Job, workspace: Workspace, table: str) -> str:
