@@ -127,7 +127,7 @@ def test_another_output_needs_its_own_prefix_or_leave_to_take_over(url, prefix):
     assert exported(url, prefix) == night("theirs")
 
 
-@pytest.mark.parametrize("name", ["export", "popular", "staging:popular"])
+@pytest.mark.parametrize("name", ["export", "popular"])
 def test_others_keys_stay(redis_url, prefix, name):
     (client := redis.from_url(redis_url)).hset(key := f"{prefix}:{name}", "all", "theirs")
     with pytest.raises(InputError, match=f"the key '{key}', which alsolike did not write"):

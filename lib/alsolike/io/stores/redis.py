@@ -1,7 +1,7 @@
 """Redis: one hash for each kind of list, which is filled under another key and then renamed.
 
 The hash PREFIX:export records the owner, the generation that is being staged, and every key that is ours. Each step
-is one Lua script, so it checks that record and acts on it atomically.
+is one Lua script or transaction, so it checks that record and acts on it atomically.
 """
 
 import re
@@ -21,12 +21,12 @@ from alsolike.io.stores.encoding import concatenated
 from alsolike.io.stores.store import CONNECT_SECONDS, Lists, Owner, Store, one_line
 
 _ANSWER_SECONDS = 120
-_LISTS_A_CALL = 3000  # Lua unpacks fewer than 8,000 values
+_LISTS_A_CALL = 3000  # other clients wait meanwhile
 _SPARE_MEMORY = 0.1
 
 _SHARED = """
 local record, live, generation = KEYS[1], ARGV[1] .. ':', ARGV[2]
-local staging = live .. 'staging:'
+local staging, own = live .. 'staging:', generation .. ':'
 local function get(field) return redis.call('HGET', record, field) end
 local function is_foreign(mark, start, name)
   local kind = redis.call('TYPE', start .. name).ok
@@ -51,27 +51,27 @@ end
 drop('staged:', staging)
 redis.call('HSET', record, 'written_by', 'alsolike', 'owner', ARGV[3], 'output', ARGV[4], 'staging', generation)
 """
-_WRITE = """
-if get('staging') ~= generation then return {'overtaken'} end
-local name = ARGV[3]
-if is_foreign('staged:', staging, name) then return {'foreign', staging .. name} end
-redis.call('HSET', staging .. name, unpack(ARGV, 4))
-redis.call('HSET', record, 'staged:' .. name, 1)
+_AFTER_WRITE = """
+if get('staging') ~= generation then
+  redis.call('UNLINK', staging .. own .. ARGV[3])
+  return {'overtaken'}
+end
+redis.call('HSET', record, 'staged:' .. own .. ARGV[3], 1)
 """
 _SWITCH = """
 if get('staging') ~= generation then return {'overtaken'} end
 for at = 4, #ARGV, 2 do
   local name, written = ARGV[at], tonumber(ARGV[at + 1])
-  local found = redis.call('HLEN', staging .. name)
+  local found = redis.call('HLEN', staging .. own .. name)
   if found ~= written then return {'incomplete', name, found, written} end
   if is_foreign('lists:', live, name) then return {'foreign', live .. name} end
   -- Redis does not undo half a script, so a user who may not rename must fail before anything changes.
-  redis.call('RENAME', staging .. name, staging .. name)
+  redis.call('RENAME', staging .. own .. name, staging .. own .. name)
 end
 redis.call('HSET', record, 'as_of', ARGV[3])
 drop('lists:', live)
 for at = 4, #ARGV, 2 do
-  redis.call('RENAME', staging .. ARGV[at], live .. ARGV[at])
+  redis.call('RENAME', staging .. own .. ARGV[at], live .. ARGV[at])
   redis.call('HSET', record, 'lists:' .. ARGV[at], ARGV[at + 1])
 end
 drop('staged:', staging)
@@ -91,7 +91,7 @@ class RedisStore(Store):
 
     def check(self) -> None:
         with self._client(CONNECT_SECONDS) as client:
-            client.ping()
+            client.pipeline().ping().execute()  # a user who may not begin a transaction must not write outside one
             if _info(client, "cluster").get("cluster_enabled"):
                 raise InputError(f"{self} is part of a Redis Cluster. Export to a server that is not sharded.")
 
@@ -107,12 +107,19 @@ class RedisStore(Store):
                     pairs = concatenated(*_bulk_strings(ids[some]), *_bulk_strings(items[some]))
                     if evicts:
                         self._check_room(client, len(pairs))
-                    # The client's own packing would take longer than all the rest.
-                    words = [word.encode() for word in self._command(_WRITE, name)]
-                    head = b"*%d\r\n" % (len(words) + 2 * len(ids[some]))
-                    head += b"".join(b"$%d\r\n%b\r\n" % (len(word), word) for word in words)
-                    client.connection.send_packed_command([head, memoryview(pairs)])
-                    self._raise_refusal(client.connection.read_response())
+                    self._send(client.connection, name, pairs, len(ids[some]))
+
+    def _send(self, connection: Any, name: str, pairs: pa.Buffer, count: int) -> None:
+        """The client's own packing would take longer than all the rest, and so would passing the lists through Lua."""
+        key = f"{self.prefix}:staging:{self.generation}:{name}".encode()
+        head = b"*%d\r\n$4\r\nHSET\r\n$%d\r\n%b\r\n" % (2 + 2 * count, len(key), key)
+        tail = connection.pack_commands([self._command(_AFTER_WRITE, name), ["EXEC"]])
+        connection.send_packed_command([*connection.pack_command("MULTI"), head, memoryview(pairs), *tail])
+        *_, answers = (connection.read_response() for _ in range(4))
+        for answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
+        self._raise_refusal(answers[-1])
 
     def switch(self, counts: Mapping[str, int], as_of: str) -> None:
         self._run(_SWITCH, as_of, *(word for pair in counts.items() for word in pair))
