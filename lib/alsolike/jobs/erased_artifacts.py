@@ -130,9 +130,8 @@ def catalogue_without(users: Ids, catalogue: Catalogue) -> Catalogue:
     words = users.text.filter(pc.invert(pc.utf8_is_numeric(users.text)))
     for number, name in enumerate(catalogue.names):
         column = attributes[name].combine_chunks()
-        named = pc.is_in(labels(column), users.text if _PEOPLE.fullmatch(folded(name)) else words).to_numpy(
-            zero_copy_only=False
-        )
+        ids = users.text if _PEOPLE.fullmatch(folded(name)) else words
+        named = pc.is_in(labels(column), ids).to_numpy(zero_copy_only=False)
         # Taken, because a mask alone would leave the text in the column's bytes.
         attributes = attributes.set_column(number, name, column.take(pa.array(np.arange(len(column)), mask=named)))
     return replace(catalogue, attributes=attributes)

@@ -62,10 +62,8 @@ class Source:
             raise InputError(redacted(f"{self.files.root} cannot be read: {error}")) from None
 
     def _load(self, version: Version, runs: Mapping[str, str] | None) -> "OnlineModel":
-        runs, opener = (
-            published_runs(self.files) if runs is None else runs,
-            Opener(self.files, self.lazily, self.has_exclusions),
-        )
+        runs = published_runs(self.files) if runs is None else runs
+        opener = Opener(self.files, self.lazily, self.has_exclusions)
         wanted = {table: run for table, run in runs.items() if table in self.tables}
         stored = opener.stored_model(self.model) if self.model else None
         with self.files.loading():
