@@ -18,7 +18,7 @@ setup(
     entry_points={"console_scripts": ["alsolike = alsolike.cli:main"]},
     install_requires=[
         *ONLINE,
-        "delta-spark>=4.1,<4.5",  # it needs JARs of its own version, so only tested ones
+        "delta-spark>=4.1,<4.6",  # it needs JARs of its own version, so only tested ones
         "faiss-cpu>=1.9",
         "jinja2>=3.1",
         "lightgbm>=4.5",
@@ -28,7 +28,7 @@ setup(
         "optuna>=4",
         "packaging>=23",
         "psycopg[binary]>=3.2",
-        "pyspark>=4.0.1,<=4.2.0",  # what Delta supports; pip would download newer ones only to reject them
+        "pyspark>=4.0.1,<=4.3.0",  # what Delta supports; pip would download newer ones only to reject them
         "python-calamine>=0.3",
         "redis>=5.2",
     ],

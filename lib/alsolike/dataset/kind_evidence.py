@@ -74,7 +74,7 @@ def with_evidence(signals: Signals, log: Log) -> Signals:
         return signals
     targets = log.sum_by_item(lambda block: (block.item_sets(block.is_kind(signals.targets)).columns, None))
     # The floor gives an item without target events an expected count above 0.
-    shares = log.blocks.share(np.maximum(targets / max(targets.sum(), 1), 1 / max((targets > 0).sum(), 1)))
+    shares = log.blocks.share(np.maximum(targets / max(targets.sum(), 1), 1 / max(int((targets > 0).sum()), 1)))
 
     def count(block: Block) -> Array:
         return np.stack(list(_evidence(block, signals.targets, kinds, shares.value)), axis=1)
@@ -105,7 +105,7 @@ def _evidence(block: Block, targets: list[str], kinds: list[str], shares: Array)
         start, end = block.offsets[user[events]], block.offsets[user[events] + 1]
         ahead, share = had_before[end] - had_before[after_visit[events]], shares[block.item[events]]
         is_open = wait > _VISIT
-        fields = [
+        fields: list[Array] = [
             np.ones(len(events)),
             (wait >= 0) & ~is_open,
             np.minimum((had_before[end] - had_before[start] - ahead) * share, 1),

@@ -215,7 +215,12 @@ class Log:
 
     def sum_by_item(self, entries: Callable[[Block], tuple[Array, Array | None]]) -> Array:
         """float64[items], from each block's (items, amounts). No amounts means 1 each."""
-        return self.by_item(lambda block: np.bincount(*entries(block), minlength=block.item_count))
+
+        def sums(block: Block) -> Array:
+            items, amounts = entries(block)
+            return np.bincount(items, amounts, block.item_count)
+
+        return self.by_item(sums)
 
     def by_item(self, values: Callable[[Block], Array], combine: Combine = np.add) -> Array:
         """float64[items, ...]: all blocks' values[items, ...] combined, starting from zeros."""

@@ -57,7 +57,8 @@ class Ranker(Settings):
         positives, negatives = (hit, training_set.drawn & ~hit) if at_random else (hit & reranked, reranked & ~hit)
         negatives = negatives & (training_set.per_query(positives) > 0)[training_set.query]
         if ratio := self.ratio or (RANDOM_RATIO if at_random else None):
-            negatives &= (training_set.draw + self.seed * 0.618) % 1 < ratio * positives.sum() / max(negatives.sum(), 1)
+            share = ratio * positives.sum() / max(int(negatives.sum()), 1)
+            negatives &= (training_set.draw + self.seed * 0.618) % 1 < share
         training_set = training_set.where(positives | negatives)
         sizes = np.diff(training_set.offsets)
         return training_set.take((sizes > 0) & (sizes <= _LONGEST_QUERY))
