@@ -8,12 +8,16 @@ venv=${VENV:-.venv}
 install() {
   local stamp="$venv/installed$1"
   [ "$stamp" -nt setup.py ] && [ "$stamp" -nt requirements-online.txt ] && return
-  if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+  # The tests' libraries may have no build for a newer Python than the one in .python-version.
+  local python
+  python=python$(cat .python-version)
+  "$python" --version >/dev/null 2>&1 || python=python3
+  if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
     echo "alsolike needs Python 3.11 or later as python3." >&2
     exit 1
   fi
   echo "Installing into $venv. The first time takes a few minutes." >&2
-  [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
+  [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
   "$venv/bin/pip" install --quiet --editable ".$1"
   touch "$stamp"
 }

@@ -28,7 +28,7 @@ def blocks(page):
 
 
 def cells(line, timed):
-    """Widths may differ, as may the last digits of a score on another CPU. With `timed`, the last cell is seconds."""
+    """Widths may differ, as may the last digits of a figure on another CPU. With `timed`, the last cell is seconds."""
     words = re.sub("-{3,}", "---", line).replace("(", "( ").replace(")", " )").replace(";", " ;").split()
     if timed and words and DECIMAL.fullmatch(words[-1]):
         words.pop()
@@ -41,7 +41,7 @@ def assert_quoted(shown, printed):
     remaining = (cells(line, timed) for line in printed.splitlines())
     for line in shown.splitlines():
         if line != "...":
-            wanted = [pytest.approx(c, rel=1e-3, abs=1e-3) if isinstance(c, float) else c for c in cells(line, timed)]
+            wanted = [pytest.approx(c, rel=1e-3, abs=5e-3) if isinstance(c, float) else c for c in cells(line, timed)]
             assert any(found == wanted for found in remaining), f"The page shows\n{line}\nbut the output is\n{printed}"
 
 

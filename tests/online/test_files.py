@@ -130,7 +130,7 @@ def test_a_store_that_cannot_be_read_gets_one_message(saved, bucket, tmp_path, m
         for place, options, message in [
             (url, {"aws_endpoint_url": f"http://127.0.0.1:{closed.getsockname()[1]}"}, "cannot be read.*AWS_ENDPOINT"),
             (url, {"key": SECRET}, "has no key 'KEY'"),
-            (url, {"AWS_ACCESS_KEY_ID": "another"}, "both access_key and secret_key"),
+            (url, {"AWS_ACCESS_KEY_ID": "AKIAWITHOUTSECRET"}, "both access_key and secret_key"),
             (url.replace("//", f"//tests:{SECRET}@"), {}, "is not like s3://bucket/folder"),
             ("s3://", {}, "is not like s3://bucket/folder"),
             ("s3://missing/out", {}, "no bucket 'missing'"),

@@ -80,7 +80,11 @@ def demo_cinema(users: int = 800, films: int = 300, seed: int = 0) -> dict[str, 
 
     def events(share: float, delay: int, **more: Array) -> pa.Table:
         rows = (random.random(len(film)) < share) & (second + delay >= 0) & (second + delay < year)
-        columns = {"user_id": user, "item_id": film, "timestamp": np.datetime64(FIRST_DAY, "s") + second + delay}
+        columns = {
+            "user_id": user,
+            "item_id": film,
+            "timestamp": np.datetime64(FIRST_DAY, "s") + (second + delay).astype("m8[s]"),
+        }
         return pa.table(columns | more).filter(rows).sort_by("timestamp")
 
     catalogue = {

@@ -6,6 +6,7 @@ import importlib
 import logging
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -157,6 +158,8 @@ def start_logging(verbose: bool) -> None:
 def reporting_errors(command: Callable[[], None], verbose: bool) -> int:
     """Runs the command with logging set up, and turns a failure into one message and an exit status."""
     start_logging(verbose)
+    # The jobs give Spark Arrow's tables, and no pandas frames.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     try:
         command()
     except KeyboardInterrupt:

@@ -64,7 +64,7 @@ def fetch(folder: Path, spark_settings: dict[str, str]) -> None:
             raise InputError(
                 f"Could not fetch {delta_package()} from Maven Central. Name a mirror in `spark: "
                 "{spark.jars.repositories: URL}`, or run `alsolike jars FOLDER` on a machine with access, copy the "
-                f"folder here and set {FOLDER_VARIABLE} to it."
+                f"folder here and set {FOLDER_VARIABLE} to it. If there is no such JAR, install an earlier delta-spark."
             )
         in_spark = {_artifact(name) for name in os.listdir(spark_home() / "jars")}
         folder.mkdir(parents=True, exist_ok=True)
