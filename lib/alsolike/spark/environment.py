@@ -28,6 +28,7 @@ LAUNCHER = "python"
 
 _FROM_SPARK = {"pyspark", "py4j"}
 _NEEDLESS = {"__pycache__", "site-packages", "dist-packages", "test", "idlelib", "ensurepip"}
+_SYSTEM_PREFIXES = {"/", "/usr", "/usr/local"}
 _VERSION = f"python{sys.version_info.major}.{sys.version_info.minor}"
 _LIBRARY = f"{sys.platlibdir}/{_VERSION}"
 _LAUNCHER_TEXT = f"""#!/bin/sh
@@ -66,8 +67,8 @@ def _write(path: Path, members: dict[str, Path]) -> None:
 def _interpreter() -> Iterator[tuple[str, Path]]:
     yield f"bin/{_VERSION}", Path(sys.executable).resolve()
     base = Path(sys.base_prefix)
-    # A conda Python brings its own C libraries. Any other takes them from the system.
-    for library in (base / "lib").glob("*.so*" if (base / "conda-meta").is_dir() else f"lib{_VERSION}*.so.*"):
+    # A Python in a folder of its own may bring C libraries, such as a newer OpenSSL. The system's stay behind.
+    for library in (base / "lib").glob(f"lib{_VERSION}*.so.*" if str(base) in _SYSTEM_PREFIXES else "*.so*"):
         if library.is_file():
             yield f"lib/{library.name}", library
     for entry in (standard := Path(sysconfig.get_path("stdlib"))).iterdir():
