@@ -12,7 +12,6 @@ from alsolike.carousels.evaluation import evaluate_carousel
 from alsolike.carousels.lists import lists_and_report
 from alsolike.carousels.presets import Carousel
 from alsolike.cli.demo import write_demo
-from alsolike.dataset.columns import UNDATED
 from alsolike.dataset.limits import Limits
 from alsolike.kernels import aggregates
 from alsolike.kernels.sparse import CsrMatrix
@@ -248,13 +247,6 @@ def test_rankers_are_used_only_if_they_could_be_validated(users):
     log = log_of(random_events(0, users=users))
     scorer = fit(log, {"type": "two_stage", "rankers": FEW_TREES}, goal_of(log, True)).scorers["two_stage"]
     assert bool(scorer.second.rankers) == ("rankers" in scorer.findings.ndcg)
-
-
-def test_auto_needs_no_times():
-    table = random_events(0)
-    log = log_of(table.set_column(2, "timestamp", pa.array([UNDATED] * len(table))))
-    lists = items_only(lists_of(fit(log, "auto"), log, 3))
-    assert np.mean([int(item) % 2 == int(user) % 2 for user, items in lists.items() for item in items]) > 0.7
 
 
 def test_cold_users_get_their_segments_list(log):

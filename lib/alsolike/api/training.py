@@ -32,7 +32,7 @@ def train_models(data: "Dataset", chain: ModelSettings, previous: Callable[[], S
     with data.record.stage("fit", f"Fitting {chain.model.label}"):
         recommender = fit_models(_with_warm_start(chain, data.log, previous), data.log, data.goal_with_rules)
         if isinstance(scorer := recommender.scorers[recommender.name], Reranking):
-            _log_second_stage(data.record, scorer, isinstance(chain.model, Auto))
+            _log_second_stage(data.record, scorer, isinstance(chain.model, Auto), data.log.summary.dated)
     return data.fitted_model(recommender, chain.described_models())
 
 
@@ -66,13 +66,14 @@ def _with_warm_start(chain: ModelSettings, log: Log, previous: Callable[[], Scor
     return chain.model_copy(update={"model": model, "fallback": fallback})
 
 
-def _log_second_stage(record: RunRecord, scorer: Reranking, is_new_choice: bool) -> None:
+def _log_second_stage(record: RunRecord, scorer: Reranking, is_new_choice: bool, dated: bool) -> None:
     findings, trees = scorer.findings, sum(ranker.count for ranker in scorer.second.rankers)
     combiner = f"a blend and {trees} trees" if trees else "a blend"
     logger.info("Candidates come from %s, and are ordered by %s", ", ".join(scorer.first.scorers), combiner)
+    labels = "in later windows" if dated else "and events drawn at random, which are easier to predict than later ones"
     for name, title, values in [
         ("recall", "Recall of the candidates", findings.recall),
-        ("held_out_ndcg", "NDCG@10 on held-out users in later windows", findings.ndcg),
+        ("held_out_ndcg", f"NDCG@10 on held-out users {labels}", findings.ndcg),
     ]:
         if values:
             logger.info("  %s: %s", title, ", ".join(f"{source} {value:.3f}" for source, value in values.items()))

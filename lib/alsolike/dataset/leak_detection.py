@@ -27,7 +27,7 @@ _NON_ISO_DATE = r"\d[-/.]\d\d?[-/.]\d|\d[- ][A-Za-z]{3,9}[- ]\d\d|[A-Za-z]{3,9} 
 class Activity:
     """Event statistics of the items or users that had events before the cut-off."""
 
-    cut_off: int
+    cut_off: float
     settled: Array
     """The time one horizon after each row's first event."""
     known: Array

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from alsolike.dataset.attribute_encoding import group_numbers
 from alsolike.dataset.block import Block
-from alsolike.dataset.columns import ITEM_MEMBERSHIP, VALUE
+from alsolike.dataset.columns import ITEM_MEMBERSHIP, UNDATED, VALUE
 from alsolike.dataset.leak_detection import Activity
 from alsolike.dataset.log import Log
 from alsolike.engine.blas import one_thread
@@ -74,7 +74,8 @@ class _CutOff:
         (first, last, latest), past, later, lately, ahead = np.split(totals[rows].T, [3, 6, 9, 11])
         known, outcomes = [first, last, *past, *lately], [latest, *(past + later), later[0], *ahead]
         settled = self.newest + 1 - first + self.horizon
-        activity = Activity(self.time, settled, np.column_stack(known), np.column_stack(outcomes))
+        cut_off = np.inf if self.newest == UNDATED else self.time  # no date is after a log without times
+        activity = Activity(cut_off, settled, np.column_stack(known), np.column_stack(outcomes))
         with one_thread():
             columns = zip(table.column_names, table.take(rows).columns, strict=True)
             return [name for name, column in columns if activity.is_leaked_by(column.combine_chunks())]

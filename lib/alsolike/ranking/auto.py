@@ -11,6 +11,7 @@ from alsolike.errors import InputError
 from alsolike.models.base import Model
 from alsolike.models.space import SearchSpace
 from alsolike.ranking.blend import blend_importance, fit_blend
+from alsolike.ranking.drawn_future import can_draw_future
 from alsolike.ranking.first_stage import FeatureSchema
 from alsolike.ranking.half_lives import best_half_lives
 from alsolike.ranking.learning import LabelSettings, SecondStageSettings, has_enough_labels
@@ -24,8 +25,9 @@ _MIN_UNIQUE_GAIN = 0.005
 _MIN_IMPORTANCE = 0.02
 _RANKER = {"objective": "classifier", "trees": 200, "stop_early": False, "learning_rate": 0.06}
 _UNDATED_WEIGHTS = {"share.als": 1, "share.rp3beta": 1, "share.similar_attributes": 0.2, "share.recent": 0.1}
-_UNDATED_WEIGHTS |= {"share.similar_text": 0.2, "pair.had": 2, "pair.weight": 1}
-"""The blend's weights for a log without timestamps, where popularity predicts less and so weighs less."""
+_UNDATED_WEIGHTS |= {"share.ease": 1, "share.similar_text": 0.2, "pair.had": 2, "pair.weight": 1}
+"""The blend's weights, if none can be learnt, for a log without times. Popularity predicts less there."""
+_MOST_ITEMS_FOR_EASE = 100_000  # it solves a regression for each item, from counts that every worker holds
 _VALIDATION_TREES = 100
 _MIN_HITS_FOR_RANKER = 4000
 _FEWEST_WINDOWS = 2  # one to train on, and a later one to validate on
@@ -37,7 +39,7 @@ class Auto(LabelSettings, Model):
     type: Literal["auto"] = "auto"
     events: int = Field(12_000_000, ge=1)
     """Limits the cost of backtesting on large logs. The number of windows is this divided by the log's number of
-    events, but at least 2 and at most `windows`."""
+    events, but at least 2 and at most `windows`. A log without times has 2."""
     ranker: bool = True
     """Whether to try a ranker on top of the blend. It is tried only with at least 4,000 hits to train on, and kept only
     if it beats the blend in a later window."""
@@ -57,18 +59,19 @@ class Auto(LabelSettings, Model):
         return {"model.windows": [2, 4, 8], "model.ranker": [True, False], **self.weights_of_kinds(log, goal)}
 
     def fit(self, log: Log, goal: Goal) -> Reranking:
-        windows = min(max(self.events // max(log.summary.events, 1), _FEWEST_WINDOWS), self.windows)
+        # More random draws from one log add next to nothing.
+        affordable = self.events // max(log.summary.events, 1) if log.summary.dated else 0
+        windows = min(max(affordable, _FEWEST_WINDOWS), self.windows)
         leak_free = self.model_copy(update={"windows": windows}).without_leaks(log, goal)
         shared_keys = {"windows", "sample", "leave_out", "confidence"}
         settings = leak_free.model_dump(mode="json", exclude_unset=True, include=shared_keys)
         settings |= {"type": "two_stage", "name": self.label, "rankers": [_RANKER] * self.ranker}
         schema = TwoStage.model_validate(settings).feature_schema(log, goal)
         models = _candidate_models(log, schema)
-        if not log.summary.dated:
-            settings["weights"] = _UNDATED_WEIGHTS
         with_all_models = TwoStage.model_validate(settings | {"candidates": list(models.values())})
         if not has_enough_labels(training_set := with_all_models.training_set(log, schema)):
-            return with_all_models.fit_scorer(log, schema, with_all_models.learn(None))
+            fixed = with_all_models.model_copy(update={} if log.summary.dated else {"weights": _UNDATED_WEIGHTS})
+            return fixed.fit_scorer(log, schema, fixed.learn(None))
         weights = fit_blend(training_set)
         # Keep the lists by segment: they also serve cold users, who are not in the training set.
         if redundant := [name for name in _redundant_models(training_set, weights) if "segment" not in models[name]]:
@@ -114,6 +117,8 @@ def _candidate_models(log: Log, schema: FeatureSchema) -> dict[str, dict[str, An
         {"type": "rp3beta", "depth": 25, "beta": 0.3, "history": 200, "longest": 200, "neighbours": 60},
         {"type": "als", "depth": 30, "rank": 32, "iterations": 6},
     ]
+    if can_draw_future(log, goal) and np.count_nonzero(log.summary.item_events) <= _MOST_ITEMS_FOR_EASE:
+        models.append({"type": "ease", "depth": 30, "history": 200, "longest": 200})
     segments = {name: len(code.commonest) for name, code in schema.codes.users.items() if code.commonest}
     if segments:
         segment = max(segments, key=lambda name: segments[name])

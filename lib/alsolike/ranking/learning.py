@@ -15,6 +15,7 @@ from alsolike.dataset.log import Log
 from alsolike.dataset.names import is_among, mentions, require_name
 from alsolike.kernels.jit import Array
 from alsolike.ranking.blend import blend_importance, fit_blend
+from alsolike.ranking.drawn_future import FUTURE, can_draw_future, with_drawn_future
 from alsolike.ranking.rankers import RANDOM_RATIO, Ranker
 from alsolike.ranking.reranking import TrainingReport
 from alsolike.ranking.second_stage import FOLDS, SecondStage, split
@@ -38,7 +39,7 @@ Feature = Annotated[
 class LabelSettings(Settings):
     windows: int = Field(8, ge=1, le=100)
     """The maximum number of past horizons that supply training labels, counted back from the log's end. The candidate
-    models are fitted on the events before each."""
+    models are fitted on the events before each. In a log without times, the number of random draws."""
     sample: int = Field(10_000, ge=10, le=30_000)
     """The approximate number of users to train on, summed over all windows. For a carousel, the number of triggers."""
     leave_out: Annotated[list[str], OneOrMore] = []
@@ -51,6 +52,8 @@ class LabelSettings(Settings):
         if not (log.catalogue.names or log.summary.user_columns):
             return self
         starts = [window.start for window in windows_of(log, goal, self.windows)]
+        if can_draw_future(log, goal):  # a total such as units sold gives the drawn events away
+            log, starts = with_drawn_future(log, goal, 1), [FUTURE]
         found = leaking_columns(log, sorted({*starts[:1], *starts[-1:]}), clock.micros(goal.horizon), goal.targets)
         if not (new := [name for name in found if not is_among(name, [ITEM_MEMBERSHIP, *self.left_out(log, goal)])]):
             return self

@@ -12,7 +12,7 @@ from alsolike.ranking.item_stats import BYTES_PER_ITEM
 from alsolike.ranking.learning import SecondStageSettings, TrainedSecondStage
 from alsolike.ranking.reranking import Reranking
 from alsolike.ranking.training_set import TrainingSet, is_validation_window
-from alsolike.ranking.windows import user_training_sets, windows_of
+from alsolike.ranking.windows import user_training_sets, user_windows
 from alsolike.scoring.goal import Goal
 from alsolike.settings import OneOrMore
 
@@ -77,7 +77,7 @@ class TwoStage(SecondStageSettings, Model):
         return FeatureSchema.of(log, goal, self.left_out(log, goal))
 
     def training_set(self, log: Log, schema: FeatureSchema, validates: bool = True) -> TrainingSet | None:
-        windows = windows_of(log, schema.goal, self.windows)
+        windows = user_windows(log, schema.goal, self.windows)
         fit = partial(self._first_stage, schema=schema)
         users = self.sample // max(len(windows), 1) + 1
         training_sets = partial(

@@ -16,6 +16,7 @@ from alsolike.kernels.jit import Array
 from alsolike.kernels.sparse import CsrMatrix, look_up, row_numbers
 from alsolike.metrics.ground_truth import HeldOutUsers, held_out_at
 from alsolike.ranking.baselines import baselines, fit_baselines
+from alsolike.ranking.drawn_future import FUTURE, can_draw_future, with_drawn_future
 from alsolike.ranking.first_stage import FirstStage
 from alsolike.ranking.training_set import MISS, VALIDATION_DEPTH, TrainingSet, inverse_ideal_dcg
 from alsolike.scoring.goal import Goal
@@ -48,6 +49,13 @@ def windows_of(log: Log, goal: Goal, most: int) -> list[TrainingWindow]:
     ]
 
 
+def user_windows(log: Log, goal: Goal, most: int) -> list[TrainingWindow]:
+    """The windows for users' lists, which in a log without times are drawn at random."""
+    if can_draw_future(log, goal):
+        return [TrainingWindow(number + 1, FUTURE) for number in range(most)]
+    return windows_of(log, goal, most)
+
+
 def rules_for_learning(past: Log, goal: Goal) -> Rules:
     """Only rules that do not leak. Items without events are excluded: being in today's catalogue gives them away."""
     rule_settings = RuleSettings(
@@ -78,6 +86,8 @@ def user_training_sets(
 
     The baselines' hits are computed only if the window `validates`.
     """
+    if not log.summary.dated:
+        log = with_drawn_future(log, goal, window.number)
     held_out = held_out_at(log, window.start, goal)
     share = users / max(1, sum(held_out.map(lambda part: np.count_nonzero(np.diff(part.past.offsets))).collect()))
     past = log.before(window.start)
