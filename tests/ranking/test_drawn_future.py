@@ -81,3 +81,14 @@ def test_a_job_learns_from_a_log_without_times_and_reuses_its_choice(project):
     assert "Using what auto chose" in project.run("run")
     second = project.table("recommendations").select(["user_id", "item_id", "rank"]).to_pylist()
     assert sorted(map(str, first)) == sorted(map(str, second))
+
+
+@pytest.mark.parametrize(("users", "events"), [(1, 1), (1, 2), (2, 3), (1, 60), (5000, 60), (10, 31)])
+def test_tiny_logs_get_lists(users, events):
+    for user in range(8):  # the ids decide what is drawn
+        table = undated(random_events(user, users=users, events=events))
+        table = table.set_column(0, "user_id", pa.array(table["user_id"].to_numpy() + user))
+        log = log_of(table, catalogue={"item_id": range(45), "size": range(45)})
+        lists = items_only(lists_of(fit(log, "auto"), log, 1))
+        assert len(lists) == log.summary.users
+        assert all(lists.values())

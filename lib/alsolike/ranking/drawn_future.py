@@ -14,11 +14,12 @@ from alsolike.scoring.goal import Goal
 
 FUTURE = UNDATED + 1
 _HELD_OUT = 0.2
+_FEWEST_EVENTS = 30  # of fewer, a draw might take them all
 
 
 def can_draw_future(log: Log, goal: Goal) -> bool:
     """Not with `repeats`: a drawn item often shares a basket with the rest, so new items would seem far too likely."""
-    return not log.summary.dated and not goal.repeats
+    return not log.summary.dated and not goal.repeats and log.summary.events >= _FEWEST_EVENTS
 
 
 def with_drawn_future(log: Log, goal: Goal, seed: int) -> Log:

@@ -121,7 +121,10 @@ class SecondStageSettings(LabelSettings):
     def learn(self, training_set: TrainingSet | None) -> TrainedSecondStage:
         if not has_enough_labels(training_set):
             if self.needs_labels:
-                logger.info("The log is too short or too small to backtest, so a fixed blend orders the candidates")
+                logger.info(
+                    "A fixed blend orders the candidates: the log is too short or too small to backtest, "
+                    "or has `repeats` and no times"
+                )
             return TrainedSecondStage(SecondStage(self.weights, [], [], 0), TrainingReport())
         validation = Validation({}, [ranker.trees for ranker in self.rankers])
         if self.needs_validation:
