@@ -31,9 +31,8 @@ def test_the_stored_log_and_model_give_the_stored_lists(project, version):
         with pytest.raises(alsolike.InputError, match="`alsolike recommend` once"):
             online.load(project.output)
     else:  # the scores are another CPU's
-        assert {
-            user: ids(model.recommend(user)) for model in [online.load(project.output)] for user in published
-        } == published
+        model = online.load(project.output)
+        assert {user: ids(model.recommend(user)) for user in published} == published
     project.run("recommend")
     assert project.lists() == published != {}
     assert_online_is_the_table(project)

@@ -45,9 +45,12 @@ def test_a_fifth_of_the_positive_targets_move_however_the_log_is_packed(seed):
     assert len(moved) / len(positive) == pytest.approx(0.2, abs=0.03)
 
 
-@pytest.mark.parametrize(("events", "repeats", "learns"), [(900, False, True), (900, True, False), (80, False, False)])
-def test_auto_needs_no_times(events, repeats, learns):
-    log = log_of(undated(random_events(0, users=events // 10, events=events)))
+@pytest.mark.parametrize(
+    ("users", "events", "repeats", "learns"),
+    [(60, 900, False, True), (90, 900, False, True), (90, 900, True, False), (8, 80, False, False)],
+)
+def test_auto_needs_no_times(users, events, repeats, learns):
+    log = log_of(undated(random_events(0, users=users, events=events)))
     recommender = fit(log, "auto", goal := goal_of(log, repeats))
     scorer, lists = recommender.scorers["auto"], items_only(lists_of(recommender, log, 3, goal))
     assert bool(scorer.findings.ndcg) == learns

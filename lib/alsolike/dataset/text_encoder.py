@@ -80,20 +80,21 @@ def _folder_hash(folder: Path) -> str:
     return digest.hexdigest()[:40]
 
 
-def _hub() -> Any:
-    import huggingface_hub
+def _cap_hub_timeout() -> None:
+    """A timeout of years, as some mirrors advise, overflows when the hub's HTTP client connects."""
     from huggingface_hub import constants
 
-    # A timeout of years, as some mirrors advise, overflows when its HTTP client connects.
     constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT_SECONDS)
-    return huggingface_hub
 
 
 def _commit(model: str, revision: str | None) -> str:
     """The commit that the name means now, or that the local cache has if the hub is unreachable."""
+    import huggingface_hub
+
+    _cap_hub_timeout()
     for name in _MODEL_FILES:
         try:
-            return Path(_hub().hf_hub_download(model, name, revision=revision)).parent.name
+            return Path(huggingface_hub.hf_hub_download(model, name, revision=revision)).parent.name
         except Exception as error:  # their types differ between versions of the client
             cause = redacted(root_cause(error))
     raise InputError(
@@ -109,7 +110,7 @@ def _loaded(encoder: TextEncoder) -> Any:
     if encoder.is_folder and not os.path.isdir(encoder.place):
         raise InputError(f"An executor has no folder {encoder.place} for {_KEY}. Mount it at that path on every host.")
     try:
-        _hub()
+        _cap_hub_timeout()
         from sentence_transformers import SentenceTransformer
         from transformers.utils.logging import disable_progress_bar
 

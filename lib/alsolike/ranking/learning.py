@@ -39,7 +39,8 @@ Feature = Annotated[
 class LabelSettings(Settings):
     windows: int = Field(8, ge=1, le=100)
     """The maximum number of past horizons that supply training labels, counted back from the log's end. The candidate
-    models are fitted on the events before each. In a log without times, the number of random draws."""
+    models are fitted on the events before each. For users' lists from a log without times, the number of random
+    draws."""
     sample: int = Field(10_000, ge=10, le=30_000)
     """The approximate number of users to train on, summed over all windows. For a carousel, the number of triggers."""
     leave_out: Annotated[list[str], OneOrMore] = []
